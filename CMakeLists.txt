@@ -1,0 +1,93 @@
+# Asking for 3.25 makes that version's FindCUDAToolkit look for a library that CUDA 13 lacks.
+cmake_minimum_required(VERSION 3.24)
+project(mpk VERSION 0.1.0 LANGUAGES CXX)
+
+option(MPK_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MPK_WERROR "Treat warnings as errors" OFF)
+set(MPK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(GNUInstallDirs)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Device code is built by NVRTC when a plan is compiled, so nvcc is not needed.
+find_package(CUDAToolkit 13.0 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+find_package(Threads REQUIRED)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${MPK_WERROR}>:-Werror>)
+# CUDA::nvrtc brings in the driver, which must not become a dependency.
+add_link_options(LINKER:--as-needed)
+if(MPK_SANITIZE)
+  add_compile_options(-fsanitize=${MPK_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${MPK_SANITIZE})
+endif()
+
+# What the project's own sources need, and its users do not.
+add_library(mpk_internal INTERFACE)
+target_include_directories(mpk_internal INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(mpk_internal INTERFACE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS tasks/*.cpp runtime/*.cpp)
+add_library(mpk_runtime SHARED ${runtime_sources})
+add_library(mpk::runtime ALIAS mpk_runtime)
+target_include_directories(mpk_runtime PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tasks/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
+target_compile_features(mpk_runtime PUBLIC cxx_std_20)
+# The static CUDA runtime opens the driver on first use, so the library loads without one.
+target_link_libraries(mpk_runtime PRIVATE mpk_internal CUDA::cudart_static)
+target_link_options(mpk_runtime PRIVATE LINKER:--exclude-libs,ALL)
+
+file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  tasks/*.h tasks/*.cuh runtime/kernel/*)
+add_custom_command(
+  OUTPUT embedded_headers.cpp
+  COMMAND ${CMAKE_COMMAND} "-DHEADERS=${device_headers}"
+          -DOUTPUT=${PROJECT_BINARY_DIR}/embedded_headers.cpp -P tools/cmake/embed.cmake
+  DEPENDS ${device_headers} tools/cmake/embed.cmake
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  VERBATIM)
+
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS compiler/*.cpp)
+add_library(mpk_compiler SHARED ${compiler_sources} ${PROJECT_BINARY_DIR}/embedded_headers.cpp)
+add_library(mpk::compiler ALIAS mpk_compiler)
+target_include_directories(mpk_compiler PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)
+target_link_libraries(mpk_compiler PUBLIC mpk_runtime PRIVATE mpk_internal CUDA::nvrtc)
+
+add_library(mpk_cli OBJECT tools/cli/common.cpp)
+target_link_libraries(mpk_cli PUBLIC mpk_compiler mpk_internal CLI11::CLI11)
+target_compile_definitions(mpk_cli PRIVATE MPK_VERSION="${PROJECT_VERSION}")
+add_executable(mpk-compile tools/cli/compile.cpp)
+target_link_libraries(mpk-compile PRIVATE mpk_cli)
+add_executable(mpk-run tools/cli/run.cpp tools/cli/bench.cpp)
+target_link_libraries(mpk-run PRIVATE mpk_cli CUDA::cudart_static)
+
+set_target_properties(mpk_runtime PROPERTIES EXPORT_NAME runtime)
+set_target_properties(mpk_compiler PROPERTIES EXPORT_NAME compiler)
+install(TARGETS mpk_runtime mpk_compiler EXPORT mpk INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS mpk-compile mpk-run)
+install(DIRECTORY tasks/include/ runtime/include/ compiler/include/ TYPE INCLUDE)
+install(EXPORT mpk NAMESPACE mpk:: FILE mpkConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/mpk)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(mpkConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/mpkConfigVersion.cmake
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/mpk)
+
+if(MPK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

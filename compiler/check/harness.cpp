@@ -1,0 +1,81 @@
+#include "compiler/check/harness.h"
+
+#include <algorithm>
+
+namespace mpk {
+namespace {
+
+constexpr size_t kGuardBytes = 4096;
+constexpr unsigned char kPoison = 0xff;  // NaN in every type.
+
+std::shared_ptr<char[]> download(Device device, const char* from, size_t bytes) {
+  std::shared_ptr<char[]> copy = std::make_unique_for_overwrite<char[]>(bytes);
+  copy_bytes(device, copy.get(), from, bytes);
+  return copy;
+}
+
+}  // namespace
+
+Harness::Harness(const Plan& plan, const SessionOptions& options)
+    : graph_(read_graph(PlanData::of(plan).source, PlanData::of(plan).dims)),
+      session_(plan, options) {
+  const Table& table = session_.plan().table;
+  check_room(session_.device(), table.bytes_of(Buffer::input) + table.bytes_of(Buffer::output),
+             "holding the inputs and outputs");
+  for (const TensorInfo& input : plan.inputs()) {
+    session_.bind(Buffer::input, input, inputs_.emplace_back(session_.device(), input.bytes()).data());
+  }
+  for (const TensorInfo& output : plan.outputs()) {
+    const Memory& memory = outputs_.emplace_back(session_.device(), output.bytes() + 2 * kGuardBytes);
+    session_.bind(Buffer::output, output, memory.data() + kGuardBytes);
+  }
+}
+
+void Harness::load(const DataSource& data) {
+  for (const ValueId id : graph_.weights) {
+    const HostTensor weight = data(graph_.values[id]);
+    session_.bind_weight(weight.info, weight.data.get(), nullptr);
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const HostTensor input = data(graph_.values[graph_.inputs[i]]);
+    copy_bytes(session_.device(), inputs_[i].data(), input.data.get(), input.info.bytes());
+  }
+}
+
+void Harness::run(int live_rows) {
+  for (Memory& output : outputs_) output.fill(kPoison);
+  session_.poison();
+  session_.run(nullptr, live_rows);
+  session_.synchronize(nullptr);
+}
+
+std::vector<HostTensor> Harness::outputs() const {
+  std::vector<HostTensor> tensors;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const TensorInfo& info = session_.plan().outputs[i];
+    tensors.push_back({info, download(session_.device(), outputs_[i].data() + kGuardBytes, info.bytes())});
+  }
+  return tensors;
+}
+
+bool Harness::untouched(size_t output, size_t live_bytes) const {
+  const Memory& memory = outputs_[output];
+  const auto bytes = download(session_.device(), memory.data(), memory.size());
+  const auto poisoned = [&](size_t begin, size_t end) {
+    return std::all_of(bytes.get() + begin, bytes.get() + end,
+                       [](char byte) { return byte == static_cast<char>(kPoison); });
+  };
+  return poisoned(0, kGuardBytes) && poisoned(kGuardBytes + live_bytes, memory.size());
+}
+
+HostTensor Harness::result_of(const Step& step) const {
+  const Value& value = graph_.values.at(step.value);
+  const Operand buffer = session_.locate(step.operands.at(step.value_operand));
+  const std::shared_ptr<char[]> rows = std::make_unique_for_overwrite<char[]>(value.bytes());
+  for (int row = 0; row < rows_of(value); ++row) {
+    copy_bytes(session_.device(), rows.get() + row * row_bytes(value), buffer.row(row), row_bytes(value));
+  }
+  return {value, rows};
+}
+
+}  // namespace mpk

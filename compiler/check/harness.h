@@ -1,0 +1,33 @@
+#pragma once
+
+#include "compiler/check/data.h"
+#include "runtime/executor/session.h"
+
+namespace mpk {
+
+/// Plays the caller: a session together with buffers for its inputs and outputs.
+class Harness {
+ public:
+  Harness(const Plan& plan, const SessionOptions& options);
+
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+  [[nodiscard]] Session& session() { return session_; }
+
+  /// Binds every weight and fills every input.
+  void load(const DataSource& data);
+  /// Fills outputs, their guard bytes and the activations with NaN, then runs to the end.
+  void run(int live_rows);
+
+  [[nodiscard]] std::vector<HostTensor> outputs() const;
+  /// Whether an output's guard bytes, and its bytes from `live_bytes` on, still hold the poison.
+  [[nodiscard]] bool untouched(size_t output, size_t live_bytes) const;
+  /// The value that a step computes, if its buffer has not been reused since.
+  [[nodiscard]] HostTensor result_of(const Step& step) const;
+
+ private:
+  Graph graph_;
+  Session session_;
+  std::vector<Memory> inputs_, outputs_;
+};
+
+}  // namespace mpk

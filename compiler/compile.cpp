@@ -1,0 +1,82 @@
+#include "compiler/kernel/builder.h"
+#include "compiler/passes/passes.h"
+#include "mpk/compiler.h"
+#include "runtime/device/gpu.h"
+#include "runtime/io/fail.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json.h"
+#include "runtime/plan/plan_data.h"
+#include "runtime/plan/verify.h"
+
+namespace mpk {
+namespace {
+
+constexpr int kDefaultCc = 90;
+
+struct Target {
+  Machine machine;
+  const Rung* kernel;  ///< Null for no kernel.
+};
+
+Target choose_target(const CompileOptions& options) {
+  std::optional<Gpu> gpu;
+  if (options.kernel == KernelFor::present_gpu) {
+    gpu = require_gpu();
+  } else if (options.kernel == KernelFor::rung && (!options.cc || !options.sms)) {
+    gpu = find_gpu();
+  }
+  const Rung& rung = find_rung(options.cc.value_or(gpu ? gpu->cc : kDefaultCc));
+  const int workers = options.sms.value_or(gpu ? gpu->sms : rung.sms);
+  if (workers < 1 || workers > kMaxWorkers) {
+    fail("the number of SMs must be from 1 to {}, but it is {}", kMaxWorkers, workers);
+  }
+  Target target{{rung, workers}, options.kernel == KernelFor::nothing ? nullptr : &rung};
+  if (gpu && options.kernel == KernelFor::present_gpu) {
+    target.kernel = &find_rung(gpu->cc);
+    check_can_rehearse(rung, *target.kernel);
+  }
+  return target;
+}
+
+std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>& ids) {
+  std::vector<TensorInfo> infos;
+  infos.reserve(ids.size());
+  for (const ValueId id : ids) infos.push_back(graph.values[id]);
+  return infos;
+}
+
+Plan compile(std::string_view json, const std::map<std::string, i64>& dims, const Target& target) {
+  const Graph graph = read_graph(json, dims);
+  Placed placed = place(tile(graph, fuse(graph), target.machine));
+  PlanData plan{.name = graph.name,
+                .source = std::string(json),
+                .dims = graph.dims,
+                .inputs = infos_of(graph, graph.inputs),
+                .weights = infos_of(graph, graph.weights),
+                .outputs = infos_of(graph, graph.outputs),
+                .batch = graph.batch,
+                .cc = target.machine.rung.cc,
+                .table = derive_events(plan_memory(std::move(placed.table))),
+                .estimate_us = placed.estimate_us};
+  plan.config = configure(plan.table, target.machine.rung);
+  verify(plan);
+  if (target.kernel != nullptr) {
+    plan.kernel_cc = target.kernel->cc;
+    plan.cubin = build_kernel(kernel_source(plan.config, plan.table.variants), *target.kernel);
+  }
+  return PlanData::wrap(std::move(plan));
+}
+
+}  // namespace
+
+Plan compile_text(std::string_view json, const CompileOptions& options) {
+  return compile(json, options.dims, choose_target(options));
+}
+
+Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options) {
+  const Target target = choose_target(options);
+  const std::string json = read_file(graph, kMaxJsonBytes);
+  return in_context(graph.string(), [&] { return compile(json, options.dims, target); });
+}
+
+}  // namespace mpk

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "mpk/plan.h"
+
+namespace mpk {
+
+/// What the plan's kernel is built for.
+enum class KernelFor {
+  rung,         ///< GPUs of compute capability `cc`.
+  present_gpu,  ///< The current GPU, which rehearses `cc` if that is not its own.
+  nothing,      ///< No kernel: the plan runs on the host executor only.
+};
+
+struct CompileOptions {
+  /// The compute capability, as 90 or 120. The default is the current GPU's, or 90 without one.
+  std::optional<int> cc;
+  /// Workers. The default is the current GPU's SM count, or a typical one for `cc` without a GPU.
+  std::optional<int> sms;
+  /// Replaces values of the graph's `dims`.
+  std::map<std::string, std::int64_t> dims;
+  KernelFor kernel = KernelFor::rung;
+};
+
+/// Compiles a JSON graph. It needs no GPU.
+Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options = {});
+Plan compile_text(std::string_view json, const CompileOptions& options = {});
+
+}  // namespace mpk

@@ -1,0 +1,85 @@
+#include "compiler/kernel/builder.h"
+
+#include <fmt/format.h>
+#include <nvrtc.h>
+
+#include <set>
+
+#include "compiler/kernel/cache.h"
+#include "runtime/io/fail.h"
+#include "runtime/io/file.h"
+
+namespace mpk {
+namespace {
+
+void check(nvrtcResult result) {
+  if (result != NVRTC_SUCCESS) fail<RunError>("NVRTC failed: {}", nvrtcGetErrorString(result));
+}
+
+std::string run_nvrtc(const std::string& source, std::span<const char* const> options) {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedHeader& header : embedded_headers()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, source.c_str(), "mpk.cu", static_cast<int>(names.size()),
+                           texts.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
+                                                                            nvrtcDestroyProgram);
+  const nvrtcResult result =
+      nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  size_t size = 0;
+  if (result != NVRTC_SUCCESS) {
+    check(nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    check(nvrtcGetProgramLog(program, log.data()));
+    fail<RunError>("NVRTC cannot build the kernel ({}):\n{}", nvrtcGetErrorString(result), log.c_str());
+  }
+  check(nvrtcGetCUBINSize(program, &size));
+  std::string cubin(size, '\0');
+  check(nvrtcGetCUBIN(program, cubin.data()));
+  return cubin;
+}
+
+}  // namespace
+
+std::string kernel_source(const Config& config, std::span<const TaskVariant> variants) {
+  std::set<std::string> includes;
+  std::string tasks;
+  for (const TaskVariant& variant : variants) {
+    const Family& family = *find_family(variant.family);
+    includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"", family.name));
+    std::vector<std::string> fields;
+    for (size_t i = 0; i < variant.fields.size(); ++i) {
+      fields.push_back(family.fields[i] == 't' ? fmt::format("DType{{{}}}", variant.fields[i])
+                                               : std::to_string(variant.fields[i]));
+    }
+    tasks += fmt::format(",\n    {0}::Task<kConfig, {0}::Variant{{{1}}}>", family.name,
+                         fmt::join(fields, ", "));
+  }
+  return fmt::format(R"(#include "runtime/kernel/worker.cuh"
+{}
+using namespace mpk;
+constexpr Config kConfig{{TaskSet::{}, {}, {}, {}, {}, {}, {}}};
+using PlanWorker = Worker<kConfig{}>;
+#include "runtime/kernel/entry.cuh"
+)",
+                     fmt::join(includes, "\n"), to_string(config.task_set), config.bulk_copy,
+                     config.ring_bytes, config.bytes_in_flight, config.scratch_bytes,
+                     config.note_floats, config.bindings, tasks);
+}
+
+std::string build_kernel(const std::string& source, const Rung& gpu) {
+  const std::string target = fmt::format("--gpu-architecture={}", gpu.target);
+  const std::array options{target.c_str(), "--std=c++20", "--device-as-default-execution-space"};
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor));
+  u64 key = checksum(fmt::format("{}.{} {} {}", major, minor, fmt::join(options, " "), source));
+  for (const EmbeddedHeader& header : embedded_headers()) key = checksum(header.text, key);
+  return cached_kernel(key, [&] { return run_nvrtc(source, options); });
+}
+
+}  // namespace mpk

@@ -1,0 +1,52 @@
+// An op is its fields, its shape rule, its meaning in float64 and its lowering, all in one file.
+#pragma once
+
+#include <functional>
+
+#include "compiler/graph/graph.h"
+#include "compiler/work/work.h"
+
+namespace mpk {
+
+struct Field {
+  enum Kind { activation, weight, number };
+  std::string_view name;
+  Kind kind;
+  bool optional = false;
+};
+
+using Doubles = std::vector<double>;
+
+/// The values that a reference reads.
+class Operands {
+ public:
+  virtual ~Operands() = default;
+  virtual const Doubles& doubles(ValueId value) = 0;
+  /// A weight in its own type, for those that are too large to widen whole.
+  virtual HostTensor stored(ValueId weight) = 0;
+};
+
+struct Op {
+  std::string_view name;
+  std::vector<Field> fields;
+  /// Checks the operands, and gives the output's shape and default type.
+  TensorInfo (*infer)(const Layer&, const Graph&);
+  /// Knows nothing of tiles, fusion or rounding.
+  Doubles (*reference)(const Layer&, const Graph&, Operands&);
+  /// Emits the work that computes the output, absorbing what it can of earlier work.
+  void (*lower)(const Layer&, Lowering&);
+};
+
+/// Throws for an unknown op, and suggests the nearest. A hyphen counts as an underscore.
+const Op& find_op(std::string name);
+
+/// The keys that a layer of this op may have, and that a layer of any op may have.
+std::vector<std::string_view> layer_keys(const Op& op);
+std::vector<std::string_view> all_layer_keys();
+
+/// Throws unless the tensor in an optional or required field has this shape. The message ends
+/// with `because`.
+void expect_shape(const Layer& layer, const Graph& graph, std::string_view field, const Shape& shape,
+                  std::string_view because);
+
+}  // namespace mpk

@@ -1,0 +1,86 @@
+// output = gate / (1 + exp(-gate)) * up, from two tensors or from the halves of one
+#include <cmath>
+
+#include "compiler/ops/op.h"
+#include "compiler/work/linear.h"
+#include "compiler/work/pointwise.h"
+#include "runtime/io/fail.h"
+
+namespace mpk::ops {
+namespace {
+
+struct Sides {
+  ValueId gate, up;
+  int up_column;
+};
+
+Sides sides_of(const Layer& layer, const TensorInfo& output) {
+  if (layer["input"] == kNoValue) return {layer["gate"], layer["up"], 0};
+  return {layer["input"], layer["input"], static_cast<int>(columns_of(output))};
+}
+
+TensorInfo infer(const Layer& layer, const Graph& graph) {
+  const bool halves = layer["input"] != kNoValue;
+  if (layer.tensors.size() != (halves ? 1 : 2)) {
+    fail(R"(it takes either "gate" and "up", or one "input" that holds both)");
+  }
+  const Value& first = graph.values[layer[halves ? "input" : "gate"]];
+  expect_shape(layer, graph, "up", first.shape, "gate " + quote(first.name));
+  if (halves && columns_of(first) % 2 != 0) {
+    fail("input {} has {} columns, which do not make two halves", quote(first.name),
+         columns_of(first));
+  }
+  TensorInfo output{{}, first.dtype, first.shape};
+  if (halves) output.shape.back() /= 2;
+  return output;
+}
+
+Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
+  const Value& result = graph.values[layer.output];
+  const Sides sides = sides_of(layer, result);
+  const Doubles& gate = operands.doubles(sides.gate);
+  const Doubles& up = operands.doubles(sides.up);
+  const i64 width = columns_of(result);
+  Doubles output(result.elements());
+  for (i64 i = 0; i < std::ssize(output); ++i) {
+    const i64 at = i / width * (width + sides.up_column) + i % width;
+    output[i] = gate[at] / (1 + std::exp(-gate[at])) * up[at + sides.up_column];
+  }
+  return output;
+}
+
+void lower(const Layer& layer, Lowering& lowering) {
+  const Sides sides = sides_of(layer, lowering.value(layer.output));
+  const auto* gate = lowering.absorbable<LinearWork>(sides.gate);
+  const auto* up = lowering.absorbable<LinearWork>(sides.up);
+  const auto is_bare = [](const LinearWork* work) {
+    return work != nullptr && !work->gated() && work->residual == kNoValue;
+  };
+  if (is_bare(gate) && is_bare(up) && gate->merge_key() == up->merge_key()) {
+    LinearWork work = *gate;
+    work.up = up->main;
+    work.up.first_row = sides.up_column;
+    if (up != gate) work.label += " + " + up->own_label;
+    lowering.emit(layer, work);
+    return;
+  }
+  PointwiseWork work;
+  work.input = sides.gate;
+  work.up = sides.up;
+  work.up_column = sides.up_column;
+  lowering.emit(layer, work);
+}
+
+}  // namespace
+
+Op silu_mul() {
+  return {"silu_mul",
+          {{"input", Field::activation, true},
+           {"gate", Field::activation, true},
+           {"up", Field::activation, true}},
+          infer,
+          reference,
+          lower};
+}
+
+}  // namespace mpk::ops

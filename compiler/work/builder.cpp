@@ -1,0 +1,105 @@
+#include "compiler/work/builder.h"
+
+#include <algorithm>
+
+#include "runtime/io/fail.h"
+#include "runtime/plan/packing.h"
+
+namespace mpk {
+namespace {
+
+constexpr size_t kMaxTasks = 20'000'000;
+
+}  // namespace
+
+TableBuilder::TableBuilder(const Graph& graph, std::span<const Value> values,
+                           std::span<const ValueId> outputs, std::vector<bool> added,
+                           const Machine& machine)
+    : graph_(graph),
+      values_(values),
+      added_(std::move(added)),
+      machine_(machine),
+      buffers_(values.size(), kNoBuffer),
+      exact_buffers_(buffers_) {
+  tiled_.table.workers = machine.workers;
+  for (const Buffer::Kind kind : {Buffer::input, Buffer::output}) {
+    int index = 0;
+    for (const ValueId id : kind == Buffer::input ? graph.inputs : outputs) {
+      buffers_[id] = add_buffer({kind, index++, rows_of(values[id]), row_bytes(values[id])});
+    }
+  }
+}
+
+int TableBuilder::add_buffer(const Buffer& buffer) {
+  tiled_.table.buffers.push_back(buffer);
+  return static_cast<int>(tiled_.table.buffers.size()) - 1;
+}
+
+int TableBuilder::temporary(i64 rows, i64 row_bytes) {
+  return add_buffer({Buffer::workspace, 0, rows, round_up(row_bytes, 128)});
+}
+
+Stored TableBuilder::stored(ValueId id) {
+  if (id == kNoValue) return {};
+  const Value& v = values_[id];
+  if (buffers_[id] == kNoBuffer) {
+    buffers_[id] = v.kind == Value::weight ? packed({{.layout = Packing::plain, .weight = id}})
+                                           : temporary(rows_of(v), row_bytes(v));
+  }
+  return {buffers_[id], v.dtype};
+}
+
+Stored TableBuilder::most_exact(ValueId id) {
+  if (id == kNoValue || exact_buffers_[id] == kNoBuffer) return stored(id);
+  return {exact_buffers_[id], DType::f32};
+}
+
+int TableBuilder::exact_output(ValueId id) {
+  const Value& v = values_[id];
+  if (!added_[id] || v.dtype == DType::f32) return kNoBuffer;
+  return exact_buffers_[id] = temporary(rows_of(v), columns_of(v) * 4);
+}
+
+int TableBuilder::packed(std::vector<Packing> parts) {
+  std::erase_if(parts, [](const Packing& part) { return part.weight == kNoValue; });
+  if (parts.empty()) return kNoBuffer;
+  const auto [place, is_new] = packed_.try_emplace(parts);
+  if (is_new) {
+    place->second = add_buffer(packed_buffer(parts[0], values_[parts[0].weight]));
+    for (Packing part : parts) {
+      part.weight = values_[part.weight].index;
+      part.buffer = place->second;
+      tiled_.table.packings.push_back(part);
+    }
+  }
+  return place->second;
+}
+
+void TableBuilder::add_step(StepSpec step) {
+  Table& table = tiled_.table;
+  const auto [variant, is_new] = variants_.try_emplace(step.variant, variants_.size());
+  if (is_new) table.variants.push_back(step.variant);
+  const bool in_graph = step.writes_value && step.shape_of < std::ssize(graph_.values);
+  const auto result = std::ranges::find(step.operands, buffers_[step.shape_of]);
+  table.steps.push_back(
+      {.label = std::move(step.label),
+       .variant = variant->second,
+       .rows_per_item = graph_.rows_per_item(values_[step.shape_of]),
+       .operands = step.operands,
+       .scalars = step.scalars,
+       .first_task = static_cast<int>(table.tasks.size()),
+       .value = in_graph ? step.shape_of : kNoValue,
+       .value_operand = in_graph ? static_cast<int>(result - step.operands.begin()) : 0});
+}
+
+void TableBuilder::add_task(const Tile& tile, double nanoseconds) {
+  Table& table = tiled_.table;
+  if (table.tasks.size() == kMaxTasks) {
+    fail("{}: the graph needs more than the limit of {} tasks", table.steps.back().label, kMaxTasks);
+  }
+  table.tasks.push_back({.step = static_cast<int>(table.steps.size()) - 1, .tile = tile});
+  ++table.steps.back().tasks;
+  tiled_.task_ns.push_back(static_cast<float>(nanoseconds));
+}
+
+}  // namespace mpk

@@ -1,0 +1,21 @@
+// The cost model's constants, from an H100. Memory bandwidth comes from the rung.
+#pragma once
+
+namespace mpk::cost {
+
+/// A hand-off between SMs under load: store, release, poll, load.
+constexpr double kHandOffNs = 2500;
+/// A task's descriptor, first barrier and epilogue.
+constexpr double kTaskNs = 600;
+/// What one SM draws from L2 while all others do too.
+constexpr double kL2BytesPerNs = 36;
+/// What one SM reads from shared memory: 128 bytes a cycle.
+constexpr double kSharedBytesPerNs = 220;
+/// Issuing one asynchronous copy, whatever its size.
+constexpr double kCopyNs = 50;
+/// How far above its even share of the bandwidth one SM can get, with its bytes in flight capped.
+constexpr double kBandwidthHeadroom = 1.15;
+/// Weights stream during the math, but the math on what piled up during a hand-off is exposed.
+constexpr double kExposedShare = 0.25;
+
+}  // namespace mpk::cost

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/work/work.h"
+
+namespace mpk {
+
+/// result = [SiLU-mul of] ([rmsnorm of] input x weight^T [+ bias]) [+ residual]
+struct LinearWork final : Work {
+  /// As many rows of a weight, and values of a bias, as the result has columns.
+  struct Side {
+    ValueId weight = kNoValue;
+    ValueId bias = kNoValue;
+    int first_row = 0;
+  };
+
+  ValueId input = kNoValue;
+  ValueId gain = kNoValue;  ///< Of a fused norm.
+  float epsilon = 0;
+  Side main;  ///< The gate, if there is an `up`.
+  Side up;
+
+  [[nodiscard]] bool gated() const { return up.weight != kNoValue; }
+
+  [[nodiscard]] std::vector<ValueId> reads() const override { return {input}; }
+  [[nodiscard]] std::vector<int> merge_key() const override;
+  void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
+};
+
+}  // namespace mpk

@@ -1,0 +1,32 @@
+#include "compiler/work/norm.h"
+
+#include <bit>
+
+#include "compiler/work/builder.h"
+#include "compiler/work/cost.h"
+#include "tasks/norm/params.h"
+
+namespace mpk {
+
+void NormWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
+  const Value& shape = builder.value(result);
+  const auto rows = static_cast<int>(rows_of(shape));
+  const auto columns = static_cast<int>(columns_of(shape));
+  const Stored in = builder.stored(input);
+  const Stored scale = builder.stored(gain);
+  const Stored out = builder.stored(result);
+  const norm::Variant variant{in.type, scale.type, out.type, columns % 8 != 0};
+  builder.add_step({label,
+                    {"norm", to_fields(variant)},
+                    result,
+                    {in.buffer, scale.buffer, out.buffer},
+                    {std::bit_cast<int>(epsilon)}});
+  const double row_ns = cost::kTaskNs + 4 * static_cast<double>(row_bytes(shape)) / cost::kL2BytesPerNs;
+  const int step = ceil_div(rows, builder.machine().workers);
+  for (int row = 0; row < rows; row += step) {
+    const int count = lesser(step, rows - row);
+    builder.add_task({row, count, 0, columns}, count * row_ns);
+  }
+}
+
+}  // namespace mpk

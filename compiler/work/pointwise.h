@@ -1,0 +1,34 @@
+#pragma once
+
+#include "compiler/work/builder.h"
+#include "compiler/work/work.h"
+
+namespace mpk {
+
+/// result = input, or SiLU(input) x up; plus the residual.
+struct PointwiseWork final : Work {
+  ValueId input = kNoValue;
+  ValueId up = kNoValue;
+  int up_column = 0;
+
+  [[nodiscard]] std::vector<ValueId> reads() const override;
+  void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
+};
+
+/// Emits a copy of a value in the given type.
+ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label);
+
+/// What a pointwise step reads, besides the residual.
+struct PointwiseSource {
+  Stored input;
+  int slices = 1;
+  int slice_stride = 0;
+  int bias = kNoBuffer;
+  Stored up;
+  int up_column = 0;
+};
+
+/// Adds the step that turns `source` and the residual of `work` into its result.
+void add_pointwise_step(const Work& work, const PointwiseSource& source, TableBuilder& builder);
+
+}  // namespace mpk

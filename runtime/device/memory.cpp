@@ -1,0 +1,59 @@
+#include "runtime/device/memory.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/device/cuda.h"
+
+namespace mpk {
+
+void check_room(Device device, double bytes, std::string_view what) {
+  size_t room = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  if (size_t total = 0; device == Device::gpu) {
+    check_cuda(cudaMemGetInfo(&room, &total), "read the GPU's free memory");
+  }
+  if (bytes <= static_cast<double>(room)) return;
+  fail("{} needs {} of memory, but the {} {}", what, byte_count(bytes),
+       device == Device::gpu ? "GPU's free memory is" : "host has",
+       byte_count(static_cast<double>(room)));
+}
+
+void copy_bytes(Device device, void* to, const void* from, size_t bytes, Stream stream) {
+  if (bytes == 0) return;
+  if (device == Device::cpu) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy memory");
+  check_cuda(cudaStreamSynchronize(stream), "copy memory");
+}
+
+Memory::Memory(Device device, size_t bytes) : device_(device), size_(std::max<size_t>(bytes, 1)) {
+  void* data = nullptr;
+  if (device == Device::cpu) {
+    data = std::calloc(size_, 1);
+    data_ = {static_cast<char*>(data), std::free};
+  } else if (const cudaError_t status = cudaMalloc(&data, size_);
+             status != cudaErrorMemoryAllocation) {
+    check_cuda(status, "allocate GPU memory");
+    data_ = {static_cast<char*>(data), [](void* memory) { cudaFree(memory); }};
+    fill(0);
+  }
+  if (!data_) {
+    fail("the {} has no room for {} more", device == Device::gpu ? "GPU" : "host",
+         byte_count(static_cast<double>(bytes)));
+  }
+}
+
+void Memory::fill(unsigned char byte) {
+  if (device_ == Device::cpu) {
+    std::memset(data(), byte, size_);
+    return;
+  }
+  check_cuda(cudaMemsetAsync(data(), byte, size_, cudaStreamPerThread), "fill GPU memory");
+  check_cuda(cudaStreamSynchronize(cudaStreamPerThread), "fill GPU memory");
+}
+
+}  // namespace mpk

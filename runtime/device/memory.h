@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "mpk/executor.h"
+
+namespace mpk {
+
+/// Throws InputError if `device` has no room for this many bytes. `what` is the message's subject.
+void check_room(Device device, double bytes, std::string_view what);
+
+/// Copies between host memory and memory on `device`, either way, after the work queued on
+/// `stream`. It is complete on return.
+void copy_bytes(Device device, void* to, const void* from, size_t bytes, Stream stream = nullptr);
+
+/// Zeroed bytes on the GPU or the host.
+class Memory {
+ public:
+  Memory() = default;
+  Memory(Device device, size_t bytes);
+
+  [[nodiscard]] char* data() const { return data_.get(); }
+  [[nodiscard]] size_t size() const { return size_; }
+
+  /// Complete on return.
+  void fill(unsigned char byte);
+
+ private:
+  Device device_ = Device::cpu;
+  size_t size_ = 0;
+  std::unique_ptr<char, void (*)(void*)> data_{nullptr, nullptr};
+};
+
+}  // namespace mpk

@@ -1,0 +1,39 @@
+// What differs between running a table on the GPU and on the host.
+#pragma once
+
+#include <optional>
+
+#include "mpk/executor.h"
+#include "runtime/plan/plan_data.h"
+
+namespace mpk {
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Replaces the table to run. `buffers` locates each of its buffers.
+  virtual void load(const Table& table, std::span<const Operand> buffers) = 0;
+
+  /// Throws unless tasks can use this pointer.
+  virtual void check_pointer(const void* pointer) const = 0;
+
+  /// The job's source may be host memory. It is complete on return.
+  virtual void pack(const linear::PackJob& job, Stream stream) = 0;
+
+  virtual void launch(std::span<const u64> bindings, int live_items, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+};
+
+/// With a seed, one thread runs the tasks in a random order that the events allow.
+std::unique_ptr<Backend> make_host_backend(std::optional<u64> order_seed);
+
+/// Throws InputError unless the current GPU can run the plan's kernel.
+std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms);
+
+Descriptor describe(const Table& table, int task, std::span<const Operand> buffers);
+
+/// Such as `task 9 of ... on SM 3 waits for event 2, which stands at 127 of 128`.
+std::string describe_wait(const Table& table, int task, int seen);
+
+}  // namespace mpk

@@ -1,0 +1,177 @@
+// Loads a plan's cubin and launches its persistent kernel.
+#include <algorithm>
+
+#include "runtime/device/cuda.h"
+#include "runtime/device/gpu.h"
+#include "runtime/device/memory.h"
+#include "runtime/executor/backend.h"
+#include "runtime/kernel/launch.h"
+
+namespace mpk {
+namespace {
+
+/// Weights reach the packing kernel in pieces of this size, so no second whole copy exists.
+constexpr i64 kStagingBytes = i64{32} << 20;
+
+void check_fits(const PlanData& plan, const Gpu& gpu) {
+  if (plan.cubin.empty()) fail("the plan was compiled for the host executor, and has no kernel");
+  if (plan.kernel_cc != gpu.cc) {
+    fail("the plan is for another GPU: it was built for cc{}, but {} is cc{}; compile it again",
+         plan.kernel_cc, gpu.name, gpu.cc);
+  }
+  if (plan.table.workers > gpu.sms) {
+    fail("the plan has {} workers, but {} has {} SMs", plan.table.workers, gpu.name, gpu.sms);
+  }
+  if (shared_bytes(plan.config) > gpu.shared_bytes) {
+    fail("the plan needs {} bytes of shared memory, but {} has {}", shared_bytes(plan.config),
+         gpu.name, gpu.shared_bytes);
+  }
+}
+
+template <class T>
+Memory upload(const std::vector<T>& items) {
+  Memory memory(Device::gpu, items.size() * sizeof(T));
+  copy_bytes(Device::gpu, memory.data(), items.data(), items.size() * sizeof(T), cudaStreamPerThread);
+  return memory;
+}
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(const PlanData& plan, int deadline_ms)
+      : gpu_(require_gpu()), shared_bytes_(shared_bytes(plan.config)), deadline_ms_(deadline_ms) {
+    check_fits(plan, gpu_);
+    cudaLibrary_t library = nullptr;
+    check_cuda(
+        cudaLibraryLoadData(&library, plan.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "load the plan's kernel");
+    library_.reset(library);
+    check_cuda(cudaLibraryGetKernel(&worker_, library, "mpk_worker"), "find the plan's kernel");
+    check_cuda(cudaLibraryGetKernel(&pack_, library, "mpk_pack"), "find the packing kernel");
+    check_cuda(
+        cudaFuncSetAttribute(worker_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
+        "reserve shared memory");
+    void* faults = nullptr;
+    check_cuda(cudaMallocHost(&faults, plan.table.workers * sizeof(Fault)), "allocate host memory");
+    faults_.reset(static_cast<Fault*>(faults));
+    std::fill_n(faults_.get(), plan.table.workers, Fault{});
+  }
+
+  void load(const Table& table, std::span<const Operand> buffers) override {
+    table_ = &table;
+    const size_t workers = table.workers;
+    std::vector<size_t> lengths(workers);
+    for (const Task& task : table.tasks) ++lengths[task.worker];
+    std::vector<Descriptor> lists((std::ranges::max(lengths) + 1) * workers,
+                                  {.variant = kEndOfList});
+    std::ranges::fill(lengths, 0);
+    for (int t = 0; t < std::ssize(table.tasks); ++t) {
+      const int worker = table.tasks[t].worker;
+      lists[lengths[worker]++ * workers + worker] = describe(table, t, buffers);
+    }
+    tasks_ = upload(lists);
+    signals_ = upload(table.signals);
+    counters_ = Memory(Device::gpu, (1 + workers + table.events.size()) * sizeof(Counter));
+  }
+
+  void check_pointer(const void* pointer) const override {
+    cudaPointerAttributes where{};
+    check_cuda(cudaPointerGetAttributes(&where, pointer), "inspect a pointer");
+    if (where.devicePointer != pointer ||
+        (where.type == cudaMemoryTypeDevice && where.device != gpu_.ordinal)) {
+      fail("it is not in the memory of GPU {}", gpu_.ordinal);
+    }
+  }
+
+  void pack(const linear::PackJob& job, Stream stream) override {
+    check_device();
+    const i64 row_bytes = i64{job.depth} * 2;
+    const int step = static_cast<int>(std::min<i64>(job.rows, kStagingBytes / row_bytes));
+    if (staging_.size() < static_cast<size_t>(step * row_bytes)) {
+      staging_ = Memory(Device::gpu, step * row_bytes);
+    }
+    for (int row = 0; row < job.rows; row += step) {
+      linear::PackJob piece = job;
+      piece.source = reinterpret_cast<const u16*>(staging_.data());
+      piece.first_row += row;
+      piece.rows = std::min(step, job.rows - row);
+      copy_bytes(Device::gpu, staging_.data(), job.source + i64{row} * job.depth,
+                 piece.rows * row_bytes, stream);
+      void* arguments[] = {&piece};
+      check_cuda(cudaLaunchKernel(pack_, dim3(8 * gpu_.sms), dim3(256), arguments, 0, stream),
+                 "pack a weight");
+    }
+    check_cuda(cudaStreamSynchronize(stream), "pack a weight");
+  }
+
+  void launch(std::span<const u64> bindings, int live_items, Stream stream) override {
+    check_device();
+    if (faulted()) synchronize(stream);
+    auto* counters = reinterpret_cast<Counter*>(counters_.data());
+    Launch launch{.tasks = reinterpret_cast<const Descriptor*>(tasks_.data()),
+                  .signals = reinterpret_cast<const int*>(signals_.data()),
+                  .events = counters + 1 + table_->workers,
+                  .launches = counters + 1,
+                  .aborted = counters,
+                  .faults = faults_.get(),
+                  .live_items = live_items,
+                  .deadline_ms = deadline_ms_};
+    void* arguments[] = {&launch, const_cast<u64*>(bindings.data())};
+    // A cooperative launch starts all workers together, or fails.
+    check_cuda(cudaLaunchCooperativeKernel(worker_, dim3(table_->workers), dim3(kWorkerThreads),
+                                           arguments, shared_bytes_, stream),
+               "launch the kernel");
+  }
+
+  void synchronize(Stream stream) override {
+    check_cuda(cudaStreamSynchronize(stream), "finish the run");
+    if (!faulted()) return;
+    const std::string cause = describe_fault();
+    std::ranges::fill(faults(), Fault{});
+    counters_.fill(0);
+    fail<RunError>("the run missed its deadline of {} ms: {}", deadline_ms_, cause);
+  }
+
+ private:
+  [[nodiscard]] std::span<Fault> faults() const {
+    return {faults_.get(), static_cast<size_t>(table_->workers)};
+  }
+
+  [[nodiscard]] bool faulted() const {
+    return std::ranges::any_of(faults(), [](const Fault& f) { return f.kind != Fault::none; });
+  }
+
+  /// One stall makes later tasks late too, so the earliest is the cause.
+  [[nodiscard]] std::string describe_fault() const {
+    const Fault& first = *std::ranges::min_element(faults(), {}, [](const Fault& f) {
+      return std::tuple(f.kind == Fault::none, f.kind == Fault::event, f.task);
+    });
+    if (first.kind == Fault::event) return describe_wait(*table_, first.task, first.seen);
+    return fmt::format("{} stalled inside its SM", table_->name_of(first.task));
+  }
+
+  void check_device() const {
+    int current = 0;
+    check_cuda(cudaGetDevice(&current), "read the current GPU");
+    if (current != gpu_.ordinal) {
+      fail("the executor belongs to GPU {}, but GPU {} is current", gpu_.ordinal, current);
+    }
+  }
+
+  Gpu gpu_;
+  int shared_bytes_;
+  int deadline_ms_;
+  const Table* table_ = nullptr;
+  Owned<cudaLibrary_t, cudaLibraryUnload> library_;
+  cudaKernel_t worker_ = nullptr;
+  cudaKernel_t pack_ = nullptr;
+  Owned<Fault*, cudaFreeHost> faults_;
+  Memory tasks_, signals_, counters_, staging_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms) {
+  return std::make_unique<GpuBackend>(plan, deadline_ms);
+}
+
+}  // namespace mpk

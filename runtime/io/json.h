@@ -1,0 +1,19 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace mpk {
+
+using Json = nlohmann::json;
+
+constexpr size_t kMaxJsonBytes = size_t{64} << 20;
+constexpr size_t kMaxJsonDepth = 64;
+
+/// Throws InputError for bad syntax, nesting past the limit, or a key that an object has twice.
+Json parse_json(std::string_view text);
+
+/// One line of JSON, in which bytes that are not UTF-8 become U+FFFD.
+std::string to_text(const Json& json);
+
+}  // namespace mpk

@@ -1,0 +1,95 @@
+// The file is a little-endian 64-bit length, a JSON header of that length, and the data.
+#include "runtime/io/safetensors.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/io/fail.h"
+#include "runtime/io/json.h"
+
+namespace mpk {
+namespace {
+
+constexpr std::array<std::pair<std::string_view, DType>, 3> kTypes{
+    {{"BF16", DType::bf16}, {"F16", DType::f16}, {"F32", DType::f32}}};
+constexpr std::string_view kMetadata = "__metadata__";
+
+}  // namespace
+
+Safetensors::Safetensors(const std::filesystem::path& path)
+    : path_(path.string()), file_(std::make_shared<MappedFile>(path)) {
+  in_context(path_, [&] { read_header(); });
+}
+
+void Safetensors::read_header() {
+  std::string_view rest = file_->bytes();
+  u64 length = 0;
+  if (rest.size() < sizeof length) fail("too short to be a safetensors file");
+  std::memcpy(&length, rest.data(), sizeof length);
+  rest.remove_prefix(sizeof length);
+  if (length > rest.size() || length > kMaxJsonBytes) {
+    fail("not a safetensors file, or a truncated one: its header claims {} bytes", length);
+  }
+  const Json header = parse_json(rest.substr(0, length));
+  if (!header.is_object()) fail("the safetensors header is not a JSON object");
+  rest.remove_prefix(length);
+  for (const auto& [name, entry] : header.items()) {
+    if (name == kMetadata) continue;
+    try {
+      const auto [begin, end] = entry.at("data_offsets").get<std::array<u64, 2>>();
+      if (begin > end || end > rest.size()) {
+        fail("truncated: tensor {} lies at bytes {} to {}, but the data ends at {}", quote(name),
+             begin, end, rest.size());
+      }
+      entries_[name] = {entry.at("dtype").get<std::string>(), entry.at("shape").get<Shape>(),
+                        rest.substr(begin, end - begin)};
+    } catch (const Json::exception&) {
+      fail("tensor {} lacks a valid dtype, shape or data_offsets", quote(name));
+    }
+  }
+}
+
+HostTensor Safetensors::tensor(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) fail("{}: tensor {} is missing", path_, quote(name));
+  const Entry& entry = found->second;
+  return in_context(fmt::format("{}: tensor {}", path_, quote(name)), [&] {
+    const auto* type = std::ranges::find(kTypes, entry.dtype, &decltype(kTypes)::value_type::first);
+    if (type == kTypes.end()) fail("its type is {}, not BF16, F16 or F32", quote(entry.dtype));
+    check_shape(entry.shape);
+    const TensorInfo info{name, type->second, entry.shape};
+    if (info.bytes() != entry.bytes.size()) {
+      fail("{} takes {} bytes, but it has {}", type_and_shape(info), info.bytes(),
+           entry.bytes.size());
+    }
+    return HostTensor{info, {file_, entry.bytes.data()}};
+  });
+}
+
+void save_safetensors(const std::filesystem::path& path, std::span<const HostTensor> tensors) {
+  // The format allows no gaps, so wide types go first to keep every tensor aligned.
+  std::vector<HostTensor> sorted(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(sorted, std::greater{},
+                           [](const HostTensor& t) { return size_of(t.info.dtype); });
+  Json header = Json::object();
+  std::vector<std::string_view> parts(2);
+  u64 offset = 0;
+  for (const HostTensor& tensor : sorted) {
+    const TensorInfo& info = tensor.info;
+    if (info.name == kMetadata) fail("safetensors reserves the name {}", quote(info.name));
+    const auto* type = std::ranges::find(kTypes, info.dtype, &decltype(kTypes)::value_type::second);
+    header[info.name] = {{"dtype", type->first},
+                         {"shape", info.shape},
+                         {"data_offsets", {offset, offset + info.bytes()}}};
+    offset += info.bytes();
+    parts.push_back(tensor.bytes());
+  }
+  std::string text = to_text(header);
+  text.resize(round_up(text.size(), 8), ' ');
+  const u64 length = text.size();
+  parts[0] = bytes_of(&length);
+  parts[1] = text;
+  write_file(path, parts);
+}
+
+}  // namespace mpk

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <span>
+
+#include "runtime/io/file.h"
+#include "runtime/io/tensor.h"
+
+namespace mpk {
+
+/// A mapped safetensors file.
+class Safetensors {
+ public:
+  explicit Safetensors(const std::filesystem::path& path);
+
+  /// Throws if the tensor is missing, or of a type that mpk does not have.
+  [[nodiscard]] HostTensor tensor(const std::string& name) const;
+
+ private:
+  struct Entry {
+    std::string dtype;
+    Shape shape;
+    std::string_view bytes;
+  };
+
+  void read_header();
+
+  std::string path_;
+  std::shared_ptr<MappedFile> file_;
+  std::map<std::string, Entry> entries_;
+};
+
+void save_safetensors(const std::filesystem::path& path, std::span<const HostTensor> tensors);
+
+}  // namespace mpk

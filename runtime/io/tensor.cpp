@@ -1,0 +1,57 @@
+#include "runtime/io/tensor.h"
+
+#include <fmt/format.h>
+
+#include "runtime/io/fail.h"
+
+namespace mpk {
+
+size_t TensorInfo::elements() const {
+  size_t count = 1;
+  for (const i64 size : shape) count *= static_cast<size_t>(size);
+  return count;
+}
+
+size_t TensorInfo::bytes() const { return elements() * size_of(dtype); }
+
+std::string_view to_string(DType type) {
+  switch (type) {
+    case DType::bf16:
+      return "bf16";
+    case DType::f16:
+      return "f16";
+    case DType::f32:
+      return "f32";
+  }
+  return "an unknown type";
+}
+
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+std::string type_and_shape(const TensorInfo& tensor) {
+  return fmt::format("{} {}", to_string(tensor.dtype), to_string(tensor.shape));
+}
+
+void check_shape(const Shape& shape) {
+  if (shape.empty() || shape.size() > kMaxRank) {
+    fail("a shape has 1 to {} sizes, but this one has {}", kMaxRank, shape.size());
+  }
+  i64 rows = 1;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] <= 0) fail("shape {} has a size that is not positive", to_string(shape));
+    if (shape[i] > kMaxSize || rows > kMaxSize) {
+      fail("shape {} is too large: the limit is {} columns and as many rows", to_string(shape),
+           kMaxSize);
+    }
+    rows *= shape[i];
+  }
+}
+
+void check_matches(std::string_view role, const TensorInfo& expected, const TensorInfo& given) {
+  if (expected.dtype != given.dtype || expected.shape != given.shape) {
+    fail("{} {} is {}, but the graph expects {}", role, quote(expected.name), type_and_shape(given),
+         type_and_shape(expected));
+  }
+}
+
+}  // namespace mpk

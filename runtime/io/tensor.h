@@ -1,0 +1,45 @@
+// Names, limits and checks for tensors.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "mpk/tensor.h"
+#include "tasks/common/base.h"
+
+namespace mpk {
+
+constexpr i64 kMaxSize = i64{1} << 23;  ///< Of a last dimension, and of all others together.
+constexpr size_t kMaxRank = 8;
+
+std::string_view to_string(DType type);
+std::string to_string(const Shape& shape);
+/// Such as "bf16 [8, 4096]".
+std::string type_and_shape(const TensorInfo& tensor);
+
+/// Tasks see a tensor as a matrix: its last dimension by all the others.
+inline i64 columns_of(const TensorInfo& tensor) { return tensor.shape.back(); }
+inline i64 rows_of(const TensorInfo& tensor) {
+  return static_cast<i64>(tensor.elements()) / columns_of(tensor);
+}
+inline i64 row_bytes(const TensorInfo& tensor) {
+  return columns_of(tensor) * size_of(tensor.dtype);
+}
+
+/// Throws unless the shape is positive and within the limits.
+void check_shape(const Shape& shape);
+
+/// Throws unless `given` has the type and shape of `expected`. `role` is "weight" or the like.
+void check_matches(std::string_view role, const TensorInfo& expected, const TensorInfo& given);
+
+/// A tensor in host memory. `data` keeps whatever holds the bytes alive.
+struct HostTensor {
+  TensorInfo info;
+  std::shared_ptr<const char[]> data;
+
+  [[nodiscard]] std::string_view bytes() const { return {data.get(), info.bytes()}; }
+  /// Bit for bit.
+  bool operator==(const HostTensor& other) const { return bytes() == other.bytes(); }
+};
+
+}  // namespace mpk

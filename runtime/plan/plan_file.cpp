@@ -1,0 +1,143 @@
+// A plan file is a header, six sections, and a checksum of all that. Numbers are little-endian.
+#include "runtime/plan/plan_file.h"
+
+#include <fstream>
+
+#include "runtime/io/fail.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json.h"
+#include "runtime/plan/verify.h"
+
+namespace mpk {
+
+// These field names are the format.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight,
+                                   scratch_bytes, note_floats, bindings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Packing, layout, weight, first, count, interleave, buffer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, family, fields)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, label, variant, rows_per_item, operands, scalars,
+                                   first_task, tasks, value, value_operand)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tile, row, rows, column, columns, k, depth, slice)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, variants, steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, outputs, batch, cc,
+                                   kernel_cc, config, table, estimate_us)
+
+namespace {
+
+constexpr std::array<char, 8> kMagic{'M', 'P', 'K', 'P', 'L', 'A', 'N', '\n'};
+constexpr u64 kVersion = 1;
+
+enum Section { kSource, kDescription, kTasks, kSignals, kEvents, kCubin, kSections };
+
+struct Header {
+  std::array<char, 8> magic = kMagic;
+  u64 version = kVersion;
+  std::array<u64, kSections> sizes{};
+};
+static_assert(sizeof(Header) == 64 && sizeof(Task) == 48, "stored plans have these layouts");
+
+template <class T>
+std::vector<T> to_vector(std::string_view bytes) {
+  if (bytes.size() % sizeof(T) != 0) fail("the plan is damaged: a section ends inside a record");
+  std::vector<T> items(bytes.size() / sizeof(T));
+  if (!items.empty()) std::memcpy(items.data(), bytes.data(), bytes.size());
+  return items;
+}
+
+std::array<std::string_view, kSections> split_sections(std::string_view file) {
+  std::string_view rest = file;
+  const auto take = [&](u64 size) {
+    if (size > rest.size()) fail("the plan is truncated: it ends after {} bytes", file.size());
+    const std::string_view part = rest.substr(0, size);
+    rest.remove_prefix(size);
+    return part;
+  };
+  if (!bytes_of(&kMagic).starts_with(file.substr(0, kMagic.size()))) fail("not an mpk plan");
+  const Header header = to_vector<Header>(take(sizeof(Header))).front();
+  if (header.version != kVersion) {
+    fail("the plan has format version {}, and this mpk reads version {}", header.version, kVersion);
+  }
+  std::array<std::string_view, kSections> sections;
+  for (size_t i = 0; i < kSections; ++i) sections[i] = take(header.sizes[i]);
+  const u64 actual = checksum(file.substr(0, file.size() - rest.size()));
+  if (take(sizeof actual) != bytes_of(&actual) || !rest.empty()) {
+    fail("the plan was altered or damaged: its checksum does not match");
+  }
+  return sections;
+}
+
+PlanData decode(std::string_view file) {
+  const auto sections = split_sections(file);
+  PlanData plan;
+  try {
+    parse_json(sections[kDescription]).get_to(plan);
+  } catch (const Json::exception& error) {
+    fail("the plan is damaged: {}", error.what());
+  }
+  plan.source = sections[kSource];
+  plan.table.tasks = to_vector<Task>(sections[kTasks]);
+  plan.table.signals = to_vector<int>(sections[kSignals]);
+  plan.table.events = to_vector<int>(sections[kEvents]);
+  plan.cubin = sections[kCubin];
+  verify(plan);
+  return plan;
+}
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<const PlanData> data) : data_(std::move(data)) {}
+const std::vector<TensorInfo>& Plan::inputs() const { return data_->inputs; }
+const std::vector<TensorInfo>& Plan::weights() const { return data_->weights; }
+const std::vector<TensorInfo>& Plan::outputs() const { return data_->outputs; }
+int Plan::batch() const { return data_->batch; }
+
+Plan Plan::load(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  return PlanData::wrap(in_context(path.string(), [&] { return decode(file.bytes()); }));
+}
+
+void Plan::save(const std::filesystem::path& path) const {
+  const Table& table = data_->table;
+  const std::string description = to_text(*data_);
+  Header header;
+  std::vector<std::string_view> parts{bytes_of(&header),
+                                      data_->source,
+                                      description,
+                                      bytes_of(table.tasks.data(), table.tasks.size()),
+                                      bytes_of(table.signals.data(), table.signals.size()),
+                                      bytes_of(table.events.data(), table.events.size()),
+                                      data_->cubin};
+  for (size_t i = 0; i < kSections; ++i) header.sizes[i] = parts[i + 1].size();
+  u64 sum = kEmptyChecksum;
+  for (const std::string_view part : parts) sum = checksum(part, sum);
+  parts.push_back(bytes_of(&sum));
+  write_file(path, parts);
+}
+
+bool is_plan_file(const std::filesystem::path& path) {
+  if (path.extension() == ".plan") return true;
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return false;  // Reading would drain a pipe.
+  std::array<char, kMagic.size()> start{};
+  std::ifstream(path, std::ios::binary).read(start.data(), start.size());
+  return start == kMagic;
+}
+
+std::string dump_table(const PlanData& plan) {
+  Json json = plan;
+  json["table"]["events"] = plan.table.events;
+  Json& tasks = json["table"]["tasks"];
+  for (const Task& task : plan.table.tasks) {
+    const auto signals = plan.table.signals_of(task);
+    tasks.push_back({{"step", task.step},
+                     {"worker", task.worker},
+                     {"tile", task.tile},
+                     {"wait", task.wait},
+                     {"signals", std::vector(signals.begin(), signals.end())}});
+  }
+  return to_text(json) + "\n";
+}
+
+}  // namespace mpk

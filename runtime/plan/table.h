@@ -1,0 +1,94 @@
+// The task table: plain data that the passes fill in, the verifier proves and the executors run.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tasks/family.h"
+#include "tasks/linear/layout.h"
+
+namespace mpk {
+
+constexpr int kNoBuffer = -1;
+constexpr int kMaxWorkers = 1024;
+
+/// Two-dimensional memory. Buffers never overlap.
+struct Buffer {
+  enum Kind { input, output, weight, workspace };
+  Kind kind = workspace;
+  int tensor = 0;  ///< For an input or an output, its index among the plan's.
+  i64 rows = 0;
+  i64 pitch = 0;  ///< Bytes.
+};
+
+/// How binding a weight fills a buffer.
+struct Packing {
+  enum Layout {
+    plain,   ///< As given.
+    matrix,  ///< In blocks of K; see tasks/linear/layout.h.
+    bias,    ///< In f32, in the order of a matrix's packed rows.
+    gain,    ///< Scaled, behind a header; see tasks/linear/layout.h.
+  };
+  Layout layout = plain;
+  int weight = 0;
+  int first = 0, count = 0;  ///< The rows of a matrix, or values of a bias, to take.
+  linear::Interleave interleave{};
+  int buffer = 0;
+
+  auto operator<=>(const Packing&) const = default;
+};
+
+/// One instance of a family's template.
+struct TaskVariant {
+  std::string family;
+  VariantFields fields;
+
+  auto operator<=>(const TaskVariant&) const = default;
+};
+
+/// One fused operation, cut into tasks. Of two conflicting accesses, the earlier step's is first.
+struct Step {
+  std::string label;  ///< The layers that it computes.
+  int variant = 0;
+  int rows_per_item = 0;
+  std::vector<int> operands;  ///< Buffers, in the family's order.
+  std::array<int, kMaxScalars> scalars{};
+  int first_task = 0, tasks = 0;
+  int value = -1;         ///< The graph value that it produces, if any,
+  int value_operand = 0;  ///< and the operand that receives it.
+};
+
+/// A worker runs its tasks in table order. A task starts to read once its own event, and those of
+/// the worker's earlier tasks, have fired. It may overlap those tasks, but finishes after them.
+struct Task {
+  int step = 0;
+  int worker = 0;
+  Tile tile;
+  int wait = kNoEvent;
+  int first_signal = 0, signals = 0;
+};
+
+struct Table {
+  int workers = 0;
+  std::vector<Buffer> buffers;
+  std::vector<Packing> packings;
+  std::vector<TaskVariant> variants;
+  std::vector<Step> steps;
+  std::vector<Task> tasks;   ///< In the order of their steps.
+  std::vector<int> signals;  ///< The events that tasks add one to.
+  std::vector<int> events;   ///< The count at which each fires.
+
+  [[nodiscard]] std::span<const int> signals_of(const Task& task) const {
+    return std::span(signals).subspan(task.first_signal, task.signals);
+  }
+
+  [[nodiscard]] std::vector<Access> accesses_of(const Task& task) const;
+  [[nodiscard]] double bytes_of(Buffer::Kind kind) const;
+
+  /// Such as `task 7 of layers[2] (linear -> "y") on SM 7`.
+  [[nodiscard]] std::string name_of(int task) const;
+};
+
+}  // namespace mpk

@@ -1,0 +1,48 @@
+// Vocabulary shared by host and device code. Device code includes no standard or toolkit header,
+// so NVRTC needs nothing but the sources embedded in the compiler.
+#pragma once
+
+#include "mpk/dtype.h"
+
+#ifdef __CUDACC__
+#define MPK_SHARED __attribute__((host)) __attribute__((device))
+#define MPK_DEVICE __attribute__((device)) inline __attribute__((always_inline))
+#else
+#define MPK_SHARED
+#endif
+
+namespace mpk {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long;
+using i64 = long;
+static_assert(sizeof(u64) == 8);
+
+/// The type of an optional operand that a task does not have.
+constexpr DType kAbsent{};
+
+MPK_SHARED constexpr int size_of(DType type) { return type == DType::f32 ? 4 : 2; }
+
+template <class T>
+MPK_SHARED constexpr T ceil_div(T value, decltype(value) step) {
+  return (value + step - 1) / step;
+}
+
+template <class T>
+MPK_SHARED constexpr T round_up(T value, decltype(value) step) {
+  return ceil_div(value, step) * step;
+}
+
+template <class T>
+MPK_SHARED constexpr T lesser(T a, decltype(a) b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+MPK_SHARED constexpr T greater(T a, decltype(a) b) {
+  return a < b ? b : a;
+}
+
+}  // namespace mpk

@@ -1,0 +1,52 @@
+// A task as an executor sees it.
+#pragma once
+
+#include "tasks/common/base.h"
+
+namespace mpk {
+
+constexpr int kMaxOperands = 11;
+constexpr int kMaxScalars = 6;
+
+/// The part of a step that one task computes. A family defines the units of all but the rows.
+struct Tile {
+  int row = 0, rows = 0;
+  int column = 0, columns = 0;
+  int k = 0, depth = 0;  ///< The range of a reduction.
+  int slice = 0;         ///< Which partial result this is, when a reduction is split.
+};
+
+/// A two-dimensional buffer.
+struct Operand {
+  u64 address;
+  u32 pitch;    ///< Bytes from one row to the next.
+  u32 binding;  ///< Index of the caller's buffer that `address` is relative to; 0 for none.
+
+  [[nodiscard]] MPK_SHARED char* row(int index) const {
+    return reinterpret_cast<char*>(address + static_cast<u64>(index) * pitch);
+  }
+};
+
+constexpr int kNoEvent = -1;
+constexpr int kEndOfList = -1;
+
+struct alignas(16) Descriptor {
+  int variant;        ///< kEndOfList after a worker's last task.
+  int rows_per_item;  ///< Rows that one item of the batch takes; 0 when all rows are always live.
+  int id;             ///< Index in the plan's table.
+  int wait_event;
+  int wait_count;
+  int first_signal, signals;
+  Tile tile;
+  int scalars[kMaxScalars];
+  Operand operands[kMaxOperands];
+
+  /// How many of the tile's rows belong to the first `items` items of the batch.
+  [[nodiscard]] MPK_SHARED int live_rows(int items) const {
+    if (rows_per_item == 0) return tile.rows;
+    return greater(0, lesser(tile.rows, items * rows_per_item - tile.row));
+  }
+};
+static_assert(sizeof(Descriptor) == 256);
+
+}  // namespace mpk

@@ -1,0 +1,90 @@
+// Typed access to rows of activations.
+#pragma once
+
+#include "tasks/pipeline/pipeline.cuh"
+#include "tasks/ptx/convert.cuh"
+#include "tasks/ptx/memory.cuh"
+
+namespace mpk {
+
+template <DType T>
+MPK_DEVICE float load_element(const char* row, int column) {
+  if constexpr (T == DType::f32) {
+    return __uint_as_float(ptx::load32(row + i64{column} * 4));
+  } else {
+    return ptx::low_half<T>(ptx::load16(row + i64{column} * 2));
+  }
+}
+
+template <DType T>
+MPK_DEVICE void store_element(char* row, int column, float value) {
+  if constexpr (T == DType::f32) {
+    ptx::store32(row + i64{column} * 4, __float_as_uint(value));
+  } else {
+    ptx::store16(row + i64{column} * 2, ptx::make_pair<T>(value, 0));
+  }
+}
+
+/// Eight neighbouring values of a row. `Ragged` rows are not aligned to 16 bytes, and only the
+/// first `count` of the values exist; the others read as zero.
+struct Eight {
+  float at[8];
+
+  template <DType T, bool Ragged>
+  static MPK_DEVICE Eight load(const char* row, int column, int count) {
+    Eight v{};
+    const char* first = row + i64{column} * size_of(T);
+    if constexpr (Ragged) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) v.at[i] = i < count ? load_element<T>(first, i) : 0;
+    } else if constexpr (T == DType::f32) {
+      const ptx::Bits128 bits[] = {ptx::load128(first), ptx::load128(first + 16)};
+#pragma unroll
+      for (int i = 0; i < 8; ++i) v.at[i] = __uint_as_float(bits[i / 4].word[i % 4]);
+    } else {
+      const ptx::Bits128 bits = ptx::load128(first);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        v.at[2 * i] = ptx::low_half<T>(bits.word[i]);
+        v.at[2 * i + 1] = ptx::high_half<T>(bits.word[i]);
+      }
+    }
+    return v;
+  }
+
+  template <DType T, bool Ragged>
+  MPK_DEVICE void store(char* row, int column, int count) const {
+    char* first = row + i64{column} * size_of(T);
+    if constexpr (Ragged) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (i < count) store_element<T>(first, i, at[i]);
+      }
+    } else if constexpr (T == DType::f32) {
+      ptx::Bits128 bits[2];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) bits[i / 4].word[i % 4] = __float_as_uint(at[i]);
+      ptx::store128(first, bits[0]);
+      ptx::store128(first + 16, bits[1]);
+    } else {
+      ptx::Bits128 bits;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) bits.word[i] = ptx::make_pair<T>(at[2 * i], at[2 * i + 1]);
+      ptx::store128(first, bits);
+    }
+  }
+};
+
+/// Sums over the lanes whose indices differ only in the bits of `Mask`.
+template <int Mask>
+MPK_DEVICE float sum_lanes(float value) {
+#pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if ((Mask & bit) != 0) value += __shfl_xor_sync(kAllLanes, value, bit);
+  }
+  return value;
+}
+
+MPK_DEVICE float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
+
+}  // namespace mpk

@@ -1,0 +1,22 @@
+#include "tasks/family.h"
+
+namespace mpk {
+
+// The registry: one name for each folder of tasks.
+#define MPK_FAMILIES(X) X(linear) X(norm) X(pointwise)
+
+#define MPK_DECLARE(name)       \
+  namespace name {              \
+  extern const Family kFamily;  \
+  }
+MPK_FAMILIES(MPK_DECLARE)
+
+const Family* find_family(std::string_view name) {
+#define MPK_ADDRESS(name) &name::kFamily,
+  for (const Family* family : {MPK_FAMILIES(MPK_ADDRESS)}) {
+    if (family->name == name) return family;
+  }
+  return nullptr;
+}
+
+}  // namespace mpk

@@ -1,0 +1,82 @@
+// What the compiler, the verifier and the host executor know about a family of tasks.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "tasks/common/descriptor.h"
+
+namespace mpk {
+
+/// The fields of a family's `Variant` struct, which are all ints: its template arguments.
+using VariantFields = std::vector<int>;
+
+template <class Variant>
+VariantFields to_fields(const Variant& variant) {
+  VariantFields fields(sizeof(Variant) / sizeof(int));
+  std::memcpy(fields.data(), &variant, sizeof(Variant));
+  return fields;
+}
+
+template <class Variant>
+Variant from_fields(const VariantFields& fields) {
+  Variant variant{};
+  std::memcpy(&variant, fields.data(), sizeof(Variant));
+  return variant;
+}
+
+/// The shared memory that a variant needs.
+struct Footprint {
+  int stage_bytes = 0;
+  int scratch_bytes = 0;
+  int note_floats = 0;
+};
+
+/// A rectangle of one operand that a task reads or writes.
+struct Access {
+  int operand;
+  bool write;
+  i64 row_begin, row_end;
+  i64 byte_begin, byte_end;
+  int alignment;  ///< That the task assumes of each row's first byte.
+};
+
+struct Family {
+  /// Its device code is `mpk::NAME::Task` in tasks/NAME/task.cuh.
+  std::string_view name;
+  /// A letter for each field of its Variant: `t` for a DType, `i` for an int.
+  std::string_view fields;
+  /// Whether the variant exists, and can run this tile with these scalars.
+  bool (*accepts)(const VariantFields&, const Tile&, std::span<const int> scalars);
+  Footprint (*footprint)(const VariantFields&);
+  /// Everything that the task touches. Events and the verifier's proof rest on this.
+  std::vector<Access> (*accesses)(const VariantFields&, const Tile&, std::span<const int> scalars);
+  /// The host twin.
+  void (*run)(const VariantFields&, const Descriptor&);
+};
+
+/// Null for an unknown name.
+const Family* find_family(std::string_view name);
+
+constexpr bool is_type(DType type) { return type >= DType::bf16 && type <= DType::f32; }
+constexpr bool is_type_or_absent(DType type) { return type == kAbsent || is_type(type); }
+
+/// Columns [begin, end) of the tile's rows.
+inline Access tile_access(int operand, bool write, DType type, const Tile& tile, i64 begin, i64 end,
+                          bool vectorised) {
+  const int size = size_of(type);
+  return {operand,      write,      tile.row, i64{tile.row} + tile.rows,
+          begin * size, end * size, vectorised ? 16 : size};
+}
+
+/// Columns [begin, end) of a one-row weight.
+inline Access vector_access(int operand, DType type, i64 begin, i64 end, bool vectorised) {
+  return tile_access(operand, false, type, {.rows = 1}, begin, end, vectorised);
+}
+
+inline float host_silu(float x) { return x / (1 + std::exp(-x)); }
+
+}  // namespace mpk

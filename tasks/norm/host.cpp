@@ -1,0 +1,47 @@
+#include <bit>
+
+#include "tasks/common/numbers.h"
+#include "tasks/family.h"
+#include "tasks/norm/params.h"
+#include "tasks/pipeline/config.h"
+
+namespace mpk::norm {
+namespace {
+
+bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
+  const auto v = from_fields<Variant>(fields);
+  return is_type(v.input) && is_type(v.gain) && is_type(v.output) && tile.column == 0 &&
+         (v.ragged || tile.columns % 8 == 0);
+}
+
+Footprint footprint(const VariantFields& /*fields*/) { return {.scratch_bytes = 2 * kMathWarps * 4}; }
+
+std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
+                             std::span<const int> /*scalars*/) {
+  const auto v = from_fields<Variant>(fields);
+  return {tile_access(kInput, false, v.input, tile, 0, tile.columns, !v.ragged),
+          vector_access(kGain, v.gain, 0, tile.columns, !v.ragged),
+          tile_access(kOutput, true, v.output, tile, 0, tile.columns, !v.ragged)};
+}
+
+void run(const VariantFields& fields, const Descriptor& task) {
+  const auto v = from_fields<Variant>(fields);
+  const Tile& tile = task.tile;
+  for (int r = tile.row; r < tile.row + tile.rows; ++r) {
+    const auto input = [&](int c) { return get_element(v.input, task.operands[kInput].row(r), c); };
+    float squares = 0;
+    for (int c = 0; c < tile.columns; ++c) squares += input(c) * input(c);
+    const float scale = 1 / std::sqrt(squares / static_cast<float>(tile.columns) +
+                                      std::bit_cast<float>(task.scalars[kEpsilon]));
+    for (int c = 0; c < tile.columns; ++c) {
+      const float gain = get_element(v.gain, task.operands[kGain].row(0), c);
+      set_element(v.output, task.operands[kOutput].row(r), c, input(c) * scale * gain);
+    }
+  }
+}
+
+}  // namespace
+
+extern const Family kFamily{"norm", "ttti", accepts, footprint, accesses, run};
+
+}  // namespace mpk::norm

@@ -1,0 +1,20 @@
+// output = input / sqrt(mean(input^2) + epsilon) * gain, for whole rows.
+//
+// It runs only where something other than a linear needs the normalised values.
+#pragma once
+
+#include "tasks/common/base.h"
+
+namespace mpk::norm {
+
+enum Operands { kInput, kGain, kOutput };
+enum Scalars { kEpsilon };
+
+struct Variant {
+  DType input;
+  DType gain;
+  DType output;
+  int ragged;  ///< Rows are not whole, aligned groups of eight values.
+};
+
+}  // namespace mpk::norm

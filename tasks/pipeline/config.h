@@ -1,0 +1,58 @@
+// The shape of a worker: its warps and its shared memory.
+#pragma once
+
+#include "tasks/common/descriptor.h"
+
+namespace mpk {
+
+// Sixteen warps are the most that leave each thread 128 registers.
+constexpr int kMathWarps = 8;
+constexpr int kStagerWarps = 6;
+constexpr int kSentinelWarp = kMathWarps + kStagerWarps;
+constexpr int kLoaderWarp = kSentinelWarp + 1;
+constexpr int kMathThreads = 32 * kMathWarps;
+constexpr int kWorkerThreads = 32 * (kLoaderWarp + 1);
+
+constexpr int kQueueSlots = 8;    ///< Tasks that the loader may be ahead of the math.
+constexpr int kStageSlots = 16;   ///< Stages that the ring may hold.
+constexpr int kStageAlign = 1024;  ///< One period of the 128-byte swizzle.
+/// Any two neighbouring stages fit at once, wherever the ring wraps, if three of the largest do.
+constexpr int kMinStages = 3;
+
+enum class TaskSet { ampere, hopper };
+
+/// Constants that a kernel is built with.
+struct Config {
+  TaskSet task_set;
+  int bulk_copy;  ///< Whether bulk copies, suspending waits and proxy fences exist.
+  int ring_bytes;
+  int bytes_in_flight;  ///< Cap on weight bytes requested but not yet landed.
+  int scratch_bytes;
+  int note_floats;  ///< Floats that a stager may attach to each stage.
+  int bindings;     ///< Caller's buffers, plus one.
+};
+
+/// Barriers and task queue. Shared memory is: ring, scratch, notes, control.
+struct Control {
+  Descriptor queue[kQueueSlots];
+  u64 posted[kQueueSlots];   ///< Loader to all: the descriptor is in the queue.
+  u64 ready[kQueueSlots];    ///< Sentinel to stagers and math: the task's event has fired.
+  u64 retired[kQueueSlots];  ///< All to loader: the descriptor is no longer needed.
+  u64 granted[kStageSlots];  ///< Loader to stager: the stage's bytes are free.
+  u64 loaded[kStageSlots];   ///< Copy engine to math: the weights have landed.
+  u64 staged[kStageSlots];   ///< Stager to math: the activations are in place.
+  u64 emptied[kStageSlots];  ///< Math to loader: the stage has been read.
+  int patience_ms;           ///< Deadline of a wait on these barriers; 0 once one was missed.
+};
+
+MPK_SHARED constexpr int notes_offset(const Config& c) { return c.ring_bytes + c.scratch_bytes; }
+
+MPK_SHARED constexpr int control_offset(const Config& c) {
+  return notes_offset(c) + kStageSlots * c.note_floats * 4;
+}
+
+MPK_SHARED constexpr int shared_bytes(const Config& c) {
+  return control_offset(c) + static_cast<int>(sizeof(Control));
+}
+
+}  // namespace mpk

@@ -1,0 +1,118 @@
+// What every warp of a worker shares: its shared memory, and its place in the queue and the ring.
+#pragma once
+
+#include "tasks/pipeline/config.h"
+#include "tasks/ptx/barrier.cuh"
+
+extern __shared__ __attribute__((aligned(mpk::kStageAlign))) char mpk_shared_memory[];
+
+namespace mpk {
+
+constexpr u32 kAllLanes = 0xffffffffU;
+
+MPK_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % 32); }
+
+/// The shuffle tells the compiler that the value is the same in every lane.
+MPK_DEVICE int warp_index() { return static_cast<int>(__shfl_sync(kAllLanes, threadIdx.x / 32, 0)); }
+
+/// Counts the clock ticks that a spinning thread sees, so time spent preempted counts as one.
+class Stopwatch {
+ public:
+  /// Whether another millisecond has passed.
+  MPK_DEVICE bool tick() {
+    const u32 now = ptx::millisecond_tick();
+    if (now == last_) return false;
+    last_ = now;
+    ++elapsed_ms_;
+    return true;
+  }
+  [[nodiscard]] MPK_DEVICE int elapsed_ms() const { return elapsed_ms_; }
+
+ private:
+  u32 last_ = 0;
+  int elapsed_ms_ = 0;
+};
+
+/// The `number`th use of a circular array of barriers.
+template <int Slots>
+struct Turn {
+  u32 number;
+  [[nodiscard]] MPK_DEVICE u32 slot() const { return number % Slots; }
+  [[nodiscard]] MPK_DEVICE u32 parity() const { return number / Slots % 2; }
+};
+
+/// A run of bytes in the ring. Stages are handed out and released in order.
+struct Stage : Turn<kStageSlots> {
+  u32 address;
+};
+
+/// Every warp walks the same tasks and stages, each with its own copy of this cursor.
+template <Config C>
+class Pipeline {
+ public:
+  static MPK_DEVICE Control& control() {
+    return *reinterpret_cast<Control*>(mpk_shared_memory + control_offset(C));
+  }
+  static MPK_DEVICE float* scratch() {
+    return reinterpret_cast<float*>(mpk_shared_memory + C.ring_bytes);
+  }
+  static MPK_DEVICE float* notes(const Stage& stage) {
+    return reinterpret_cast<float*>(mpk_shared_memory + notes_offset(C)) +
+           stage.slot() * C.note_floats;
+  }
+
+  /// Waits for a barrier inside the worker. Past the deadline this and all later waits fall
+  /// through, so that the kernel runs to its end and reports the fault.
+  template <int Slots>
+  static MPK_DEVICE void wait(u64 (&barriers)[Slots], Turn<Slots> turn) {
+    if (passed(barriers[turn.slot()], turn.parity())) return;
+    volatile int& patience_ms = control().patience_ms;
+    for (Stopwatch watch; !passed(barriers[turn.slot()], turn.parity());) {
+      if (watch.tick() && watch.elapsed_ms() > patience_ms) {
+        patience_ms = 0;
+        break;
+      }
+    }
+  }
+
+  static MPK_DEVICE bool stalled() {
+    return *static_cast<volatile int*>(&control().patience_ms) == 0;
+  }
+
+  /// One arrival for the whole warp.
+  template <int Slots>
+  static MPK_DEVICE void arrive(u64 (&barriers)[Slots], Turn<Slots> turn) {
+    __syncwarp();
+    if (lane_index() == 0) ptx::arrive(barriers[turn.slot()]);
+  }
+
+  static MPK_DEVICE void sync_math() { ptx::named_barrier<1, kMathThreads>(); }
+
+  /// Returns once the current task may read its activations.
+  MPK_DEVICE void await_inputs() const { wait(control().ready, task); }
+
+  MPK_DEVICE Stage next_stage(u32 bytes) {
+    if (head_ + bytes > C.ring_bytes) head_ = 0;
+    const Stage stage{{stages_++}, ptx::shared_address(mpk_shared_memory) + head_};
+    head_ += bytes;
+    return stage;
+  }
+
+  Turn<kQueueSlots> task{0};
+
+ private:
+  static MPK_DEVICE bool passed(u64& barrier, u32 parity) {
+    if constexpr (C.bulk_copy) {
+      return ptx::try_wait(barrier, parity);
+    } else {
+      if (ptx::test_wait(barrier, parity)) return true;
+      __nanosleep(20);  // Leaves issue slots to the warps that have work.
+      return false;
+    }
+  }
+
+  u32 stages_ = 0;
+  u32 head_ = 0;
+};
+
+}  // namespace mpk

@@ -1,0 +1,61 @@
+#include "tasks/common/numbers.h"
+#include "tasks/family.h"
+#include "tasks/pointwise/params.h"
+
+namespace mpk::pointwise {
+namespace {
+
+bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
+  const auto v = from_fields<Variant>(fields);
+  return is_type(v.input) && is_type_or_absent(v.up) && is_type_or_absent(v.residual) &&
+         is_type(v.output) && v.slices > 0 && v.slices <= kMaxSlices &&
+         (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
+}
+
+Footprint footprint(const VariantFields& /*fields*/) { return {}; }
+
+std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
+                             std::span<const int> scalars) {
+  const auto v = from_fields<Variant>(fields);
+  const i64 begin = tile.column;
+  const i64 end = begin + tile.columns;
+  std::vector<Access> all;
+  const auto add = [&](int operand, bool write, DType type, i64 shift = 0) {
+    if (type == kAbsent) return;
+    all.push_back(tile_access(operand, write, type, tile, shift + begin, shift + end, !v.ragged));
+  };
+  for (i64 s = 0; s < v.slices; ++s) add(kInput, false, v.input, s * scalars[kSliceStride]);
+  add(kUp, false, v.up, scalars[kUpColumn]);
+  add(kResidual, false, v.residual);
+  add(kOutput, true, v.output);
+  if (v.exact_output) add(kExactOutput, true, DType::f32);
+  if (v.bias) all.push_back(vector_access(kBias, DType::f32, begin, end, !v.ragged));
+  return all;
+}
+
+void run(const VariantFields& fields, const Descriptor& task) {
+  const auto v = from_fields<Variant>(fields);
+  const Tile& tile = task.tile;
+  for (int r = tile.row; r < tile.row + tile.rows; ++r) {
+    const auto row = [&](int operand) { return task.operands[operand].row(r); };
+    for (i64 column = tile.column; column < tile.column + tile.columns; ++column) {
+      float value = get_element(v.input, row(kInput), column);
+      for (i64 s = 1; s < v.slices; ++s) {
+        value += get_element(v.input, row(kInput), column + s * task.scalars[kSliceStride]);
+      }
+      if (v.bias) value += get_element(DType::f32, task.operands[kBias].row(0), column);
+      if (v.up != kAbsent) {
+        value = host_silu(value) * get_element(v.up, row(kUp), column + task.scalars[kUpColumn]);
+      }
+      if (v.residual != kAbsent) value += get_element(v.residual, row(kResidual), column);
+      set_element(v.output, row(kOutput), column, value);
+      if (v.exact_output) set_element(DType::f32, row(kExactOutput), column, value);
+    }
+  }
+}
+
+}  // namespace
+
+extern const Family kFamily{"pointwise", "tiiittti", accepts, footprint, accesses, run};
+
+}  // namespace mpk::pointwise

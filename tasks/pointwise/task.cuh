@@ -1,0 +1,59 @@
+#pragma once
+
+#include "tasks/common/elements.cuh"
+#include "tasks/pipeline/math_only.cuh"
+#include "tasks/pointwise/params.h"
+
+namespace mpk::pointwise {
+
+template <Config C, Variant V>
+struct Task : MathOnly<C> {
+  static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, int /*warp*/) {
+    const Tile tile = task.tile;
+    const int per_row = ceil_div(tile.columns, 8);
+    pipe.await_inputs();
+    for (int i = static_cast<int>(threadIdx.x); i < tile.rows * per_row; i += kMathThreads) {
+      const int offset = i % per_row * 8;
+      compute_eight(task, tile.row + i / per_row, tile.column + offset, tile.columns - offset);
+    }
+  }
+
+ private:
+  static MPK_DEVICE void compute_eight(const Descriptor& task, int row, int column, int count) {
+    const auto* operands = task.operands;
+    Eight slices[V.slices];
+    Eight bias{};
+    Eight up{};
+    Eight residual{};
+#pragma unroll
+    for (int s = 0; s < V.slices; ++s) {
+      slices[s] = Eight::load<V.input, V.ragged>(operands[kInput].row(row),
+                                                 column + s * task.scalars[kSliceStride], count);
+    }
+    if constexpr (V.bias) {
+      bias = Eight::load<DType::f32, V.ragged>(operands[kBias].row(0), column, count);
+    }
+    if constexpr (V.up != kAbsent) {
+      up = Eight::load<V.up, V.ragged>(operands[kUp].row(row), column + task.scalars[kUpColumn],
+                                       count);
+    }
+    if constexpr (V.residual != kAbsent) {
+      residual = Eight::load<V.residual, V.ragged>(operands[kResidual].row(row), column, count);
+    }
+    Eight result = slices[0];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+#pragma unroll
+      for (int s = 1; s < V.slices; ++s) result.at[i] += slices[s].at[i];
+      if constexpr (V.bias) result.at[i] += bias.at[i];
+      if constexpr (V.up != kAbsent) result.at[i] = silu(result.at[i]) * up.at[i];
+      if constexpr (V.residual != kAbsent) result.at[i] += residual.at[i];
+    }
+    result.store<V.output, V.ragged>(operands[kOutput].row(row), column, count);
+    if constexpr (V.exact_output) {
+      result.store<DType::f32, V.ragged>(operands[kExactOutput].row(row), column, count);
+    }
+  }
+};
+
+}  // namespace mpk::pointwise

@@ -1,0 +1,75 @@
+// Barriers and fences. Shared-memory addresses are 32-bit offsets in the shared window.
+#pragma once
+
+#include "tasks/common/base.h"
+
+namespace mpk::ptx {
+
+MPK_DEVICE u32 shared_address(const void* pointer) {
+  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+MPK_DEVICE void init_barrier(u64& barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
+               : "memory");
+}
+
+MPK_DEVICE void arrive(u64& barrier) {
+  asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(
+                   shared_address(&barrier))
+               : "memory");
+}
+
+/// Arrives, and keeps the phase open until bulk copies have delivered `bytes`.
+MPK_DEVICE void arrive_expecting(u64& barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
+                   shared_address(&barrier)),
+               "r"(bytes)
+               : "memory");
+}
+
+/// Whether the phase with this parity is complete. May suspend the thread for a short while.
+MPK_DEVICE bool try_wait(u64& barrier, u32 parity) {
+  u32 done = 0;
+  asm volatile(
+      "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
+      : "=r"(done)
+      : "r"(shared_address(&barrier)), "r"(parity)
+      : "memory");
+  return done != 0;
+}
+
+/// The same, but returns at once.
+MPK_DEVICE bool test_wait(u64& barrier, u32 parity) {
+  u32 done = 0;
+  asm volatile(
+      "{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
+      : "=r"(done)
+      : "r"(shared_address(&barrier)), "r"(parity)
+      : "memory");
+  return done != 0;
+}
+
+template <int Id, int Threads>
+MPK_DEVICE void named_barrier() {
+  asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
+}
+
+/// Orders this thread's ordinary shared-memory accesses with those of bulk copies and WGMMA.
+MPK_DEVICE void fence_async_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// True in one lane of a converged warp.
+MPK_DEVICE bool elect_one() {
+  u32 elected = 0;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
+/// A wrapping wall clock that ticks every 2^20 ns.
+MPK_DEVICE u32 millisecond_tick() {
+  u32 nanoseconds = 0;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(nanoseconds));
+  return nanoseconds >> 20;
+}
+
+}  // namespace mpk::ptx

@@ -1,0 +1,51 @@
+// Pairs of 16-bit floats in one register; the first is in the low half.
+#pragma once
+
+#include "tasks/common/base.h"
+
+namespace mpk::ptx {
+
+template <DType T>
+MPK_DEVICE float low_half(u32 pair) {
+  if constexpr (T == DType::bf16) {
+    return __uint_as_float(pair << 16);
+  } else {
+    float value = 0;
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %1; cvt.f32.f16 %0, a;}" : "=f"(value) : "r"(pair));
+    return value;
+  }
+}
+
+template <DType T>
+MPK_DEVICE float high_half(u32 pair) {
+  if constexpr (T == DType::bf16) {
+    return __uint_as_float(pair & 0xffff0000U);
+  } else {
+    return low_half<T>(pair >> 16);
+  }
+}
+
+template <DType T>
+MPK_DEVICE u32 make_pair(float low, float high) {
+  u32 pair = 0;
+  if constexpr (T == DType::bf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <DType T>
+MPK_DEVICE u32 multiply_pairs(u32 a, u32 b) {
+  u32 product = 0;
+  if constexpr (T == DType::bf16) {
+    // Ampere has no bf16 multiply; adding negative zero changes nothing.
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(0x80008000U));
+  } else {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  }
+  return product;
+}
+
+}  // namespace mpk::ptx

@@ -1,0 +1,64 @@
+// Loads and stores. Activations are written by other SMs during the kernel, so their loads are
+// spelled out here, where the compiler cannot turn them into non-coherent ones.
+#pragma once
+
+#include "tasks/common/base.h"
+
+namespace mpk::ptx {
+
+struct alignas(16) Bits128 {
+  u32 word[4];
+};
+
+MPK_DEVICE Bits128 load128(const void* address) {
+  Bits128 v;
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(address)
+               : "memory");
+  return v;
+}
+
+MPK_DEVICE u32 load32(const void* address) {
+  u32 value = 0;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+  return value;
+}
+
+MPK_DEVICE u32 load16(const void* address) {
+  u32 value = 0;
+  asm volatile("ld.global.u16 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+  return value;
+}
+
+MPK_DEVICE void store128(void* address, const Bits128& v) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.word[0]),
+               "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+               : "memory");
+}
+
+MPK_DEVICE void store32(void* address, u32 value) {
+  asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
+MPK_DEVICE void store16(void* address, u32 value) {
+  asm volatile("st.global.u16 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
+MPK_DEVICE void store_shared128(u32 address, const Bits128& v) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.word[0]),
+               "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+               : "memory");
+}
+
+MPK_DEVICE u32 load_acquire(const u32* counter) {
+  u32 value = 0;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+
+MPK_DEVICE void increment_release(void* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+}  // namespace mpk::ptx

@@ -1,0 +1,36 @@
+// Warp-level tensor-core instructions.
+#pragma once
+
+#include "tasks/ptx/memory.cuh"
+
+namespace mpk::ptx {
+
+/// Loads four 8x8 matrices of 16-bit values. Lane 8i + r gives the address of row r of matrix i.
+MPK_DEVICE Bits128 load_matrices(u32 address) {
+  Bits128 v;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "r"(address)
+               : "memory");
+  return v;
+}
+
+#define MPK_MMA(type)                                                          \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                   \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                         \
+      : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1))
+
+/// d[16x8] += a[16x16] b[16x8]
+template <DType T>
+MPK_DEVICE void mma(float (&d)[4], const Bits128& a, u32 b0, u32 b1) {
+  if constexpr (T == DType::bf16) {
+    MPK_MMA("bf16");
+  } else {
+    MPK_MMA("f16");
+  }
+}
+
+#undef MPK_MMA
+
+}  // namespace mpk::ptx
