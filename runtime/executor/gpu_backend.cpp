@@ -28,6 +28,17 @@ void check_fits(const PlanData& plan, const Gpu& gpu) {
   }
 }
 
+cudaLibrary_t load_library(const PlanData& plan) {
+  std::call_once(plan.loaded->once, [&] {
+    cudaLibrary_t library = nullptr;
+    check_cuda(
+        cudaLibraryLoadData(&library, plan.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "load the plan's kernel");
+    plan.loaded->library = Owned<cudaLibrary_t, cudaLibraryUnload>(library);
+  });
+  return static_cast<cudaLibrary_t>(plan.loaded->library.get());
+}
+
 template <class T>
 Memory upload(const std::vector<T>& items) {
   Memory memory(Device::gpu, items.size() * sizeof(T));
@@ -40,11 +51,7 @@ class GpuBackend final : public Backend {
   GpuBackend(const PlanData& plan, int deadline_ms)
       : gpu_(require_gpu()), shared_bytes_(shared_bytes(plan.config)), deadline_ms_(deadline_ms) {
     check_fits(plan, gpu_);
-    cudaLibrary_t library = nullptr;
-    check_cuda(
-        cudaLibraryLoadData(&library, plan.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-        "load the plan's kernel");
-    library_.reset(library);
+    cudaLibrary_t library = load_library(plan);
     check_cuda(cudaLibraryGetKernel(&worker_, library, "mpk_worker"), "find the plan's kernel");
     check_cuda(cudaLibraryGetKernel(&pack_, library, "mpk_pack"), "find the packing kernel");
     check_cuda(
@@ -161,7 +168,6 @@ class GpuBackend final : public Backend {
   int shared_bytes_;
   int deadline_ms_;
   const Table* table_ = nullptr;
-  Owned<cudaLibrary_t, cudaLibraryUnload> library_;
   cudaKernel_t worker_ = nullptr;
   cudaKernel_t pack_ = nullptr;
   Owned<Fault*, cudaFreeHost> faults_;

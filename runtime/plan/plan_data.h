@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
 
 #include "mpk/plan.h"
 #include "runtime/plan/table.h"
@@ -11,6 +12,13 @@ namespace mpk {
 
 /// The caller's buffers travel as kernel parameters, which hold 32,764 bytes.
 constexpr size_t kMaxBindings = 4000;
+
+/// The cubin in the driver, once some executor has loaded it. A plan's executors share it, and so
+/// find its code in the instruction caches when they take turns.
+struct LoadedKernel {
+  std::once_flag once;
+  std::shared_ptr<void> library;
+};
 
 struct PlanData {
   std::string name;
@@ -25,6 +33,7 @@ struct PlanData {
   Table table;
   double estimate_us = 0;  ///< The cost model's time for one run.
   std::string cubin;
+  std::shared_ptr<LoadedKernel> loaded = std::make_shared<LoadedKernel>();
 
   /// The bytes that one run must move.
   [[nodiscard]] double bytes() const {
