@@ -27,7 +27,9 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 find_package(Threads REQUIRED)
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${MPK_WERROR}>:-Werror>)
+# GCC 12 reports a false overlap inside std::string under -Wrestrict.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${MPK_WERROR}>:-Werror>)
 # CUDA::nvrtc brings in the driver, which must not become a dependency.
 add_link_options(LINKER:--as-needed)
 if(MPK_SANITIZE)

@@ -22,13 +22,17 @@ double sum_of_squares(std::span<const double> values) {
   return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
 }
 
-void add_live_rows(Comparison& comparison, const Graph& graph, const HostTensor& actual,
-                   const Doubles& reference, int live_rows) {
-  const size_t count = live_elements(graph, actual.info, live_rows);
-  const Doubles values = to_doubles(actual);
-  comparison.add(std::span(values).first(count), std::span(reference).first(count),
-                 columns_of(actual.info));
-}
+/// The live rows of one tensor, from any number of runs.
+struct Samples {
+  void add(const Graph& graph, const HostTensor& result, const Doubles& expected, int live_rows) {
+    const auto count = static_cast<i64>(live_elements(graph, result.info, live_rows));
+    std::copy_n(to_doubles(result).begin(), count, std::back_inserter(actual));
+    std::copy_n(expected.begin(), count, std::back_inserter(reference));
+  }
+
+  Doubles actual, reference;
+  bool stray_write = false;
+};
 
 /// Activations share buffers, so each is read after running the table up to its own step.
 std::string find_divergence(Harness& harness, const DataSource& data, int live_rows) {
@@ -48,9 +52,9 @@ std::string find_divergence(Harness& harness, const DataSource& data, int live_r
     harness.session().load(prefix);
     harness.run(live_rows);
     const HostTensor result = harness.result_of(*step);
-    Comparison comparison;
-    add_live_rows(comparison, harness.graph(), result, reference.at(step->value), live_rows);
-    if (comparison.passed()) continue;
+    Samples samples;
+    samples.add(harness.graph(), result, reference.at(step->value), live_rows);
+    if (compare(samples.actual, samples.reference, columns_of(result.info)).passed()) continue;
     divergence = fmt::format("{}, from {}", quote(result.info.name), step->label);
     break;
   }
@@ -61,22 +65,23 @@ std::string find_divergence(Harness& harness, const DataSource& data, int live_r
 
 }  // namespace
 
-void Comparison::add(std::span<const double> actual, std::span<const double> reference,
-                     size_t columns) {
-  const double squares = sum_of_squares(reference);
-  const double tensor_rms = std::sqrt(squares / static_cast<double>(reference.size()));
-  reference_squares += squares;
+Comparison compare(std::span<const double> actual, std::span<const double> reference,
+                   size_t columns) {
+  Comparison result{.reference_squares = sum_of_squares(reference)};
+  const double tensor_rms = std::sqrt(result.reference_squares / static_cast<double>(reference.size()));
   for (size_t row = 0; row < reference.size(); row += columns) {
     const double row_squares = sum_of_squares(reference.subspan(row, columns));
     const double rms = std::max(tensor_rms, std::sqrt(row_squares / static_cast<double>(columns)));
     for (size_t i = row; i < row + columns; ++i) {
       double error = std::abs(actual[i] - reference[i]);
       if (std::isnan(error)) error = std::numeric_limits<double>::infinity();
-      max_abs = std::max(max_abs, error);
-      error_squares += error * error;
-      if (error > 0) worst_element = std::max(worst_element, error / (std::abs(reference[i]) + rms));
+      if (error == 0) continue;
+      result.max_abs = std::max(result.max_abs, error);
+      result.error_squares += error * error;
+      result.worst_element = std::max(result.worst_element, error / (std::abs(reference[i]) + rms));
     }
   }
+  return result;
 }
 
 double Comparison::relative_l2() const {
@@ -91,8 +96,7 @@ bool TestReport::passed() const { return std::ranges::all_of(outputs, &Compariso
 
 TestReport run_test(Harness& harness, std::span<const DataSource> draws, int live_rows) {
   const Graph& graph = harness.graph();
-  TestReport report;
-  for (const ValueId id : graph.outputs) report.outputs.push_back({graph.values[id].name});
+  std::vector<Samples> samples(graph.outputs.size());
   for (const DataSource& data : draws) {
     harness.load(data);
     harness.run(live_rows);
@@ -100,10 +104,17 @@ TestReport run_test(Harness& harness, std::span<const DataSource> draws, int liv
     const std::vector<HostTensor> outputs = harness.outputs();
     for (size_t i = 0; i < outputs.size(); ++i) {
       const TensorInfo& info = outputs[i].info;
-      add_live_rows(report.outputs[i], graph, outputs[i], reference.at(graph.outputs[i]), live_rows);
-      report.outputs[i].stray_write |=
+      samples[i].add(graph, outputs[i], reference.at(graph.outputs[i]), live_rows);
+      samples[i].stray_write |=
           !harness.untouched(i, live_elements(graph, info, live_rows) * size_of(info.dtype));
     }
+  }
+  TestReport report;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const Value& value = graph.values[graph.outputs[i]];
+    report.outputs.push_back(compare(samples[i].actual, samples[i].reference, columns_of(value)));
+    report.outputs.back().name = value.name;
+    report.outputs.back().stray_write = samples[i].stray_write;
   }
   if (report.passed()) return report;
   report.first_divergence = find_divergence(harness, draws.back(), live_rows);

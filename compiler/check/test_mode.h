@@ -21,12 +21,12 @@ struct Comparison {
   double error_squares = 0, reference_squares = 0;
   bool stray_write = false;  ///< To the guard bytes, or to rows that are not live.
 
-  /// Takes in whole rows. A NaN counts as an infinite error.
-  void add(std::span<const double> actual, std::span<const double> reference, size_t columns);
-
   [[nodiscard]] double relative_l2() const;
   [[nodiscard]] bool passed() const;
 };
+
+/// Compares whole rows. A NaN counts as an infinite error.
+Comparison compare(std::span<const double> actual, std::span<const double> reference, size_t columns);
 
 struct TestReport {
   std::vector<Comparison> outputs;

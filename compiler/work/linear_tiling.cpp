@@ -16,7 +16,7 @@ using linear::Variant;
 /// The most scratch and notes that any task takes from the ring.
 constexpr int kReservedBytes = (17 + 8) * 1024 + static_cast<int>(sizeof(Control));
 
-/// Input lines that a stager warp moves in one trip to L2.
+/// The most input lines in a stage: more would keep a stager warp from its next one.
 constexpr int kStagerLines = 64;
 
 /// Sets the stage's length, or returns false if even the shortest does not fit.

@@ -18,15 +18,15 @@ class Worker {
 
  public:
   static MPK_DEVICE void run(const Launch& launch, const Bindings<C.bindings>& bindings) {
-    const int warp = warp_index();
+    const int warp = Thread::current().warp;
     ptx::Bits128 first{};
     if (warp == kLoaderWarp) first = fetch(launch, 0);
-    if (warp == 0) initialise(launch);
+    initialise(launch, warp);
     __syncthreads();
     if (warp < kMathWarps) {
-      compute(launch, warp);
+      compute(launch);
     } else if (warp < kSentinelWarp) {
-      stage(warp - kMathWarps);
+      stage();
     } else if (warp == kSentinelWarp) {
       watch(launch);
     } else {
@@ -37,23 +37,23 @@ class Worker {
  private:
   static constexpr int kPieces = sizeof(Descriptor) / 16;
 
-  static MPK_DEVICE void initialise(const Launch& launch) {
+  /// Warp w sets up slot w. The lanes of one warp would take turns, for 3 us in all.
+  static MPK_DEVICE void initialise(const Launch& launch, int warp) {
+    static_assert(kStageSlots == kWorkerThreads / 32);
+    if (lane_index() != 0) return;
     Control& control = Pipe::control();
-    const int lane = lane_index();
-    if (lane < kQueueSlots) {
-      ptx::init_barrier(control.posted[lane], 1);
-      ptx::init_barrier(control.ready[lane], 1);
-      ptx::init_barrier(control.retired[lane], kLoaderWarp);
-    }
-    if (lane < kStageSlots) {
-      ptx::init_barrier(control.granted[lane], 1);
-      ptx::init_barrier(control.loaded[lane], C.bulk_copy ? 1 : 32);
-      ptx::init_barrier(control.staged[lane], 1);
-      ptx::init_barrier(control.emptied[lane], kMathWarps);
+    ptx::init_barrier(control.granted[warp], 1);
+    ptx::init_barrier(control.loaded[warp], C.bulk_copy ? 1 : 32);
+    ptx::init_barrier(control.staged[warp], 1);
+    ptx::init_barrier(control.emptied[warp], kMathWarps);
+    if (warp < kQueueSlots) {
+      ptx::init_barrier(control.posted[warp], 1);
+      ptx::init_barrier(control.ready[warp], 1);
+      ptx::init_barrier(control.retired[warp], kLoaderWarp);
     }
     // A late event stalls these barriers too; it is the one to report.
-    if (lane == 0) control.patience_ms = 2 * launch.deadline_ms;
-    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+    if (warp == 0) control.patience_ms = 2 * launch.deadline_ms;
+    if constexpr (C.bulk_copy) ptx::fence_barrier_init();
   }
 
   /// Calls `visit` with the task's variant, unless none of its rows is live.
@@ -138,14 +138,14 @@ class Worker {
     }
   }
 
-  static MPK_DEVICE void stage(int stager) {
+  static MPK_DEVICE void stage() {
     Pipe pipe;
     for_each_task(pipe, [&](const Descriptor& task) {
-      dispatch(task, [&](auto kind) { kind.stage(pipe, task, stager); });
+      dispatch(task, [&](auto kind) { kind.stage(pipe, task, Thread::current()); });
     });
   }
 
-  static MPK_DEVICE void compute(const Launch& launch, int warp) {
+  static MPK_DEVICE void compute(const Launch& launch) {
     Pipe pipe;
     const int thread = static_cast<int>(threadIdx.x);
     int last_task = 0;
@@ -153,7 +153,7 @@ class Worker {
       last_task = task.id;
       const int* signals = launch.signals + task.first_signal;
       const u32 event = thread < task.signals ? ptx::load32(signals + thread) : 0;
-      dispatch(task, [&](auto kind) { kind.compute(pipe, task, warp); });
+      dispatch(task, [&](auto kind) { kind.compute(pipe, task, Thread::current()); });
       pipe.await_inputs();  // A task with no live rows still passes on what it waited for.
       Pipe::sync_math();
       if (thread < task.signals) ptx::increment_release(launch.events + event);

@@ -16,8 +16,8 @@ struct Product<TaskSet::ampere, C, V> {
   static MPK_DEVICE void publish_inputs() {}
 
   /// Adds this warp's share of a stage.
-  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int warp) {
-    const int group = warp / 4;
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
+    const int group = me.warp / 4;
     const u32 inputs = stage + V.stage_weight_bytes() +
                        (V.splits_k() ? 0 : group * V.batch_tile / 2 * kLineBytes);
 #pragma unroll
@@ -26,7 +26,7 @@ struct Product<TaskSet::ampere, C, V> {
       for (int half = 0; half < (V.splits_k() ? 1 : 2); ++half) {
         add_half_block(sums, stage + step * V.step_weight_lines() * kLineBytes,
                        inputs + step * V.step_input_lines() * kLineBytes,
-                       4 * (V.splits_k() ? group : half), warp % 4 * 16);
+                       4 * (V.splits_k() ? group : half), me.warp % 4 * 16, me.lane);
       }
     }
     // ldmatrix reads through the generic proxy; fence before a bulk copy may refill the stage.
@@ -48,8 +48,7 @@ struct Product<TaskSet::ampere, C, V> {
 
   /// Covers the 32 values of K in chunks [chunk, chunk + 4).
   static MPK_DEVICE void add_half_block(Sums<V>& sums, u32 weights, u32 inputs, int chunk,
-                                        int first_line) {
-    const int lane = lane_index();
+                                        int first_line, int lane) {
     ptx::Bits128 a[V.mma_tiles()][2];
     const auto has_rows = [&](int tile) {
       return (tile + 1) * kMmaRows <= V.step_weight_lines() ||

@@ -16,11 +16,11 @@ class Epilogue {
 
  public:
   /// Starts the loads that the end of the task will need, so that they cost it nothing.
-  MPK_DEVICE Epilogue(const Pipe& pipe, const Descriptor& task, int warp)
+  MPK_DEVICE Epilogue(const Pipe& pipe, const Descriptor& task, Thread me)
       : task_(task),
-        warp_(warp),
-        line_(warp % 4 * 16 + lane_index() / 4),
-        row_((V.splits_k() ? 0 : warp / 4 * V.batch_tile / 2) + lane_index() % 4 * 2) {
+        me_(me),
+        line_(me.warp % 4 * 16 + me.lane / 4),
+        row_((V.splits_k() ? 0 : me.warp / 4 * V.batch_tile / 2) + me.lane % 4 * 2) {
     if constexpr (V.norm) gain_scale_ = load_element<DType::f32>(task.operands[kGain].row(0), 0);
     if (!finishes()) return;
 #pragma unroll
@@ -40,9 +40,9 @@ class Epilogue {
 
   /// `squares` is, in thread t, the sum of squares of the tile's row t.
   MPK_DEVICE void run(Sums<V>& sums, float squares) {
-    if (V.norm && threadIdx.x < V.batch_tile) {
+    if (V.norm && me_.index() < V.batch_tile) {
       const float mean = __fdividef(squares, static_cast<float>(task_.scalars[kDepth]));
-      scales()[threadIdx.x] = gain_scale_ * rsqrtf(mean + __int_as_float(task_.scalars[kEpsilon]));
+      scales()[me_.index()] = gain_scale_ * rsqrtf(mean + __int_as_float(task_.scalars[kEpsilon]));
     }
     if constexpr (V.splits_k()) share_partials(sums);
     if constexpr (V.splits_k() || V.norm) Pipe::sync_math();
@@ -64,7 +64,7 @@ class Epilogue {
     return Pipe::scratch()[(group * kTiles * kMmaRows + line) * V.batch_tile + row];
   }
 
-  [[nodiscard]] MPK_DEVICE bool finishes() const { return !V.splits_k() || warp_ < 4; }
+  [[nodiscard]] MPK_DEVICE bool finishes() const { return !V.splits_k() || me_.warp < 4; }
   [[nodiscard]] MPK_DEVICE int line_of(int tile, int half) const {
     return tile * kMmaRows + half * 8 + line_;
   }
@@ -110,7 +110,7 @@ class Epilogue {
       const int line = line_of(tile, i % 4 / 2);
       const int fold = V.fold() > 1 ? line / V.weight_rows : 0;
       const int row = block * 8 + row_ + i % 2 - fold * V.batch_tile;
-      if (row >= 0 && row < V.batch_tile) partial(warp_ / 4, line, row) = sums[tile][block][i % 4];
+      if (row >= 0 && row < V.batch_tile) partial(me_.warp / 4, line, row) = sums[tile][block][i % 4];
     }
   }
 
@@ -144,7 +144,7 @@ class Epilogue {
   }
 
   const Descriptor& task_;
-  int warp_;
+  Thread me_;
   int line_;  ///< This thread's first weight line.
   int row_;   ///< This thread's first activation row.
   float gain_scale_ = 1;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tasks/linear/params.h"
-#include "tasks/ptx/barrier.cuh"
+#include "tasks/pipeline/pipeline.cuh"
 #include "tasks/ptx/wgmma.cuh"
 
 namespace mpk::linear {
@@ -16,8 +16,8 @@ struct Product<TaskSet::hopper, C, V> {
   static MPK_DEVICE void publish_inputs() { ptx::fence_async_shared(); }
 
   /// Starts to add this warp's share of a stage. On return all earlier stages have been read.
-  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int warp) {
-    const int group = warp / 4;
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
+    const int group = me.warp / 4;
     const u64 weights = ptx::swizzled_matrix(stage + (V.splits_k() ? group * kLineBytes / 2 : 0));
     const u64 inputs = ptx::swizzled_matrix(
         stage + V.stage_weight_bytes() + group * kLineBytes * (V.splits_k() ? 1 : V.batch_tile) / 2);

@@ -21,8 +21,8 @@ struct Task {
     const int last = tile.k + tile.depth - 1;
     for (int block = tile.k; block <= last; block += V.stage_blocks) {
       // Every stage is full: past the end, the last block repeats against inputs of zero.
-      loader.template fill<V.stage_blocks>(
-          V.stage_bytes(), tile.columns * kLineBytes, V.weight_rows * kLineBytes,
+      loader.template fill<V.stage_blocks, V.weight_rows * kLineBytes>(
+          V.stage_bytes(), tile.columns * kLineBytes,
           [&](int i) { return weights.row(lesser(block + i, last)); });
       if (V.norm && block == tile.k) {
         loader.prefetch(task.operands[kGain].row(0), kGainHeaderBytes + task.scalars[kDepth] * 2);
@@ -31,12 +31,12 @@ struct Task {
   }
 
   /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
-  static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, int stager) {
-    const Stager<C, V> inputs(task);
+  static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
+    const Stager<C, V> inputs(task, me.lane);
     const int end = task.tile.k + task.tile.depth;
     for (int block = task.tile.k; block < end; block += V.stage_blocks) {
       const Stage stage = pipe.next_stage(V.stage_bytes());
-      if (static_cast<int>(stage.number % kStagerWarps) != stager) continue;
+      if (static_cast<int>(stage.number % kStagerWarps) != me.warp - kMathWarps) continue;
       pipe.await_inputs();
       inputs.run(stage, block);
       Mma::publish_inputs();
@@ -44,8 +44,8 @@ struct Task {
     }
   }
 
-  static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, int warp) {
-    Epilogue<C, V> epilogue(pipe, task, warp);
+  static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {
+    Epilogue<C, V> epilogue(pipe, task, me);
     Sums<V> sums = {};
     float squares = 0;
     Stage stage{};
@@ -53,10 +53,9 @@ struct Task {
     for (int block = 0; block < depth; block += V.stage_blocks) {
       const Stage previous = stage;
       stage = pipe.next_stage(V.stage_bytes());
-      Pipe::wait(Pipe::control().loaded, stage);
-      Pipe::wait(Pipe::control().staged, stage);
-      if (V.norm && threadIdx.x < V.batch_tile) squares += Pipe::notes(stage)[threadIdx.x];
-      Mma::add(sums, stage.address, warp);
+      Pipe::await_stage(stage);
+      if (V.norm && me.index() < V.batch_tile) squares += Pipe::notes(stage)[me.index()];
+      Mma::add(sums, stage.address, me);
       if (!Mma::kAsynchronous || block > 0) {
         Pipe::arrive(Pipe::control().emptied, Mma::kAsynchronous ? previous : stage);
       }

@@ -12,9 +12,9 @@ struct Task : MathOnly<C> {
     loader.prefetch(task.operands[kGain].row(0), task.tile.columns * size_of(V.gain));
   }
 
-  static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, int warp) {
+  static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
     const Tile tile = task.tile;
-    const int first = static_cast<int>(threadIdx.x) * 8;
+    const int first = me.index() * 8;
     pipe.await_inputs();
     for (int row = tile.row; row < tile.row + tile.rows; ++row) {
       const char* input = task.operands[kInput].row(row);
@@ -25,7 +25,7 @@ struct Task : MathOnly<C> {
         for (const float value : x.at) squares = fmaf(value, value, squares);
       }
       // Rows alternate between two buffers, so that one barrier a row is enough.
-      squares = sum_warps(squares, Pipeline<C>::scratch() + row % 2 * kMathWarps, warp);
+      squares = sum_warps(squares, Pipeline<C>::scratch() + row % 2 * kMathWarps, me);
       const float scale = rsqrtf(__fdividef(squares, static_cast<float>(tile.columns)) +
                                  __int_as_float(task.scalars[kEpsilon]));
       for (int column = first; column < tile.columns; column += kMathThreads * 8) {
@@ -40,9 +40,9 @@ struct Task : MathOnly<C> {
   }
 
  private:
-  static MPK_DEVICE float sum_warps(float value, float* per_warp, int warp) {
+  static MPK_DEVICE float sum_warps(float value, float* per_warp, Thread me) {
     value = sum_lanes<31>(value);
-    if (lane_index() == 0) per_warp[warp] = value;
+    if (me.lane == 0) per_warp[me.warp] = value;
     Pipeline<C>::sync_math();
     float sum = 0;
 #pragma unroll

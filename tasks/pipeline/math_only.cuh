@@ -8,7 +8,7 @@ namespace mpk {
 template <Config C>
 struct MathOnly {
   static MPK_DEVICE void load(Loader<C>& /*loader*/, const Descriptor& /*task*/) {}
-  static MPK_DEVICE void stage(Pipeline<C>& /*pipe*/, const Descriptor& /*task*/, int /*stager*/) {}
+  static MPK_DEVICE void stage(Pipeline<C>& /*pipe*/, const Descriptor& /*task*/, Thread /*me*/) {}
 };
 
 }  // namespace mpk

@@ -3,6 +3,7 @@
 
 #include "tasks/pipeline/config.h"
 #include "tasks/ptx/barrier.cuh"
+#include "tasks/ptx/memory.cuh"
 
 extern __shared__ __attribute__((aligned(mpk::kStageAlign))) char mpk_shared_memory[];
 
@@ -12,8 +13,19 @@ constexpr u32 kAllLanes = 0xffffffffU;
 
 MPK_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % 32); }
 
-/// The shuffle tells the compiler that the value is the same in every lane.
-MPK_DEVICE int warp_index() { return static_cast<int>(__shfl_sync(kAllLanes, threadIdx.x / 32, 0)); }
+/// A thread's place in the worker. Tasks derive their addresses from this and not from threadIdx,
+/// which would let the compiler work out those of every variant at the start, and spill them.
+struct Thread {
+  int warp;
+  int lane;
+
+  static MPK_DEVICE Thread current() {
+    const u32 index = ptx::opaque(threadIdx.x);
+    // The shuffle tells the compiler that the warp is the same in every lane.
+    return {static_cast<int>(__shfl_sync(kAllLanes, index / 32, 0) % 16), static_cast<int>(index % 32)};
+  }
+  [[nodiscard]] MPK_DEVICE int index() const { return warp * 32 + lane; }
+};
 
 /// Counts the clock ticks that a spinning thread sees, so time spent preempted counts as one.
 class Stopwatch {
@@ -63,16 +75,29 @@ class Pipeline {
 
   /// Waits for a barrier inside the worker. Past the deadline this and all later waits fall
   /// through, so that the kernel runs to its end and reports the fault.
-  template <int Slots>
-  static MPK_DEVICE void wait(u64 (&barriers)[Slots], Turn<Slots> turn) {
-    if (passed(barriers[turn.slot()], turn.parity())) return;
+  static MPK_DEVICE void wait(u64& barrier, u32 parity) {
+    if (passed(barrier, parity)) return;
     volatile int& patience_ms = control().patience_ms;
-    for (Stopwatch watch; !passed(barriers[turn.slot()], turn.parity());) {
+    for (Stopwatch watch; !passed(barrier, parity);) {
       if (watch.tick() && watch.elapsed_ms() > patience_ms) {
         patience_ms = 0;
         break;
       }
     }
+  }
+
+  template <int Slots>
+  static MPK_DEVICE void wait(u64 (&barriers)[Slots], Turn<Slots> turn) {
+    wait(barriers[turn.slot()], turn.parity());
+  }
+
+  /// Waits for a stage's weights and its activations. The first two tests overlap.
+  static MPK_DEVICE void await_stage(const Stage& stage) {
+    const bool loaded = passed(control().loaded[stage.slot()], stage.parity());
+    const bool staged = passed(control().staged[stage.slot()], stage.parity());
+    if (loaded && staged) return;
+    wait(control().loaded, stage);
+    wait(control().staged, stage);
   }
 
   static MPK_DEVICE bool stalled() {

@@ -8,11 +8,11 @@ namespace mpk::pointwise {
 
 template <Config C, Variant V>
 struct Task : MathOnly<C> {
-  static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, int /*warp*/) {
+  static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
     const Tile tile = task.tile;
     const int per_row = ceil_div(tile.columns, 8);
     pipe.await_inputs();
-    for (int i = static_cast<int>(threadIdx.x); i < tile.rows * per_row; i += kMathThreads) {
+    for (int i = me.index(); i < tile.rows * per_row; i += kMathThreads) {
       const int offset = i % per_row * 8;
       compute_eight(task, tile.row + i / per_row, tile.column + offset, tile.columns - offset);
     }

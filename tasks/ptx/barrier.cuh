@@ -14,6 +14,11 @@ MPK_DEVICE void init_barrier(u64& barrier, int arrivals) {
                : "memory");
 }
 
+/// Makes new barriers visible to the copy engine.
+MPK_DEVICE void fence_barrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
 MPK_DEVICE void arrive(u64& barrier) {
   asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(
                    shared_address(&barrier))

@@ -21,10 +21,9 @@ MPK_DEVICE void bulk_copy(u32 to, const void* from, u32 bytes, u64& barrier, u64
       : "memory");
 }
 
-MPK_DEVICE void async_copy16(u32 to, const void* from, u64 policy) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "l"(policy)
-               : "memory");
+/// It takes no L2 policy: with one, CUDA 13.0 can assemble an illegal instruction for sm_90.
+MPK_DEVICE void async_copy16(u32 to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
 /// Arrives once all of this thread's earlier `async_copy16`s have landed.

@@ -51,6 +51,12 @@ MPK_DEVICE void store_shared128(u32 address, const Bits128& v) {
                : "memory");
 }
 
+/// The same value, which the optimiser must take as new each time.
+MPK_DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 MPK_DEVICE u32 load_acquire(const u32* counter) {
   u32 value = 0;
   asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");

@@ -1,0 +1,35 @@
+find_package(Catch2 REQUIRED)
+find_program(MPK_NVDISASM nvdisasm HINTS ${CUDAToolkit_BIN_DIR})
+
+add_library(mpk_test_support STATIC
+  support/main.cpp support/executor_checks.cpp support/graphs.cpp support/random_graph.cpp)
+target_link_libraries(mpk_test_support PUBLIC mpk_compiler mpk_internal Catch2::Catch2)
+target_compile_definitions(mpk_test_support PUBLIC
+  MPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  MPK_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
+  MPK_NVDISASM="${MPK_NVDISASM}")
+
+function(add_suite target label)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE mpk_test_support)
+  add_test(NAME ${label} COMMAND ${target})
+  set_tests_properties(${label} PROPERTIES
+    LABELS ${label} SKIP_RETURN_CODE 77 ENVIRONMENT MPK_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+endfunction()
+
+file(GLOB host_tests CONFIGURE_DEPENDS tasks/*.cpp runtime/*.cpp compiler/*.cpp)
+add_suite(mpk_tests host ${host_tests})
+add_suite(mpk_executor_tests threads executor/host_test.cpp)
+add_suite(mpk_kernel_tests kernel kernel/kernel_test.cpp)
+add_suite(mpk_cli_tests cli cli/cli_test.cpp)
+add_dependencies(mpk_cli_tests mpk-compile mpk-run)
+add_suite(mpk_gpu_tests gpu executor/gpu_test.cpp)
+target_link_libraries(mpk_gpu_tests PRIVATE CUDA::cudart_static)
+
+add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/installed_example.sh
+  ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CUDAToolkit_BIN_DIR}/..)
+set_tests_properties(package PROPERTIES LABELS package)
+
+# Only so that the linter knows how to compile the example.
+add_executable(run_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tools/examples/run_plan/main.cpp)
+target_link_libraries(run_plan PRIVATE mpk::runtime CUDA::cudart_static)

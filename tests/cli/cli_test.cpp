@@ -1,0 +1,101 @@
+#include "compiler/check/data.h"
+#include "runtime/io/json.h"
+#include "runtime/io/safetensors.h"
+#include "tests/support/catch.h"
+#include "tests/support/graphs.h"
+
+namespace mpk::test {
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+Outcome compile(Arguments arguments) {
+  arguments.insert(arguments.begin(), MPK_BIN_DIR "/mpk-compile");
+  return run_program(arguments);
+}
+
+Outcome run(Arguments arguments) {
+  arguments.insert(arguments.begin(), {MPK_BIN_DIR "/mpk-run", "--device", "cpu"});
+  return run_program(arguments);
+}
+
+void check_outcome(const Outcome& outcome, int status, const std::string& text) {
+  check_has(outcome.output, text);
+  CHECK(outcome.status == status);
+}
+
+}  // namespace
+
+TEST_CASE("the diamond and MLP graphs pass on the host executor") {
+  for (const char* name : {"diamond", "mlp", "mlp_gate_up", "mlp_silu"}) {
+    const Outcome outcome = run({shipped(name), "--test"});
+    check_outcome(outcome, 0, "PASSED");
+    check_has(outcome.output, "host executor");
+  }
+}
+
+TEST_CASE("mpk-compile reports, and writes its files") {
+  const TempDir dir;
+  const Outcome outcome = compile({"--dim", "batch=2", shipped("mlp"), "--cc", "120", "--sms", "170", "--json",
+                                   "-o", dir / "p", "--dot", dir / "d", "--table", dir / "t"});
+  REQUIRE(outcome.status == 0);
+  const Json summary = Json::parse(outcome.output);
+  CHECK(summary["cc"] == 120);
+  CHECK(summary["sms"] == 170);
+  CHECK(summary["task_set"] == "ampere");
+  CHECK(summary["shared_memory_bytes"] <= 101'376);
+  const Json table = Json::parse(contents(dir / "t"))["table"];
+  CHECK(summary["tasks"] == table["tasks"].size());
+  CHECK(summary["events"] == table["events"].size());
+  check_has(contents(dir / "d"), "digraph");
+  CHECK(Plan::load(dir / "p").batch() == 2);
+  check_outcome(compile({shipped("mlp"), "--cc", "90"}), 0, "hopper tasks");
+
+  const Json result = Json::parse(run({dir / "p", "--test", "--bench", "--json"}).output);
+  CHECK(result["passed"] == true);
+  CHECK(result["median_us"] > 0);
+  CHECK(result["bytes"] > 50'000'000);
+  check_outcome(run({dir / "p", "--dim", "batch=1"}), 2, "is a plan");
+  check_outcome(run({dir.put("cut", contents(dir / "p").substr(0, 999))}), 2, "truncated");
+}
+
+TEST_CASE("tensors come from a file, and go to one") {
+  const TempDir dir;
+  const std::string graph = dir.put("g.json", R"({"version": 1,
+    "inputs": {"x": {"shape": [2, 8], "dtype": "f16", "std": 60000}}, "weights": {"w": {"shape": [8]}},
+    "layers": [{"op": "residual", "input": "x", "residual": "x", "output": "y"}],
+    "outputs": ["y", "x"]})");
+  const HostTensor x = random_data(5)({{"x", DType::f16, {2, 8}}});
+  const HostTensor w = random_data(5)({{"w", DType::bf16, {8}}});
+  const auto run_on = [&](const std::vector<HostTensor>& tensors) {
+    save_safetensors(dir / "in", tensors);
+    return run({graph, "--tensors", dir / "in", "--save", dir / "out", "--test"});
+  };
+  check_outcome(run_on({x, w}), 0, "PASSED");
+  CHECK((Safetensors(dir / "out").tensor("x") == x));
+  check_outcome(run_on({x}), 2, R"(tensor "w" is missing)");
+  check_outcome(run_on({x, random_data(5)({{"w", DType::bf16, {9}}})}), 2, "expects bf16 [8]");
+  check_outcome(run({graph, "--tensors", dir / "in", "--save", dir / "in"}), 2, "not be overwritten");
+  // The graph's own random values overflow f16.
+  check_outcome(run({graph, "--test"}), 1, "first tensor to diverge: \"y\"");
+}
+
+TEST_CASE("bad usage and bad input give status 2") {
+  const TempDir dir;
+  const std::string mlp = shipped("mlp");
+  check_outcome(compile({}), 2, "required");
+  check_outcome(compile({mlp, "--bogus"}), 2, "--bogus");
+  check_outcome(compile({mlp, "--cc", "130"}), 2, "80, 86, 87, 89, 90, 100, 103, 110, 120, 121");
+  check_outcome(compile({mlp, "--sms", "0"}), 2, "from 1 to");
+  check_outcome(compile({mlp, "--dim", "batch"}), 2, "NAME=N");
+  check_outcome(compile({mlp, "--dim", "batch=-3"}), 2, "positive integer");
+  check_outcome(compile({mlp, "--dim", "batch=99999999999999999999"}), 2, "too large");
+  check_outcome(compile({mlp, "-o", dir / "no/p"}), 2, "cannot write");
+  check_outcome(compile({dir / "absent.json"}), 2, "No such file");
+  check_outcome(compile({dir / "."}), 2, "Is a directory");
+  check_outcome(compile({dir.put("bad.json", "{")}), 2, "bad.json: not valid JSON");
+  check_outcome(compile({"/dev/zero"}), 2, "limit of 64 MiB");
+  check_outcome(run({mlp, "--dim", "hidden=4000000", "--dim", "inter=4000000"}), 2, "the model needs");
+}
+
+}  // namespace mpk::test

@@ -1,0 +1,70 @@
+#include "compiler/passes/passes.h"
+
+#include <set>
+
+#include "tests/support/catch.h"
+#include "tests/support/graphs.h"
+
+namespace mpk::test {
+namespace {
+
+/// The members of each wave.
+std::vector<size_t> waves_of(const std::string& name, const std::map<std::string, i64>& dims = {}) {
+  std::vector<size_t> sizes;
+  for (const Wave& wave : fuse(read_graph(contents(shipped(name)), dims)).waves) {
+    sizes.push_back(wave.size());
+  }
+  return sizes;
+}
+
+Table table_of(const std::string& name, const std::map<std::string, i64>& dims = {}) {
+  return PlanData::of(compile_file(shipped(name), host_options(132, dims))).table;
+}
+
+}  // namespace
+
+TEST_CASE("norm, SiLU-mul and residual fuse, and linears of one input merge") {
+  using Sizes = std::vector<size_t>;
+  CHECK(waves_of("mlp") == Sizes{1, 1});
+  CHECK(waves_of("mlp_silu") == Sizes{1});
+  CHECK(waves_of("mlp_gate_up") == Sizes{2});
+  CHECK(waves_of("diamond") == Sizes{1, 2, 1});
+  CHECK(waves_of("mlp_stack", {{"layers", 2}}) == Sizes{1, 1, 1, 1});
+}
+
+TEST_CASE("a wave is spread over nearly all workers, one task each") {
+  const Table table = table_of("mlp_gate_up");
+  std::set<int> workers;
+  for (const Task& task : table.tasks) CHECK(workers.insert(task.worker).second);
+  CHECK(workers.size() >= 120);
+}
+
+TEST_CASE("each all-to-all dependency is one event") {
+  CHECK(table_of("mlp").events.size() == 1);
+  CHECK(table_of("diamond").events.size() == 1);
+  CHECK(table_of("mlp_gate_up").events.empty());
+  CHECK(table_of("mlp_stack").events.size() == 71);
+}
+
+TEST_CASE("activation memory does not grow with depth") {
+  CHECK(table_of("mlp_stack", {{"layers", 8}}).bytes_of(Buffer::workspace) ==
+        table_of("mlp_stack", {{"layers", 80}}).bytes_of(Buffer::workspace));
+}
+
+TEST_CASE("K is split where activations would outweigh weights") {
+  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 1}}).steps.size() == 2);
+  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 64}}).steps.size() == 3);
+}
+
+TEST_CASE("every rung's plans stay within its shared memory") {
+  for (const Rung& rung : ladder()) {
+    for (const int batch : {1, 8, 64, 512}) {
+      const Plan plan = compile_file(
+          shipped("mlp"), {.cc = rung.cc, .dims = {{"batch", batch}}, .kernel = KernelFor::nothing});
+      CHECK(shared_bytes(PlanData::of(plan).config) <= rung.shared_bytes);
+      CHECK(PlanData::of(plan).table.workers == rung.sms);
+    }
+  }
+}
+
+}  // namespace mpk::test

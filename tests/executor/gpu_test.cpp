@@ -1,0 +1,147 @@
+// The persistent kernel, as the GPU's own rung and as every other that it can rehearse.
+#include "runtime/device/cuda.h"
+#include "runtime/device/gpu.h"
+#include "runtime/plan/ladder.h"
+#include "tests/support/catch.h"
+#include "tests/support/executor_checks.h"
+
+namespace mpk::test {
+namespace {
+
+[[maybe_unused]] const auto kSkip = skip_reason = [] { return std::string(find_gpu() ? "" : "no GPU"); };
+
+const SessionOptions kGpu{.device = Device::gpu};
+
+/// The GPU's own, then one with bulk copies and mma.sync, and one with neither.
+std::vector<int> rungs() {
+  const Rung& own = find_rung(require_gpu().cc);
+  std::vector<int> found{own.cc};
+  for (const int cc : {120, 80}) {
+    const std::string refusal = error_of([&] { check_can_rehearse(find_rung(cc), own); });
+    if (cc != own.cc && refusal.find("cannot") == std::string::npos) found.push_back(cc);
+  }
+  return found;
+}
+
+CompileOptions gpu_options(int cc, int workers = kMaxWorkers) {
+  return {.cc = cc, .sms = std::min(workers, require_gpu().sms), .kernel = KernelFor::present_gpu};
+}
+
+void check_on_every_rung(const RandomCase& graph) {
+  for (const int cc : rungs()) {
+    CAPTURE(cc, graph.workers, graph.json);
+    check_passes(compile_text(graph.json, gpu_options(cc, graph.workers)), kGpu, graph.live_rows);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("shipped graphs pass", "[shipped]") {
+  for (const int cc : rungs()) {
+    for (const char* name : {"diamond", "mlp", "mlp_gate_up", "mlp_silu", "mlp_stack"}) {
+      CAPTURE(cc, name);
+      CompileOptions options = gpu_options(cc);
+      if (name == std::string_view("mlp_stack")) options.dims["layers"] = 3;
+      check_passes(compile_file(shipped(name), options), kGpu, 8);
+    }
+  }
+}
+
+TEST_CASE("random graphs match the reference", "[random]") {
+  for (int seed = 0; seed < 56; ++seed) check_on_every_rung(random_case(seed));
+}
+
+TEST_CASE("every tile shape matches the reference", "[tiles]") {
+  check_on_every_rung({large_f16_norm_graph(), 7, 4});
+  for (const int batch : {1, 2, 4, 7, 16, 29, 64, 128}) { check_on_every_rung({tile_shapes_graph(batch), 1, batch}); }
+}
+
+TEST_CASE("10,000 launches give the same bits", "[repeat]") {
+  for (const int cc : rungs()) {
+    for (const int batch : {8, 64}) {
+      CAPTURE(cc, batch);
+      CompileOptions options = gpu_options(cc);
+      options.dims = {{"batch", batch}, {"hidden", 512}, {"inter", 4096}};
+      Harness harness(small_stack(options), kGpu);
+      REQUIRE(run_test(harness, std::vector{random_data(0)}, batch).passed());
+      const auto expected = harness.outputs();
+      int differing = 0;
+      for (int launch = 0; launch < 10'000; ++launch) {
+        harness.run(batch);
+        differing += harness.outputs() == expected ? 0 : 1;
+      }
+      CHECK(differing == 0);
+    }
+  }
+}
+
+TEST_CASE("only live rows are written", "[rows]") {
+  for (const int cc : rungs()) {
+    CompileOptions options = gpu_options(cc);
+    options.dims["batch"] = 200;
+    check_live_rows(small_stack(options), Device::gpu);
+  }
+}
+
+TEST_CASE("test mode names the step of a skipped task", "[faults]") {
+  check_skipped_task_is_caught(small_stack(gpu_options(rungs()[0])), Device::gpu);
+}
+
+TEST_CASE("an endless wait is a named error, and the GPU works afterwards", "[faults]") {
+  for (const int cc : rungs()) check_endless_wait_is_named(small_stack(gpu_options(cc)), Device::gpu);
+}
+
+TEST_CASE("a plan that the device cannot hold is refused before launch", "[faults]") {
+  const Gpu gpu = require_gpu();
+  const Plan plan = small_stack(gpu_options(gpu.cc));
+  const auto refusal = [](const Plan& p) { return error_of([&] { Executor(p, Device::gpu); }); };
+  check_has(refusal(small_stack({.sms = gpu.sms + 1})), "workers, but");
+  check_has(refusal(altered(plan, [](PlanData& d) { d.config.ring_bytes += 2048; })), "shared memory");
+  check_has(refusal(small_stack({.cc = gpu.cc == 86 ? 89 : 86, .sms = 7})), "for another GPU");
+  check_has(refusal(small_stack()), "has no kernel");
+  check_has(refusal(compile_file(shipped("mlp_stack"), {.dims = {{"inter", 1 << 21}}})), "GB of memory");
+}
+
+TEST_CASE("a caller's device memory, stream and CUDA graph work", "[api]") {
+  const Plan plan = small_stack(gpu_options(rungs()[0]));
+  const DataSource data = random_data(0);
+  Harness harness(plan, kGpu);
+  REQUIRE(run_test(harness, std::vector{data}, plan.batch()).passed());
+
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  const Owned<cudaStream_t, cudaStreamDestroy> own_stream(stream);
+  const auto upload = [&](ValueId id) {
+    const HostTensor tensor = data(harness.graph().values[id]);
+    Memory memory(Device::gpu, tensor.info.bytes());
+    copy_bytes(Device::gpu, memory.data(), tensor.data.get(), memory.size());
+    return memory;
+  };
+  Executor executor(plan);
+  REQUIRE(executor.device() == Device::gpu);
+  for (const ValueId id : harness.graph().weights) {
+    executor.bind_weight(harness.graph().values[id], upload(id).data(), stream);
+  }
+  const Memory input = upload(harness.graph().inputs[0]);
+  const Memory output(Device::gpu, plan.outputs()[0].bytes());
+  std::string result(output.size(), '\0');
+  check_has(error_of([&] { executor.bind_output(plan.outputs()[0], result.data()); }),
+            "not in the memory of GPU");
+  executor.bind_input(plan.inputs()[0], input.data());
+  executor.bind_output(plan.outputs()[0], output.data());
+
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), "capture");
+  executor.run(stream);
+  check_cuda(cudaStreamEndCapture(stream, &graph), "capture");
+  const Owned<cudaGraph_t, cudaGraphDestroy> own_graph(graph);
+  check_cuda(cudaGraphInstantiate(&replay, graph, 0), "instantiate");
+  const Owned<cudaGraphExec_t, cudaGraphExecDestroy> own_replay(replay);
+  for (int i = 0; i < 3; ++i) check_cuda(cudaGraphLaunch(replay, stream), "replay");
+  executor.synchronize(stream);
+  copy_bytes(Device::gpu, result.data(), output.data(), result.size());
+  CHECK((result == harness.outputs()[0].bytes()));
+}
+
+}  // namespace mpk::test

@@ -1,0 +1,56 @@
+// The host executor on its threads.
+#include <algorithm>
+#include <future>
+
+#include "tests/support/catch.h"
+#include "tests/support/executor_checks.h"
+
+namespace mpk::test {
+
+const SessionOptions kHost{.device = Device::cpu};
+
+TEST_CASE("threads match the reference on random graphs") {
+  for (int seed = 1000; seed < 1012; ++seed) {
+    const RandomCase graph = random_case(seed);
+    CAPTURE(seed, graph.json);
+    check_passes(compile_text(graph.json, host_options(graph.workers)), kHost, graph.live_rows);
+  }
+}
+
+TEST_CASE("every legal order gives the same bits") {
+  const Plan plan = small_stack();
+  const auto outputs = [&](std::optional<u64> seed) {
+    Harness harness(plan, {.device = Device::cpu, .order_seed = seed});
+    harness.load(random_data(0));
+    harness.run(plan.batch());
+    return harness.outputs();
+  };
+  const auto expected = outputs(std::nullopt);
+  for (u64 seed = 0; seed < 3; ++seed) CHECK((outputs(seed) == expected));
+}
+
+TEST_CASE("random orders expose a dropped wait") {
+  const Plan broken = altered(small_stack(), [](PlanData& data) {
+    for (Task& task : data.table.tasks) task.wait = task.step == 1 ? kNoEvent : task.wait;
+  });
+  CHECK(std::ranges::any_of(std::array{0, 1, 2}, [&](u64 seed) {
+    return !test_plan(broken, {.device = Device::cpu, .order_seed = seed}, broken.batch()).passed();
+  }));
+}
+
+TEST_CASE("two threads can share a plan") {
+  const Plan plan = small_stack();
+  auto other = std::async(std::launch::async, [&] { return test_plan(plan, kHost, 8); });
+  CHECK(test_plan(plan, kHost, 8).passed());
+  CHECK(other.get().passed());
+}
+
+TEST_CASE("only live rows are written") { check_live_rows(small_stack(), Device::cpu); }
+
+TEST_CASE("test mode names the step of a skipped task") {
+  check_skipped_task_is_caught(small_stack(), Device::cpu);
+}
+
+TEST_CASE("an endless wait is a named error") { check_endless_wait_is_named(small_stack(), Device::cpu); }
+
+}  // namespace mpk::test

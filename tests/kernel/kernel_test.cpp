@@ -1,0 +1,87 @@
+// Builds kernels without a GPU, and reads their machine code.
+#include <cstdlib>
+
+#include "compiler/kernel/cache.h"
+#include "runtime/io/file.h"
+#include "runtime/plan/ladder.h"
+#include "tests/support/catch.h"
+#include "tests/support/executor_checks.h"
+
+namespace mpk::test {
+namespace {
+
+class Sass {
+ public:
+  explicit Sass(const Plan& plan) {
+    const TempDir dir;
+    Outcome outcome = run_program({MPK_NVDISASM, "-c", dir.put("k", PlanData::of(plan).cubin)});
+    REQUIRE(outcome.status == 0);
+    text_ = std::move(outcome.output);
+  }
+
+  [[nodiscard]] bool has(const std::string& opcode) const {
+    return text_.find(" " + opcode) != std::string::npos;
+  }
+
+  void check_is_clean() const {
+    for (const char* opcode : {"LDL", "STL", "BPT", "CALL.ABS"}) {
+      CAPTURE(opcode);
+      CHECK_FALSE(has(opcode));
+    }
+  }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace
+
+TEST_CASE("every rung builds, with its own instructions") {
+  for (const Rung& rung : ladder()) {
+    CAPTURE(rung.cc);
+    const Sass sass(compile_file(shipped("diamond"), {.cc = rung.cc, .sms = rung.sms}));
+    CHECK(sass.has("HGMMA") == (rung.cc == 90));
+    CHECK(sass.has("HMMA") == (rung.cc != 90));
+    CHECK(sass.has("UBLKCP") == rung.bulk_copy);
+    CHECK(sass.has("LDGSTS") == !rung.bulk_copy);
+    sass.check_is_clean();
+  }
+}
+
+TEST_CASE("no task uses local memory") {
+  for (const int cc : {90, 120}) {
+    for (const int batch : {1, 8, 16, 32, 64, 200}) {
+      CAPTURE(cc, batch);
+      const CompileOptions stack{.cc = cc, .sms = 132, .dims = {{"batch", batch}, {"layers", 3}}};
+      Sass(compile_file(shipped("mlp_stack"), stack)).check_is_clean();
+    }
+    for (const int batch : {2, 128}) {
+      CAPTURE(cc, batch);
+      Sass(compile_text(tile_shapes_graph(batch), {.cc = cc, .sms = 1})).check_is_clean();
+    }
+    for (int seed = 0; seed < 7; ++seed) {
+      CAPTURE(cc, seed);
+      const RandomCase graph = random_case(seed);
+      Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+    }
+  }
+}
+
+TEST_CASE("the cache is used, and a damaged or unwritable one costs only a rebuild") {
+  const TempDir dir;
+  int builds = 0;
+  const auto get = [&](const std::string& folder, u64 key) {
+    setenv("MPK_CACHE_DIR", folder.c_str(), 1);
+    CHECK(cached_kernel(key, [&] { return ++builds, std::string("cubin"); }) == "cubin");
+    return builds;
+  };
+  CHECK(get(dir / "cache", 1) == 1);
+  CHECK(get(dir / "cache", 1) == 1);
+  CHECK(get(dir / "cache", 2) == 2);
+  write_file(dir / "cache/0000000000000001.cubin", {"cub"});
+  CHECK(get(dir / "cache", 1) == 3);
+  CHECK(get(dir / "cache", 1) == 3);
+  CHECK(get(dir.put("file", "") + "/cache", 1) == 4);
+}
+
+}  // namespace mpk::test

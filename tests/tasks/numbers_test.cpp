@@ -1,0 +1,50 @@
+#include "tasks/common/numbers.h"
+
+#include <cmath>
+#include <set>
+
+#include "tasks/linear/layout.h"
+#include "tests/support/catch.h"
+
+namespace mpk::test {
+
+TEST_CASE("every 16-bit value survives a round trip") {
+  int wrong = 0;
+  for (u32 code = 0; code < 65536; ++code) {
+    const auto bits = static_cast<u16>(code);
+    const auto native = static_cast<float>(std::bit_cast<_Float16>(bits));
+    const bool f16 = std::isnan(native) ? std::isnan(from_f16(bits))
+                                        : from_f16(bits) == native && to_f16(native) == bits;
+    const float wide = from_bf16(bits);
+    const bool bf16 = std::isnan(wide) ? std::isnan(from_bf16(to_bf16(wide))) : to_bf16(wide) == bits;
+    wrong += f16 && bf16 ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("bf16 rounds ties to even") {
+  CHECK(from_bf16(to_bf16(257)) == 256);
+  CHECK(from_bf16(to_bf16(259)) == 260);
+  CHECK(from_bf16(to_bf16(257.5)) == 258);
+}
+
+TEST_CASE("the swizzle spreads a chunk of eight lines over all banks") {
+  for (u32 chunk = 0; chunk < 8; ++chunk) {
+    std::set<u32> banks;
+    for (u32 line = 8; line < 16; ++line) {
+      CHECK(linear::chunk_offset(line, chunk) / linear::kLineBytes == line);
+      banks.insert(linear::chunk_offset(line, chunk) % linear::kLineBytes);
+    }
+    CHECK(banks.size() == 8);
+  }
+}
+
+TEST_CASE("a gate row and its up row lie eight apart, and give one column") {
+  for (int row = 0; row < 100; ++row) {
+    const int gate = linear::packed_row(row, linear::Interleave::gate);
+    CHECK(linear::packed_row(row, linear::Interleave::up) == gate + 8);
+    CHECK(linear::gated_column(gate) == row);
+  }
+}
+
+}  // namespace mpk::test
