@@ -5,9 +5,9 @@ namespace mpk {
 // The registry: one name for each folder of tasks.
 #define MPK_FAMILIES(X) X(linear) X(norm) X(pointwise)
 
-#define MPK_DECLARE(name)       \
-  namespace name {              \
-  extern const Family kFamily;  \
+#define MPK_DECLARE(name)      \
+  namespace name {             \
+  extern const Family kFamily; \
   }
 MPK_FAMILIES(MPK_DECLARE)
 

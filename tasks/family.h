@@ -68,8 +68,13 @@ constexpr bool is_type_or_absent(DType type) { return type == kAbsent || is_type
 inline Access tile_access(int operand, bool write, DType type, const Tile& tile, i64 begin, i64 end,
                           bool vectorised) {
   const int size = size_of(type);
-  return {operand,      write,      tile.row, i64{tile.row} + tile.rows,
-          begin * size, end * size, vectorised ? 16 : size};
+  return {operand,
+          write,
+          tile.row,
+          i64{tile.row} + tile.rows,
+          begin * size,
+          end * size,
+          vectorised ? 16 : size};
 }
 
 /// Columns [begin, end) of a one-row weight.

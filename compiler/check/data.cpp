@@ -26,8 +26,9 @@ const std::vector<float>& normal_samples() {
     std::vector<float> samples(1 << 16);
     const auto uniform = [](u64 bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; };
     for (size_t i = 0; i < samples.size(); i += 2) {
-      samples[i] = static_cast<float>(std::sqrt(-2 * std::log(uniform(random_bits(0, i)))) *
-                                      std::cos(2 * std::numbers::pi * uniform(random_bits(0, i + 1))));
+      samples[i] =
+          static_cast<float>(std::sqrt(-2 * std::log(uniform(random_bits(0, i)))) *
+                             std::cos(2 * std::numbers::pi * uniform(random_bits(0, i + 1))));
       samples[i + 1] = -samples[i];
     }
     return samples;

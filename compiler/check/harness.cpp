@@ -23,10 +23,12 @@ Harness::Harness(const Plan& plan, const SessionOptions& options)
   check_room(session_.device(), table.bytes_of(Buffer::input) + table.bytes_of(Buffer::output),
              "holding the inputs and outputs");
   for (const TensorInfo& input : plan.inputs()) {
-    session_.bind(Buffer::input, input, inputs_.emplace_back(session_.device(), input.bytes()).data());
+    session_.bind(Buffer::input, input,
+                  inputs_.emplace_back(session_.device(), input.bytes()).data());
   }
   for (const TensorInfo& output : plan.outputs()) {
-    const Memory& memory = outputs_.emplace_back(session_.device(), output.bytes() + 2 * kGuardBytes);
+    const Memory& memory =
+        outputs_.emplace_back(session_.device(), output.bytes() + 2 * kGuardBytes);
     session_.bind(Buffer::output, output, memory.data() + kGuardBytes);
   }
 }
@@ -53,7 +55,8 @@ std::vector<HostTensor> Harness::outputs() const {
   std::vector<HostTensor> tensors;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const TensorInfo& info = session_.plan().outputs[i];
-    tensors.push_back({info, download(session_.device(), outputs_[i].data() + kGuardBytes, info.bytes())});
+    tensors.push_back(
+        {info, download(session_.device(), outputs_[i].data() + kGuardBytes, info.bytes())});
   }
   return tensors;
 }
@@ -73,7 +76,8 @@ HostTensor Harness::result_of(const Step& step) const {
   const Operand buffer = session_.locate(step.operands.at(step.value_operand));
   const std::shared_ptr<char[]> rows = std::make_unique_for_overwrite<char[]>(value.bytes());
   for (int row = 0; row < rows_of(value); ++row) {
-    copy_bytes(session_.device(), rows.get() + row * row_bytes(value), buffer.row(row), row_bytes(value));
+    copy_bytes(session_.device(), rows.get() + row * row_bytes(value), buffer.row(row),
+               row_bytes(value));
   }
   return {value, rows};
 }

@@ -43,7 +43,8 @@ std::map<ValueId, Doubles> evaluate(const Graph& graph, const DataSource& data,
   }
   Values values(graph, data);
   for (const Layer& layer : graph.layers) {
-    if (uses[layer.output] > 0) values.live[layer.output] = layer.op->reference(layer, graph, values);
+    if (uses[layer.output] > 0)
+      values.live[layer.output] = layer.op->reference(layer, graph, values);
     for (const auto& [field, id] : layer.tensors) {
       if (--uses[id] == 0) values.live.erase(id);
     }

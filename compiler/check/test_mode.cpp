@@ -68,7 +68,8 @@ std::string find_divergence(Harness& harness, const DataSource& data, int live_r
 Comparison compare(std::span<const double> actual, std::span<const double> reference,
                    size_t columns) {
   Comparison result{.reference_squares = sum_of_squares(reference)};
-  const double tensor_rms = std::sqrt(result.reference_squares / static_cast<double>(reference.size()));
+  const double tensor_rms =
+      std::sqrt(result.reference_squares / static_cast<double>(reference.size()));
   for (size_t row = 0; row < reference.size(); row += columns) {
     const double row_squares = sum_of_squares(reference.subspan(row, columns));
     const double rms = std::max(tensor_rms, std::sqrt(row_squares / static_cast<double>(columns)));
@@ -119,7 +120,8 @@ TestReport run_test(Harness& harness, std::span<const DataSource> draws, int liv
   if (report.passed()) return report;
   report.first_divergence = find_divergence(harness, draws.back(), live_rows);
   if (report.first_divergence.empty()) {
-    report.first_divergence = quote(std::ranges::find(report.outputs, false, &Comparison::passed)->name);
+    report.first_divergence =
+        quote(std::ranges::find(report.outputs, false, &Comparison::passed)->name);
   }
   return report;
 }

@@ -26,7 +26,8 @@ struct Comparison {
 };
 
 /// Compares whole rows. A NaN counts as an infinite error.
-Comparison compare(std::span<const double> actual, std::span<const double> reference, size_t columns);
+Comparison compare(std::span<const double> actual, std::span<const double> reference,
+                   size_t columns);
 
 struct TestReport {
   std::vector<Comparison> outputs;

@@ -101,7 +101,8 @@ const Json& require(const Json& object, std::string_view key) {
 
 void allow_keys(const Json& object, const std::vector<std::string_view>& known) {
   for (const auto& entry : object.items()) {
-    if (std::ranges::find(known, entry.key()) == known.end()) fail_unknown("key", entry.key(), known);
+    if (std::ranges::find(known, entry.key()) == known.end())
+      fail_unknown("key", entry.key(), known);
   }
 }
 

@@ -60,7 +60,8 @@ class Reader {
     return found->second;
   }
 
-  [[nodiscard]] Value read_tensor(const std::string& name, const Json& json, Value::Kind kind) const {
+  [[nodiscard]] Value read_tensor(const std::string& name, const Json& json,
+                                  Value::Kind kind) const {
     allow_keys(as_object(json, "a tensor"), {"shape", "dtype", "std"});
     Value value{{as_name(name, "a tensor's name"), DType::bf16, {}}, kind};
     for (const Json& size : as_list(require(json, "shape"), "\"shape\"")) {
@@ -130,7 +131,8 @@ class Reader {
       } else {
         ++count;
       }
-      if (count > kMaxLayers) fail("{}: the graph expands past the limit of {} layers", here, kMaxLayers);
+      if (count > kMaxLayers)
+        fail("{}: the graph expands past the limit of {} layers", here, kMaxLayers);
     }
     return count;
   }
@@ -181,8 +183,8 @@ class Reader {
     }
     const ValueId id = layer.tensors[field.name] = look_up(as_name(given, quote(field.name)));
     if (field.kind == Field::weight && graph_.values[id].kind != Value::weight) {
-      fail("{} {} must be one of the graph's \"weights\", which are packed before a run", field.name,
-           quote(graph_.values[id].name));
+      fail("{} {} must be one of the graph's \"weights\", which are packed before a run",
+           field.name, quote(graph_.values[id].name));
     }
   }
 

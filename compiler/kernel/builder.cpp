@@ -35,7 +35,8 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
     check(nvrtcGetProgramLogSize(program, &size));
     std::string log(size, '\0');
     check(nvrtcGetProgramLog(program, log.data()));
-    fail<RunError>("NVRTC cannot build the kernel ({}):\n{}", nvrtcGetErrorString(result), log.c_str());
+    fail<RunError>("NVRTC cannot build the kernel ({}):\n{}", nvrtcGetErrorString(result),
+                   log.c_str());
   }
   check(nvrtcGetCUBINSize(program, &size));
   std::string cubin(size, '\0');

@@ -13,8 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::optional<fs::path> cache_folder() {
-  for (const auto& [variable, below] : {std::pair{"MPK_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "mpk"},
-                                        {"HOME", ".cache/mpk"}}) {
+  for (const auto& [variable, below] :
+       {std::pair{"MPK_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "mpk"}, {"HOME", ".cache/mpk"}}) {
     const char* value = std::getenv(variable);
     if (value != nullptr && *value != '\0') return fs::path(value) / below;
   }

@@ -16,8 +16,9 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   const Value& input = graph.values[layer["input"]];
   const Value& weight = graph.values[layer["weight"]];
   if (weight.shape.size() != 2 || columns_of(weight) != columns_of(input)) {
-    fail("weight {} is {}, but input {} has {} columns, so it must be [out, {}]", quote(weight.name),
-         to_string(weight.shape), quote(input.name), columns_of(input), columns_of(input));
+    fail("weight {} is {}, but input {} has {} columns, so it must be [out, {}]",
+         quote(weight.name), to_string(weight.shape), quote(input.name), columns_of(input),
+         columns_of(input));
   }
   if (weight.dtype == DType::f32) {
     fail("weight {} is f32, but a matrix must be bf16 or f16", quote(weight.name));
@@ -47,7 +48,8 @@ void add_columns(const Doubles& input, const HostTensor& weight, i64 first, Doub
     const i64 length = std::min(kPanelDepth, depth - k0);
     for (i64 c = 0; c < columns; ++c) {
       for (i64 k = 0; k < length; ++k) {
-        panel[k][c] = get_element(weight.info.dtype, weight.data.get(), (first + c) * depth + k0 + k);
+        panel[k][c] =
+            get_element(weight.info.dtype, weight.data.get(), (first + c) * depth + k0 + k);
       }
     }
     for (i64 row = 0; row * depth < std::ssize(input); ++row) {

@@ -48,8 +48,8 @@ std::vector<std::string_view> all_layer_keys() {
   return keys;
 }
 
-void expect_shape(const Layer& layer, const Graph& graph, std::string_view field, const Shape& shape,
-                  std::string_view because) {
+void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,
+                  const Shape& shape, std::string_view because) {
   if (layer[field] == kNoValue) return;
   const Value& value = graph.values[layer[field]];
   if (value.shape == shape) return;

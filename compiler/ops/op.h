@@ -46,7 +46,7 @@ std::vector<std::string_view> all_layer_keys();
 
 /// Throws unless the tensor in an optional or required field has this shape. The message ends
 /// with `because`.
-void expect_shape(const Layer& layer, const Graph& graph, std::string_view field, const Shape& shape,
-                  std::string_view because);
+void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,
+                  const Shape& shape, std::string_view because);
 
 }  // namespace mpk

@@ -95,7 +95,8 @@ void TableBuilder::add_step(StepSpec step) {
 void TableBuilder::add_task(const Tile& tile, double nanoseconds) {
   Table& table = tiled_.table;
   if (table.tasks.size() == kMaxTasks) {
-    fail("{}: the graph needs more than the limit of {} tasks", table.steps.back().label, kMaxTasks);
+    fail("{}: the graph needs more than the limit of {} tasks", table.steps.back().label,
+         kMaxTasks);
   }
   table.tasks.push_back({.step = static_cast<int>(table.steps.size()) - 1, .tile = tile});
   ++table.steps.back().tasks;

@@ -82,7 +82,9 @@ PointwiseSource add_product(const LinearWork& work, const LinearProblem& problem
 
 }  // namespace
 
-std::vector<int> LinearWork::merge_key() const { return {input, gain, std::bit_cast<int>(epsilon)}; }
+std::vector<int> LinearWork::merge_key() const {
+  return {input, gain, std::bit_cast<int>(epsilon)};
+}
 
 void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) const {
   const Value& shape = builder.value(input);

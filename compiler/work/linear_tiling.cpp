@@ -56,18 +56,19 @@ double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machin
   // Tiles of rows share one read of the weights from memory.
   const double bandwidth = machine.rung.gigabytes_per_second;
   const double share = bandwidth / std::min(machine.workers, machine.rung.sms);
-  const double stream_ns =
-      std::max(weight_bytes / row_tiles / (share * cost::kBandwidthHeadroom), blocks * cost::kCopyNs);
+  const double stream_ns = std::max(weight_bytes / row_tiles / (share * cost::kBandwidthHeadroom),
+                                    blocks * cost::kCopyNs);
   // Each warpgroup reads both operands of each of its MMAs from shared memory.
   const double lines_read = v.mma_tiles() * (linear::kMmaRows + 8.0 * v.mma_blocks());
   const double shared_bytes = blocks / v.fold() * lines_read * kLineBytes * (v.splits_k() ? 1 : 2);
-  const double math_ns =
-      cost::kTaskNs + std::max(shared_bytes / cost::kSharedBytesPerNs,
-                               (weight_bytes + input_bytes) / std::max(cost::kL2BytesPerNs, 1.5 * share));
+  const double math_ns = cost::kTaskNs + std::max(shared_bytes / cost::kSharedBytesPerNs,
+                                                  (weight_bytes + input_bytes) /
+                                                      std::max(cost::kL2BytesPerNs, 1.5 * share));
   tiling.task_ns = std::max(stream_ns, math_ns);
 
-  double total = std::max(rounds * tiling.task_ns, lines * problem.blocks * kLineBytes / bandwidth) +
-                 cost::kExposedShare * rounds * math_ns;
+  double total =
+      std::max(rounds * tiling.task_ns, lines * problem.blocks * kLineBytes / bandwidth) +
+      cost::kExposedShare * rounds * math_ns;
   if (tiling.slices > 1) {
     const double partial_bytes = 4 * lines * problem.rows * tiling.slices;
     total += cost::kHandOffNs + 2 * partial_bytes / (cost::kL2BytesPerNs * machine.workers);

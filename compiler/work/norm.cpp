@@ -21,7 +21,8 @@ void NormWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder
                     result,
                     {in.buffer, scale.buffer, out.buffer},
                     {std::bit_cast<int>(epsilon)}});
-  const double row_ns = cost::kTaskNs + 4 * static_cast<double>(row_bytes(shape)) / cost::kL2BytesPerNs;
+  const double row_ns =
+      cost::kTaskNs + 4 * static_cast<double>(row_bytes(shape)) / cost::kL2BytesPerNs;
   const int step = ceil_div(rows, builder.machine().workers);
   for (int row = 0; row < rows; row += step) {
     const int count = lesser(step, rows - row);

@@ -51,13 +51,15 @@ void add_pointwise_step(const Work& work, const PointwiseSource& source, TableBu
 
   // A task that gives each thread one group of eight takes a single trip to L2, so smaller ones
   // gain nothing. Tiles are tall and narrow, as a linear's are, and so wait for few of those.
-  const i64 elements = std::clamp<i64>(
-      ceil_div(static_cast<i64>(shape.elements()), builder.machine().workers), kMathThreads * 8, 1 << 20);
+  const i64 elements =
+      std::clamp<i64>(ceil_div(static_cast<i64>(shape.elements()), builder.machine().workers),
+                      kMathThreads * 8, 1 << 20);
   const int tile_rows = static_cast<int>(std::min<i64>(rows, elements / lesser(columns, 64)));
   const int tile_columns = round_up(static_cast<int>(elements / tile_rows), 8);
   for (int row = 0; row < rows; row += tile_rows) {
     for (int column = 0; column < columns; column += tile_columns) {
-      const Tile tile{row, lesser(tile_rows, rows - row), column, lesser(tile_columns, columns - column)};
+      const Tile tile{row, lesser(tile_rows, rows - row), column,
+                      lesser(tile_columns, columns - column)};
       const double bytes = 4.0 * (source.slices + 2) * tile.rows * tile.columns;
       builder.add_task(tile, cost::kTaskNs + bytes / cost::kL2BytesPerNs);
     }

@@ -14,7 +14,8 @@ namespace mpk {
 inline void check_cuda(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
-  fail<RunError>("cannot {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
+  fail<RunError>("cannot {}: {} ({})", action, cudaGetErrorString(status),
+                 cudaGetErrorName(status));
 }
 
 template <auto Destroy>

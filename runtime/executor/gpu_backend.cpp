@@ -42,7 +42,8 @@ cudaLibrary_t load_library(const PlanData& plan) {
 template <class T>
 Memory upload(const std::vector<T>& items) {
   Memory memory(Device::gpu, items.size() * sizeof(T));
-  copy_bytes(Device::gpu, memory.data(), items.data(), items.size() * sizeof(T), cudaStreamPerThread);
+  copy_bytes(Device::gpu, memory.data(), items.data(), items.size() * sizeof(T),
+             cudaStreamPerThread);
   return memory;
 }
 

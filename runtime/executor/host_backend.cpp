@@ -33,7 +33,8 @@ class Scheduler {
     changed_.wait(lock, [&] { return !ready_.empty() || running_ == 0; });
     if (ready_.empty()) return std::nullopt;
     // Half the picks stay with the newest task, which lets some workers get far ahead.
-    if (random_ && (*random_)() % 2 == 0) std::swap(ready_[(*random_)() % ready_.size()], ready_.back());
+    if (random_ && (*random_)() % 2 == 0)
+      std::swap(ready_[(*random_)() % ready_.size()], ready_.back());
     const int task = ready_.back();
     ready_.pop_back();
     ++running_;

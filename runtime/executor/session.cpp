@@ -100,10 +100,10 @@ void Session::pack(const Packing& packing, const TensorInfo& weight, const char*
   if (packing.layout == Packing::plain) {
     copy_bytes(device_, target.row(0), data, weight.bytes(), stream);
   } else if (packing.layout == Packing::matrix) {
-    backend_->pack({reinterpret_cast<const u16*>(data + packing.first * row_bytes(weight)),
-                    target.row(0), target.pitch, 0, packing.count,
-                    static_cast<int>(columns_of(weight)), packing.interleave},
-                   stream);
+    backend_->pack(
+        {reinterpret_cast<const u16*>(data + packing.first * row_bytes(weight)), target.row(0),
+         target.pitch, 0, packing.count, static_cast<int>(columns_of(weight)), packing.interleave},
+        stream);
   } else {  // Another weight may own the interleaved half of the buffer.
     std::vector<char> values(weight.bytes());
     std::vector<char> packed(target.pitch);

@@ -16,7 +16,8 @@ class Checker final : public Json::json_sax_t {
   bool end_array() override { return close(); }
 
   bool key(std::string& key) override {
-    if (!keys_.back().insert(key).second) fail("the key {} appears twice in one object", quote(key));
+    if (!keys_.back().insert(key).second)
+      fail("the key {} appears twice in one object", quote(key));
     return true;
   }
 

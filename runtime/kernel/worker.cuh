@@ -131,7 +131,8 @@ class Worker {
       const int seen = static_cast<int>(ptx::load_acquire(counter) - start);
       if (seen >= count) return {};
       if (!watch.tick() || watch.elapsed_ms() == 1) continue;
-      if (watch.elapsed_ms() > launch.deadline_ms || ptx::load_acquire(&launch.aborted->value) != 0) {
+      if (watch.elapsed_ms() > launch.deadline_ms ||
+          ptx::load_acquire(&launch.aborted->value) != 0) {
         ptx::increment_release(launch.aborted);
         return {Fault::event, task.id, seen};
       }

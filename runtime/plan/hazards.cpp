@@ -119,7 +119,8 @@ class Tracker {
     std::vector<Region> regions;
     for (int b = 0; b < std::ssize(table_.buffers); ++b) {
       const Buffer& buffer = table_.buffers[b];
-      if (buffer.kind == Buffer::output) regions.push_back({true, b, 0, buffer.rows, 0, buffer.pitch});
+      if (buffer.kind == Buffer::output)
+        regions.push_back({true, b, 0, buffer.rows, 0, buffer.pitch});
     }
     return regions;
   }
@@ -134,7 +135,8 @@ class Tracker {
         conflicts.insert(cell.readers.begin(), cell.readers.end());
         cell = {group, {}};
       } else {
-        if (!cell.writer) fail("{} reads memory that no task wrote", table_.name_of(group->front()));
+        if (!cell.writer)
+          fail("{} reads memory that no task wrote", table_.name_of(group->front()));
         cell.readers.push_back(group);
       }
     });

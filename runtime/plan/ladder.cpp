@@ -48,7 +48,8 @@ void check_can_rehearse(const Rung& rung, const Rung& gpu) {
   if (rung.task_set == hopper && gpu.task_set != hopper) refuse("WGMMA");
   if (rung.bulk_copy && !gpu.bulk_copy) refuse("bulk copies");
   if (rung.shared_bytes > gpu.shared_bytes) {
-    refuse(fmt::format("{} bytes of shared memory (it has {})", rung.shared_bytes, gpu.shared_bytes));
+    refuse(
+        fmt::format("{} bytes of shared memory (it has {})", rung.shared_bytes, gpu.shared_bytes));
   }
 }
 

@@ -22,8 +22,8 @@ struct LoadedKernel {
 
 struct PlanData {
   std::string name;
-  std::string source;                ///< The graph's JSON text,
-  std::map<std::string, i64> dims;   ///< and the dims it was compiled with.
+  std::string source;               ///< The graph's JSON text,
+  std::map<std::string, i64> dims;  ///< and the dims it was compiled with.
   std::vector<TensorInfo> inputs, weights, outputs;
   int batch = 1;
 

@@ -18,8 +18,8 @@ struct Product<TaskSet::ampere, C, V> {
   /// Adds this warp's share of a stage.
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
     const int group = me.warp / 4;
-    const u32 inputs = stage + V.stage_weight_bytes() +
-                       (V.splits_k() ? 0 : group * V.batch_tile / 2 * kLineBytes);
+    const u32 inputs =
+        stage + V.stage_weight_bytes() + (V.splits_k() ? 0 : group * V.batch_tile / 2 * kLineBytes);
 #pragma unroll
     for (int step = 0; step < V.steps(); ++step) {
 #pragma unroll
@@ -61,16 +61,17 @@ struct Product<TaskSet::ampere, C, V> {
       const int source = line < V.step_weight_lines() ? line : line % 8;
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
-        a[tile][k] = has_rows(tile) ? ptx::load_matrices(
-                                          weights + chunk_offset(source, chunk + 2 * k + lane / 16))
-                                    : ptx::Bits128{};
+        a[tile][k] =
+            has_rows(tile)
+                ? ptx::load_matrices(weights + chunk_offset(source, chunk + 2 * k + lane / 16))
+                : ptx::Bits128{};
       }
     }
 #pragma unroll
     for (int block = 0; block < V.mma_blocks(); ++block) {
       if (!on_diagonal(first_line, block)) continue;
-      const ptx::Bits128 b =
-          ptx::load_matrices(inputs + block * 8 * kLineBytes + chunk_offset(lane % 8, chunk + lane / 8));
+      const ptx::Bits128 b = ptx::load_matrices(inputs + block * 8 * kLineBytes +
+                                                chunk_offset(lane % 8, chunk + lane / 8));
 #pragma unroll
       for (int tile = 0; tile < V.mma_tiles(); ++tile) {
         if (!has_rows(tile)) continue;

@@ -110,7 +110,8 @@ class Epilogue {
       const int line = line_of(tile, i % 4 / 2);
       const int fold = V.fold() > 1 ? line / V.weight_rows : 0;
       const int row = block * 8 + row_ + i % 2 - fold * V.batch_tile;
-      if (row >= 0 && row < V.batch_tile) partial(me_.warp / 4, line, row) = sums[tile][block][i % 4];
+      if (row >= 0 && row < V.batch_tile)
+        partial(me_.warp / 4, line, row) = sums[tile][block][i % 4];
     }
   }
 
@@ -123,7 +124,8 @@ class Epilogue {
       if (line >= V.weight_rows || element % 2 >= kPairs || row >= V.batch_tile) continue;
       float sum = 0;
 #pragma unroll
-      for (int i = 0; i < 2 * V.fold(); ++i) sum += partial(i % 2, line + i / 2 * V.weight_rows, row);
+      for (int i = 0; i < 2 * V.fold(); ++i)
+        sum += partial(i % 2, line + i / 2 * V.weight_rows, row);
       sums[tile][0][element] = sum;
     }
   }

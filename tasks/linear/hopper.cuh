@@ -19,8 +19,9 @@ struct Product<TaskSet::hopper, C, V> {
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
     const int group = me.warp / 4;
     const u64 weights = ptx::swizzled_matrix(stage + (V.splits_k() ? group * kLineBytes / 2 : 0));
-    const u64 inputs = ptx::swizzled_matrix(
-        stage + V.stage_weight_bytes() + group * kLineBytes * (V.splits_k() ? 1 : V.batch_tile) / 2);
+    const u64 inputs =
+        ptx::swizzled_matrix(stage + V.stage_weight_bytes() +
+                             group * kLineBytes * (V.splits_k() ? 1 : V.batch_tile) / 2);
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < V.steps(); ++step) {

@@ -48,9 +48,9 @@ struct PackJob {
     const int row = static_cast<int>(index / ceil_div(depth, 8));
     const int chunk = static_cast<int>(index % ceil_div(depth, 8));
     const u16* from = source + i64{row} * depth + i64{chunk} * 8;
-    auto* to = reinterpret_cast<u16*>(
-        packed + i64{chunk / 8} * pitch +
-        chunk_offset(packed_row(first_row + row, interleave), chunk % 8));
+    auto* to =
+        reinterpret_cast<u16*>(packed + i64{chunk / 8} * pitch +
+                               chunk_offset(packed_row(first_row + row, interleave), chunk % 8));
     for (int i = 0; i < lesser(8, depth - chunk * 8); ++i) to[i] = from[i];
   }
 };

@@ -16,13 +16,13 @@ class Stager {
   static constexpr int kLines = V.stage_blocks * kRows;
   static constexpr int kChunks = ceil_div(kLines, 4);  // For each lane.
   /// Chunks that a lane loads in one trip to L2.
-  static constexpr int kBatch =
-      lesser(kChunks, V.ragged ? 2 : 8);
+  static constexpr int kBatch = lesser(kChunks, V.ragged ? 2 : 8);
   static constexpr int kRowsPerLane = greater(1, kRows / 4);
 
  public:
   MPK_DEVICE Stager(const Descriptor& task, int lane)
-      : lane_(lane), input_(task.operands[kInput].row(task.tile.row)),
+      : lane_(lane),
+        input_(task.operands[kInput].row(task.tile.row)),
         gain_(task.operands[kGain].row(0) + kGainHeaderBytes),
         pitch_(task.operands[kInput].pitch),
         rows_(task.tile.rows),
@@ -47,7 +47,9 @@ class Stager {
   }
 
   [[nodiscard]] MPK_DEVICE int own_line() const { return lane_ / 8; }
-  [[nodiscard]] MPK_DEVICE bool exists(int line) const { return line + 3 < kLines || line + own_line() < kLines; }
+  [[nodiscard]] MPK_DEVICE bool exists(int line) const {
+    return line + 3 < kLines || line + own_line() < kLines;
+  }
 
   MPK_DEVICE void move_rows(const Stage& stage, int first_row, int first_column) const {
     const int row = first_row + row_of(own_line());
@@ -71,7 +73,8 @@ class Stager {
         values[i] = inside && row_of(line) < rows_left ? load(from, columns_left - column_of(line))
                                                        : ptx::Bits128{};
         if (V.norm && (i == 0 || row_of(line) == 0)) {
-          gains[i] = inside ? ptx::load128(gain_ + i64{column} * 2 + column_of(line) * 2) : ptx::Bits128{};
+          gains[i] =
+              inside ? ptx::load128(gain_ + i64{column} * 2 + column_of(line) * 2) : ptx::Bits128{};
         } else if (V.norm) {
           gains[i] = gains[i - 1];
         }
@@ -102,7 +105,8 @@ class Stager {
     }
   }
 
-  static MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains, float& square) {
+  static MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains,
+                                    float& square) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float low = ptx::low_half<V.type>(values.word[i]);

@@ -14,7 +14,9 @@ bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int>
          (v.ragged || tile.columns % 8 == 0);
 }
 
-Footprint footprint(const VariantFields& /*fields*/) { return {.scratch_bytes = 2 * kMathWarps * 4}; }
+Footprint footprint(const VariantFields& /*fields*/) {
+  return {.scratch_bytes = 2 * kMathWarps * 4};
+}
 
 std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
                              std::span<const int> /*scalars*/) {

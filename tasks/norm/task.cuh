@@ -31,7 +31,8 @@ struct Task : MathOnly<C> {
       for (int column = first; column < tile.columns; column += kMathThreads * 8) {
         const int count = tile.columns - column;
         Eight x = Eight::load<V.input, V.ragged>(input, column, count);
-        const Eight gain = Eight::load<V.gain, V.ragged>(task.operands[kGain].row(0), column, count);
+        const Eight gain =
+            Eight::load<V.gain, V.ragged>(task.operands[kGain].row(0), column, count);
 #pragma unroll
         for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * scale * gain.at[i];
         x.store<V.output, V.ragged>(task.operands[kOutput].row(row), column, count);

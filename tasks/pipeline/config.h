@@ -13,8 +13,8 @@ constexpr int kLoaderWarp = kSentinelWarp + 1;
 constexpr int kMathThreads = 32 * kMathWarps;
 constexpr int kWorkerThreads = 32 * (kLoaderWarp + 1);
 
-constexpr int kQueueSlots = 8;    ///< Tasks that the loader may be ahead of the math.
-constexpr int kStageSlots = 16;   ///< Stages that the ring may hold.
+constexpr int kQueueSlots = 8;     ///< Tasks that the loader may be ahead of the math.
+constexpr int kStageSlots = 16;    ///< Stages that the ring may hold.
 constexpr int kStageAlign = 1024;  ///< One period of the 128-byte swizzle.
 /// Any two neighbouring stages fit at once, wherever the ring wraps, if three of the largest do.
 constexpr int kMinStages = 3;

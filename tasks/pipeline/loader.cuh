@@ -66,7 +66,8 @@ class Loader : public Pipeline<C> {
     const u32 reach = start + (ring_lane ? stage_bytes : copy_bytes) - open_start_;
     const u32 limit = ring_lane ? C.ring_bytes : C.bytes_in_flight;
     if (open_ && (slot == stage.slot() || reach > limit)) {
-      Base::wait((ring_lane ? Base::control().emptied : Base::control().loaded)[slot], open_parity_);
+      Base::wait((ring_lane ? Base::control().emptied : Base::control().loaded)[slot],
+                 open_parity_);
       open_ = false;
     }
     if (slot == stage.slot()) {

@@ -22,7 +22,8 @@ struct Thread {
   static MPK_DEVICE Thread current() {
     const u32 index = ptx::opaque(threadIdx.x);
     // The shuffle tells the compiler that the warp is the same in every lane.
-    return {static_cast<int>(__shfl_sync(kAllLanes, index / 32, 0) % 16), static_cast<int>(index % 32)};
+    return {static_cast<int>(__shfl_sync(kAllLanes, index / 32, 0) % 16),
+            static_cast<int>(index % 32)};
   }
   [[nodiscard]] MPK_DEVICE int index() const { return warp * 32 + lane; }
 };

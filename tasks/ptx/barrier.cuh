@@ -20,17 +20,17 @@ MPK_DEVICE void fence_barrier_init() {
 }
 
 MPK_DEVICE void arrive(u64& barrier) {
-  asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(
-                   shared_address(&barrier))
-               : "memory");
+  asm volatile(
+      "{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(shared_address(&barrier))
+      : "memory");
 }
 
 /// Arrives, and keeps the phase open until bulk copies have delivered `bytes`.
 MPK_DEVICE void arrive_expecting(u64& barrier, u32 bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                   shared_address(&barrier)),
-               "r"(bytes)
-               : "memory");
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+      "r"(bytes)
+      : "memory");
 }
 
 /// Whether the phase with this parity is complete. May suspend the thread for a short while.
@@ -61,7 +61,9 @@ MPK_DEVICE void named_barrier() {
 }
 
 /// Orders this thread's ordinary shared-memory accesses with those of bulk copies and WGMMA.
-MPK_DEVICE void fence_async_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+MPK_DEVICE void fence_async_shared() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 /// True in one lane of a converged warp.
 MPK_DEVICE bool elect_one() {

@@ -36,20 +36,20 @@ MPK_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 #define MPK_R4 MPK_R2 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define MPK_R8 \
   MPK_R4 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define MPK_WGMMA_TYPED(type, n, blocks, matrices)                                         \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type             \
-               " {" MPK_R##blocks "}, " matrices ", 1, 1, 1, 0, 0;"                        \
-               : MPK_D##blocks(0)                                                          \
-               : "l"(a), "l"(b)                                                            \
+#define MPK_WGMMA_TYPED(type, n, blocks, matrices)                                                \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" MPK_R##blocks \
+               "}, " matrices ", 1, 1, 1, 0, 0;"                                                  \
+               : MPK_D##blocks(0)                                                                 \
+               : "l"(a), "l"(b)                                                                   \
                : "memory")
-#define MPK_WGMMA(n, blocks, matrices)                       \
-  template <DType T>                                         \
+#define MPK_WGMMA(n, blocks, matrices)                         \
+  template <DType T>                                           \
   MPK_DEVICE void wgmma(float (&d)[blocks][4], u64 a, u64 b) { \
-    if constexpr (T == DType::bf16) {                        \
-      MPK_WGMMA_TYPED("bf16", n, blocks, matrices);          \
-    } else {                                                 \
-      MPK_WGMMA_TYPED("f16", n, blocks, matrices);           \
-    }                                                        \
+    if constexpr (T == DType::bf16) {                          \
+      MPK_WGMMA_TYPED("bf16", n, blocks, matrices);            \
+    } else {                                                   \
+      MPK_WGMMA_TYPED("f16", n, blocks, matrices);             \
+    }                                                          \
   }
 
 // d[64 x n] += a[64 x 16] b[n x 16]^T, with d in blocks of eight columns.

@@ -36,8 +36,9 @@ TEST_CASE("the diamond and MLP graphs pass on the host executor") {
 
 TEST_CASE("mpk-compile reports, and writes its files") {
   const TempDir dir;
-  const Outcome outcome = compile({"--dim", "batch=2", shipped("mlp"), "--cc", "120", "--sms", "170", "--json",
-                                   "-o", dir / "p", "--dot", dir / "d", "--table", dir / "t"});
+  const Outcome outcome =
+      compile({"--dim", "batch=2", shipped("mlp"), "--cc", "120", "--sms", "170", "--json", "-o",
+               dir / "p", "--dot", dir / "d", "--table", dir / "t"});
   REQUIRE(outcome.status == 0);
   const Json summary = Json::parse(outcome.output);
   CHECK(summary["cc"] == 120);
@@ -75,7 +76,8 @@ TEST_CASE("tensors come from a file, and go to one") {
   CHECK((Safetensors(dir / "out").tensor("x") == x));
   check_outcome(run_on({x}), 2, R"(tensor "w" is missing)");
   check_outcome(run_on({x, random_data(5)({{"w", DType::bf16, {9}}})}), 2, "expects bf16 [8]");
-  check_outcome(run({graph, "--tensors", dir / "in", "--save", dir / "in"}), 2, "not be overwritten");
+  check_outcome(run({graph, "--tensors", dir / "in", "--save", dir / "in"}), 2,
+                "not be overwritten");
   // The graph's own random values overflow f16.
   check_outcome(run({graph, "--test"}), 1, "first tensor to diverge: \"y\"");
 }
@@ -95,7 +97,8 @@ TEST_CASE("bad usage and bad input give status 2") {
   check_outcome(compile({dir / "."}), 2, "Is a directory");
   check_outcome(compile({dir.put("bad.json", "{")}), 2, "bad.json: not valid JSON");
   check_outcome(compile({"/dev/zero"}), 2, "limit of 64 MiB");
-  check_outcome(run({mlp, "--dim", "hidden=4000000", "--dim", "inter=4000000"}), 2, "the model needs");
+  check_outcome(run({mlp, "--dim", "hidden=4000000", "--dim", "inter=4000000"}), 2,
+                "the model needs");
 }
 
 }  // namespace mpk::test

@@ -60,9 +60,12 @@ TEST_CASE("the reference follows the formulas") {
   const Doubles x = given(0, "input");
   const Doubles gain = given(0, "weight");
   const double rms = std::sqrt((x[0] * x[0] + x[1] * x[1]) / 2 + 1e-6);
-  const auto project = [&](const Doubles& w) { return (x[0] * gain[0] * w[0] + x[1] * gain[1] * w[1]) / rms; };
+  const auto project = [&](const Doubles& w) {
+    return (x[0] * gain[0] * w[0] + x[1] * gain[1] * w[1]) / rms;
+  };
   const double gate = project(given(1, "weight"));
-  const double change = gate / (1 + std::exp(-gate)) * project(given(2, "weight")) * given(4, "weight")[1];
+  const double change =
+      gate / (1 + std::exp(-gate)) * project(given(2, "weight")) * given(4, "weight")[1];
   const double result = evaluate(graph, data, graph.outputs).at(graph.outputs[0])[1];
   CHECK(std::abs((result - x[1]) / change - 1) < 1e-6);
 }

@@ -59,8 +59,9 @@ TEST_CASE("K is split where activations would outweigh weights") {
 TEST_CASE("every rung's plans stay within its shared memory") {
   for (const Rung& rung : ladder()) {
     for (const int batch : {1, 8, 64, 512}) {
-      const Plan plan = compile_file(
-          shipped("mlp"), {.cc = rung.cc, .dims = {{"batch", batch}}, .kernel = KernelFor::nothing});
+      const Plan plan =
+          compile_file(shipped("mlp"),
+                       {.cc = rung.cc, .dims = {{"batch", batch}}, .kernel = KernelFor::nothing});
       CHECK(shared_bytes(PlanData::of(plan).config) <= rung.shared_bytes);
       CHECK(PlanData::of(plan).table.workers == rung.sms);
     }

@@ -67,7 +67,8 @@ TEST_CASE("bad graphs are refused with the cause") {
       {"/inputs/x/shape/0", R"("bach")", R"(did you mean "batch"?)"},
       {"/outputs/1", R"("y")", "listed twice"},
       {"/outputs/0", R"("z")", R"(outputs: unknown tensor "z")"}};
-  for (const auto& [pointer, value, message] : cases) check_has(refusal("mlp", pointer, value), message);
+  for (const auto& [pointer, value, message] : cases)
+    check_has(refusal("mlp", pointer, value), message);
   check_has(refusal("{\n\"version\": 1,}"), "line 2");
   check_has(refusal(""), "not valid JSON");
   check_has(refusal("[]"), "must be an object");

@@ -1,6 +1,6 @@
 // The persistent kernel, as the GPU's own rung and as every other that it can rehearse.
-#include "runtime/device/cuda.h"
 #include "runtime/device/gpu.h"
+#include "runtime/device/cuda.h"
 #include "runtime/plan/ladder.h"
 #include "tests/support/catch.h"
 #include "tests/support/executor_checks.h"
@@ -8,7 +8,8 @@
 namespace mpk::test {
 namespace {
 
-[[maybe_unused]] const auto kSkip = skip_reason = [] { return std::string(find_gpu() ? "" : "no GPU"); };
+[[maybe_unused]] const auto kSkip =
+    skip_reason = [] { return std::string(find_gpu() ? "" : "no GPU"); };
 
 const SessionOptions kGpu{.device = Device::gpu};
 
@@ -53,7 +54,9 @@ TEST_CASE("random graphs match the reference", "[random]") {
 
 TEST_CASE("every tile shape matches the reference", "[tiles]") {
   check_on_every_rung({large_f16_norm_graph(), 7, 4});
-  for (const int batch : {1, 2, 4, 7, 16, 29, 64, 128}) { check_on_every_rung({tile_shapes_graph(batch), 1, batch}); }
+  for (const int batch : {1, 2, 4, 7, 16, 29, 64, 128}) {
+    check_on_every_rung({tile_shapes_graph(batch), 1, batch});
+  }
 }
 
 TEST_CASE("10,000 launches give the same bits", "[repeat]") {
@@ -88,7 +91,8 @@ TEST_CASE("test mode names the step of a skipped task", "[faults]") {
 }
 
 TEST_CASE("an endless wait is a named error, and the GPU works afterwards", "[faults]") {
-  for (const int cc : rungs()) check_endless_wait_is_named(small_stack(gpu_options(cc)), Device::gpu);
+  for (const int cc : rungs())
+    check_endless_wait_is_named(small_stack(gpu_options(cc)), Device::gpu);
 }
 
 TEST_CASE("a plan that the device cannot hold is refused before launch", "[faults]") {
@@ -96,10 +100,12 @@ TEST_CASE("a plan that the device cannot hold is refused before launch", "[fault
   const Plan plan = small_stack(gpu_options(gpu.cc));
   const auto refusal = [](const Plan& p) { return error_of([&] { Executor(p, Device::gpu); }); };
   check_has(refusal(small_stack({.sms = gpu.sms + 1})), "workers, but");
-  check_has(refusal(altered(plan, [](PlanData& d) { d.config.ring_bytes += 2048; })), "shared memory");
+  check_has(refusal(altered(plan, [](PlanData& d) { d.config.ring_bytes += 2048; })),
+            "shared memory");
   check_has(refusal(small_stack({.cc = gpu.cc == 86 ? 89 : 86, .sms = 7})), "for another GPU");
   check_has(refusal(small_stack()), "has no kernel");
-  check_has(refusal(compile_file(shipped("mlp_stack"), {.dims = {{"inter", 1 << 21}}})), "GB of memory");
+  check_has(refusal(compile_file(shipped("mlp_stack"), {.dims = {{"inter", 1 << 21}}})),
+            "GB of memory");
 }
 
 TEST_CASE("a caller's device memory, stream and CUDA graph work", "[api]") {

@@ -51,6 +51,8 @@ TEST_CASE("test mode names the step of a skipped task") {
   check_skipped_task_is_caught(small_stack(), Device::cpu);
 }
 
-TEST_CASE("an endless wait is a named error") { check_endless_wait_is_named(small_stack(), Device::cpu); }
+TEST_CASE("an endless wait is a named error") {
+  check_endless_wait_is_named(small_stack(), Device::cpu);
+}
 
 }  // namespace mpk::test

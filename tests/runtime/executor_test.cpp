@@ -13,7 +13,8 @@ TEST_CASE("the public interface computes a known answer, and names misuse") {
     "weights": {"w": {"shape": [2, 2]}, "b": {"shape": [2], "dtype": "f32"}},
     "layers": [{"op": "linear", "input": "x", "weight": "w", "bias": "b", "residual": "x",
                 "dtype": "f32", "output": "x"}],
-    "outputs": ["x"]})", host_options());
+    "outputs": ["x"]})",
+                                 host_options());
   const TensorInfo x{"x", DType::f32, {2, 2}};
   const std::array w{to_bf16(1), to_bf16(2), to_bf16(3), to_bf16(4)};
   const std::array b{0.5F, -0.5F};

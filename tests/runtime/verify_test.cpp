@@ -14,7 +14,9 @@ std::string verdict(const std::function<void(PlanData&)>& change) {
   return error_of([&] { verify(PlanData::of(altered(kPlan, change))); });
 }
 
-Task& first_of(PlanData& plan, int step) { return plan.table.tasks[plan.table.steps[step].first_task]; }
+Task& first_of(PlanData& plan, int step) {
+  return plan.table.tasks[plan.table.steps[step].first_task];
+}
 
 }  // namespace
 
@@ -50,7 +52,8 @@ TEST_CASE("the verifier rejects a buffer that is reused too early") {
                {"op": "linear", "input": "a", "weight": "w", "output": "p"},
                {"op": "linear", "input": "y", "weight": "w", "output": "b"},
                {"op": "linear", "input": "b", "weight": "w", "output": "q"}],
-    "outputs": ["p", "q"]})", host_options(7));
+    "outputs": ["p", "q"]})",
+                                 host_options(7));
   PlanData data = PlanData::of(plan);
   std::vector<Step>& steps = data.table.steps;
   steps[2].operands[5] = steps[3].operands[0] = steps[1].operands[0];
@@ -73,12 +76,32 @@ TEST_CASE("the verifier survives any number in any field") {
     Step& s = table.steps[t.step];
     Packing& p = table.packings[random() % table.packings.size()];
     VariantFields& variant = table.variants[s.variant].fields;
-    const std::array fields{
-        &t.step, &t.worker, &t.wait, &t.first_signal, &t.signals, &t.tile.row, &t.tile.rows,
-        &t.tile.column, &t.tile.columns, &t.tile.k, &t.tile.depth, &t.tile.slice, &s.variant,
-        &s.rows_per_item, &s.first_task, &s.tasks, &s.operands[random() % s.operands.size()],
-        &s.scalars[random() % 3], &p.weight, &p.first, &p.count, &p.buffer, &table.workers,
-        &variant[random() % variant.size()], &data.batch, &data.config.note_floats};
+    const std::array fields{&t.step,
+                            &t.worker,
+                            &t.wait,
+                            &t.first_signal,
+                            &t.signals,
+                            &t.tile.row,
+                            &t.tile.rows,
+                            &t.tile.column,
+                            &t.tile.columns,
+                            &t.tile.k,
+                            &t.tile.depth,
+                            &t.tile.slice,
+                            &s.variant,
+                            &s.rows_per_item,
+                            &s.first_task,
+                            &s.tasks,
+                            &s.operands[random() % s.operands.size()],
+                            &s.scalars[random() % 3],
+                            &p.weight,
+                            &p.first,
+                            &p.count,
+                            &p.buffer,
+                            &table.workers,
+                            &variant[random() % variant.size()],
+                            &data.batch,
+                            &data.config.note_floats};
     *fields[random() % fields.size()] = values[random() % values.size()];
     rejected += error_of([&] { verify(data); }).starts_with("the plan fails") ? 1 : 0;
   }

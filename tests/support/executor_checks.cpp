@@ -22,9 +22,8 @@ void check_passes(const Plan& plan, const SessionOptions& options, int live_rows
 
 void check_skipped_task_is_caught(const Plan& plan, Device device) {
   // A task with no rows still signals, so the run ends normally.
-  const Plan broken = altered(plan, [](PlanData& data) {
-    data.table.tasks[data.table.steps[2].first_task].tile.rows = 0;
-  });
+  const Plan broken = altered(
+      plan, [](PlanData& data) { data.table.tasks[data.table.steps[2].first_task].tile.rows = 0; });
   const TestReport report = test_plan(broken, {.device = device}, plan.batch());
   CHECK_FALSE(report.passed());
   check_has(report.first_divergence, R"("a", from layers[0].layers[0] at i=1)");
@@ -34,7 +33,8 @@ void check_endless_wait_is_named(const Plan& plan, Device device) {
   const Table& table = PlanData::of(plan).table;
   const int event = table.tasks[table.steps[3].first_task].wait;
   const int count = table.events[event];
-  Harness harness(altered(plan, [&](PlanData& data) { ++data.table.events[event]; }), {.device = device});
+  Harness harness(altered(plan, [&](PlanData& data) { ++data.table.events[event]; }),
+                  {.device = device});
   harness.load(random_data(0));
   const std::string message = error_of<RunError>([&] { harness.run(plan.batch()); });
   check_has(message, "layers[0].layers[4] at i=1");
@@ -58,9 +58,14 @@ std::string tile_shapes_graph(int batch) {
     graph["weights"]["g" + id] = {{"shape", {1208}}};
     graph["weights"]["w" + id] = {{"shape", {width, 1208}}};
     graph["weights"]["b" + id] = {{"shape", {width}}};
-    graph["layers"].push_back({{"op", "rmsnorm"}, {"input", "x" + id}, {"weight", "g" + id}, {"output", "n"}});
-    graph["layers"].push_back({{"op", "linear"}, {"input", "n"}, {"weight", "w" + id}, {"bias", "b" + id},
-                               {"residual", "r" + id}, {"output", "y" + id}});
+    graph["layers"].push_back(
+        {{"op", "rmsnorm"}, {"input", "x" + id}, {"weight", "g" + id}, {"output", "n"}});
+    graph["layers"].push_back({{"op", "linear"},
+                               {"input", "n"},
+                               {"weight", "w" + id},
+                               {"bias", "b" + id},
+                               {"residual", "r" + id},
+                               {"output", "y" + id}});
     graph["outputs"].push_back("y" + id);
   }
   return graph.dump();

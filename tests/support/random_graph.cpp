@@ -16,7 +16,9 @@ constexpr i64 kMostWork = 14'000'000;
 class Generator {
  public:
   explicit Generator(int seed)
-      : random_(seed), batch_(kBatches[seed % kBatches.size()]), type_(seed % 5 == 4 ? "f16" : "bf16") {
+      : random_(seed),
+        batch_(kBatches[seed % kBatches.size()]),
+        type_(seed % 5 == 4 ? "f16" : "bf16") {
     graph_ = {{"version", 1}, {"dims", {{"batch", batch_}}}, {"weights", Json::object()}};
   }
 
@@ -111,11 +113,13 @@ class Generator {
     const int width = output_width(input);
     const Json op{{"op", "silu_mul"}};
     if (one_in(3)) {
-      emit(op, {{"gate", input}, {"up", tensor_of_width(tensors_[input].width, 0)}}, tensors_[input].width);
+      emit(op, {{"gate", input}, {"up", tensor_of_width(tensors_[input].width, 0)}},
+           tensors_[input].width);
     } else if (one_in(2)) {
       emit(op, {{"input", add_linear(input, 2 * width, false)}}, width);
     } else {
-      emit(op, {{"gate", add_linear(input, width, false)}, {"up", add_linear(input, width, false)}}, width);
+      emit(op, {{"gate", add_linear(input, width, false)}, {"up", add_linear(input, width, false)}},
+           width);
     }
   }
 

@@ -16,7 +16,8 @@ TEST_CASE("every 16-bit value survives a round trip") {
     const bool f16 = std::isnan(native) ? std::isnan(from_f16(bits))
                                         : from_f16(bits) == native && to_f16(native) == bits;
     const float wide = from_bf16(bits);
-    const bool bf16 = std::isnan(wide) ? std::isnan(from_bf16(to_bf16(wide))) : to_bf16(wide) == bits;
+    const bool bf16 =
+        std::isnan(wide) ? std::isnan(from_bf16(to_bf16(wide))) : to_bf16(wide) == bits;
     wrong += f16 && bf16 ? 0 : 1;
   }
   CHECK(wrong == 0);

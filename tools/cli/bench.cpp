@@ -69,7 +69,8 @@ Timing time_on_host(Harness& harness, int rows) {
   return {median_of([&] {
     const auto start = std::chrono::steady_clock::now();
     harness.session().run(nullptr, rows);
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+        .count();
   })};
 }
 
@@ -88,10 +89,11 @@ Timing benchmark(const Plan& plan, Harness& harness, const DataSource& data) {
       copies.back()->load(data);
     }
   }
-  const Timing timing =
-      device == Device::gpu ? time_on_gpu(copies, plan.batch()) : time_on_host(harness, plan.batch());
+  const Timing timing = device == Device::gpu ? time_on_gpu(copies, plan.batch())
+                                              : time_on_host(harness, plan.batch());
   for (const Harness* copy : copies) {
-    if (copy->outputs() != expected) fail<RunError>("a timed run gave other outputs than the first");
+    if (copy->outputs() != expected)
+      fail<RunError>("a timed run gave other outputs than the first");
   }
   return timing;
 }

@@ -22,20 +22,27 @@ Integer parse_integer(std::string_view text, std::string_view flag) {
 }  // namespace
 
 void add_compile_flags(CLI::App& app, CompileOptions& options) {
-  const auto add_integer = [&](const std::string& flag, std::optional<int>& value, const char* help) {
-    const auto set = [flag, &value](const std::string& text) { value = parse_integer<int>(text, flag); };
+  const auto add_integer = [&](const std::string& flag, std::optional<int>& value,
+                               const char* help) {
+    const auto set = [flag, &value](const std::string& text) {
+      value = parse_integer<int>(text, flag);
+    };
     app.add_option_function<std::string>(flag, set, help)->type_name("N");
   };
-  add_integer("--cc", options.cc, "Compute capability, such as 90 or 120 (default: the GPU's, or 90)");
-  add_integer("--sms", options.sms, "Number of workers (default: the GPU's SMs, or a typical count)");
+  add_integer("--cc", options.cc,
+              "Compute capability, such as 90 or 120 (default: the GPU's, or 90)");
+  add_integer("--sms", options.sms,
+              "Number of workers (default: the GPU's SMs, or a typical count)");
   const auto set_dims = [&options](const std::vector<std::string>& settings) {
     for (const std::string& setting : settings) {
       const size_t equals = setting.rfind('=');
       if (equals == std::string::npos) fail("--dim takes NAME=N, not {}", quote(setting));
-      options.dims[setting.substr(0, equals)] = parse_integer<i64>(setting.substr(equals + 1), "--dim");
+      options.dims[setting.substr(0, equals)] =
+          parse_integer<i64>(setting.substr(equals + 1), "--dim");
     }
   };
-  app.add_option_function<std::vector<std::string>>("--dim", set_dims, "Set one of the graph's dims")
+  app.add_option_function<std::vector<std::string>>("--dim", set_dims,
+                                                    "Set one of the graph's dims")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
 }

@@ -22,17 +22,18 @@ double read_limit_us(const PlanData& plan) {
 
 void print_json(const PlanData& plan) {
   const Table& table = plan.table;
-  fmt::print("{}\n", to_text({{"name", plan.name},
-                              {"cc", plan.cc},
-                              {"sms", table.workers},
-                              {"task_set", to_string(plan.config.task_set)},
-                              {"shared_memory_bytes", shared_bytes(plan.config)},
-                              {"steps", table.steps.size()},
-                              {"tasks", table.tasks.size()},
-                              {"events", table.events.size()},
-                              {"weight_bytes", static_cast<i64>(table.bytes_of(Buffer::weight))},
-                              {"activation_bytes", static_cast<i64>(table.bytes_of(Buffer::workspace))},
-                              {"read_limit_us", read_limit_us(plan)}}));
+  fmt::print("{}\n",
+             to_text({{"name", plan.name},
+                      {"cc", plan.cc},
+                      {"sms", table.workers},
+                      {"task_set", to_string(plan.config.task_set)},
+                      {"shared_memory_bytes", shared_bytes(plan.config)},
+                      {"steps", table.steps.size()},
+                      {"tasks", table.tasks.size()},
+                      {"events", table.events.size()},
+                      {"weight_bytes", static_cast<i64>(table.bytes_of(Buffer::weight))},
+                      {"activation_bytes", static_cast<i64>(table.bytes_of(Buffer::workspace))},
+                      {"read_limit_us", read_limit_us(plan)}}));
 }
 
 void print_summary(const PlanData& plan) {
@@ -40,12 +41,13 @@ void print_summary(const PlanData& plan) {
   const Rung& rung = find_rung(plan.cc);
   fmt::print("graph          {}, batch {}\n", quote(plan.name), plan.batch);
   fmt::print("rung           {}\n", describe_target(plan));
-  fmt::print("shared memory  {} of {} bytes, {} of them the weight ring\n", shared_bytes(plan.config),
-             rung.shared_bytes, plan.config.ring_bytes);
+  fmt::print("shared memory  {} of {} bytes, {} of them the weight ring\n",
+             shared_bytes(plan.config), rung.shared_bytes, plan.config.ring_bytes);
   fmt::print("tasks          {} in {} steps\n", table.tasks.size(), table.steps.size());
   fmt::print("events         {}\n", table.events.size());
   fmt::print("memory         {} of weights, {} of activations\n",
-             byte_count(table.bytes_of(Buffer::weight)), byte_count(table.bytes_of(Buffer::workspace)));
+             byte_count(table.bytes_of(Buffer::weight)),
+             byte_count(table.bytes_of(Buffer::workspace)));
   fmt::print("read limit     {:.1f} us at this rung's typical {} GB/s\n", read_limit_us(plan),
              rung.gigabytes_per_second);
 }
@@ -57,7 +59,8 @@ int compile(const Arguments& arguments) {
   const Plan plan = compile_file(arguments.graph, arguments.options);
   const PlanData& data = PlanData::of(plan);
   if (!arguments.plan.empty()) plan.save(arguments.plan);
-  if (!arguments.dot.empty()) write_file(arguments.dot, {to_dot(read_graph(data.source, data.dims))});
+  if (!arguments.dot.empty())
+    write_file(arguments.dot, {to_dot(read_graph(data.source, data.dims))});
   if (!arguments.table.empty()) write_file(arguments.table, {dump_table(data)});
   (arguments.json ? print_json : print_summary)(data);
   return kSuccess;
@@ -70,12 +73,14 @@ int main(int argc, char** argv) {
   using namespace mpk::cli;
   Arguments arguments;
   const auto define = [&](CLI::App& app) {
-    app.name("mpk-compile")->description("Compiles a JSON layer graph into a plan. It needs no GPU.");
+    app.name("mpk-compile")
+        ->description("Compiles a JSON layer graph into a plan. It needs no GPU.");
     app.add_option("GRAPH", arguments.graph, "The JSON graph")->required();
     app.add_option("-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");
     add_compile_flags(app, arguments.options);
     app.add_option("--dot", arguments.dot, "Write the graph for Graphviz")->type_name("FILE");
-    app.add_option("--table", arguments.table, "Write the whole task table as JSON")->type_name("FILE");
+    app.add_option("--table", arguments.table, "Write the whole task table as JSON")
+        ->type_name("FILE");
     app.add_flag("--json", arguments.json, "Print the summary as one JSON object");
   };
   return run_command(argc, argv, define, [&] { return compile(arguments); });

@@ -43,7 +43,8 @@ Plan get_plan(const Arguments& arguments, Device device) {
   CompileOptions options = arguments.options;
   if (is_plan_file(arguments.path)) {
     if (options.cc || options.sms || !options.dims.empty()) {
-      fail("{} is a plan, so --cc, --sms and --dim were fixed when it was compiled", arguments.path);
+      fail("{} is a plan, so --cc, --sms and --dim were fixed when it was compiled",
+           arguments.path);
     }
     return Plan::load(arguments.path);
   }
@@ -80,8 +81,9 @@ void report_test(Report& report, const TestReport& test) {
                                  {"passed", output.passed()}});
   }
   if (!test.passed()) {
-    text += fmt::format("  the bounds are {} (L2) and {} (element)\n  first tensor to diverge: {}\n",
-                        kRelativeL2Bound, kElementBound, test.first_divergence);
+    text +=
+        fmt::format("  the bounds are {} (L2) and {} (element)\n  first tensor to diverge: {}\n",
+                    kRelativeL2Bound, kElementBound, test.first_divergence);
     fields["first_divergence"] = test.first_divergence;
   }
   report.add(text + (test.passed() ? "PASSED" : "FAILED"), fields);
@@ -121,8 +123,9 @@ int run(const Arguments& arguments) {
   } else {
     harness.load(draws.back());
     harness.run(plan.batch());
-    report.add(arguments.tensors.empty() ? "ran on seeded random data" : "ran on " + arguments.tensors,
-               Json::object());
+    report.add(
+        arguments.tensors.empty() ? "ran on seeded random data" : "ran on " + arguments.tensors,
+        Json::object());
   }
   if (!arguments.save.empty()) save_safetensors(arguments.save, harness.outputs());
   if (arguments.bench && passed) {
