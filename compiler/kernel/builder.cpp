@@ -52,10 +52,10 @@ std::string kernel_source(const Config& config, std::span<const TaskVariant> var
   for (const TaskVariant& variant : variants) {
     const Family& family = *find_family(variant.family);
     includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"", family.name));
-    std::vector<std::string> fields;
+    std::vector<std::string> fields(variant.fields.size());
     for (size_t i = 0; i < variant.fields.size(); ++i) {
-      fields.push_back(family.fields[i] == 't' ? fmt::format("DType{{{}}}", variant.fields[i])
-                                               : std::to_string(variant.fields[i]));
+      fields[i] = family.fields[i] == 't' ? fmt::format("DType{{{}}}", variant.fields[i])
+                                          : std::to_string(variant.fields[i]);
     }
     tasks += fmt::format(",\n    {0}::Task<kConfig, {0}::Variant{{{1}}}>", family.name,
                          fmt::join(fields, ", "));

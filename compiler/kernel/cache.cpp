@@ -23,7 +23,7 @@ std::optional<fs::path> cache_folder() {
 
 std::optional<std::string> read_entry(const fs::path& path, std::uint64_t key) try {
   const std::string entry = read_file(path, size_t{1} << 30);
-  const std::string cubin = entry.substr(0, entry.size() - sizeof key);
+  std::string cubin = entry.substr(0, entry.size() - sizeof key);
   const std::uint64_t sum = checksum(cubin, key);
   if (entry.ends_with(bytes_of(&sum))) return cubin;
   return std::nullopt;

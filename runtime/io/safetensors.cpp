@@ -62,7 +62,7 @@ HostTensor Safetensors::tensor(const std::string& name) const {
       fail("{} takes {} bytes, but it has {}", type_and_shape(info), info.bytes(),
            entry.bytes.size());
     }
-    return HostTensor{info, {file_, entry.bytes.data()}};
+    return HostTensor{info, {file_, &entry.bytes.front()}};
   });
 }
 

@@ -149,9 +149,7 @@ class Worker {
   static MPK_DEVICE void compute(const Launch& launch) {
     Pipe pipe;
     const int thread = static_cast<int>(threadIdx.x);
-    int last_task = 0;
     for_each_task(pipe, [&](const Descriptor& task) {
-      last_task = task.id;
       const int* signals = launch.signals + task.first_signal;
       const u32 event = thread < task.signals ? ptx::load32(signals + thread) : 0;
       dispatch(task, [&](auto kind) { kind.compute(pipe, task, Thread::current()); });
@@ -162,7 +160,9 @@ class Worker {
         ptx::increment_release(launch.events + signals[i]);
       }
     });
-    if (thread == 0 && Pipe::stalled()) launch.faults[blockIdx.x] = {Fault::pipeline, last_task, 0};
+    if (thread != 0 || !Pipe::stalled()) return;
+    const Descriptor& last = Pipe::control().queue[(pipe.task.number - 1) % kQueueSlots];
+    launch.faults[blockIdx.x] = {Fault::pipeline, pipe.task.number > 0 ? last.id : 0, 0};
   }
 };
 

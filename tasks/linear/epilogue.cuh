@@ -34,7 +34,7 @@ class Epilogue {
     if constexpr (V.residual != kAbsent && V.splits_k()) {
       pipe.await_inputs();
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) load_residual(tile);
+      for (int i = 0; i < kTiles * kHalves; ++i) load_residual(i / kHalves, i % kHalves);
     }
   }
 
@@ -49,12 +49,12 @@ class Epilogue {
     if (!finishes()) return;
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      if constexpr (V.splits_k()) {
-        gather_partials(sums, tile);
-      } else if constexpr (V.residual != kAbsent) {
-        load_residual(tile);
+      if constexpr (V.splits_k()) gather_partials(sums, tile);
+#pragma unroll
+      for (int half = 0; half < kHalves; ++half) {
+        if constexpr (!V.splits_k() && V.residual != kAbsent) load_residual(tile, half);
+        store(sums, tile, half);
       }
-      store(sums, tile);
     }
   }
 
@@ -69,21 +69,18 @@ class Epilogue {
     return tile * kMmaRows + half * 8 + line_;
   }
 
-  /// Calls `visit(block, element, row, column)` for this thread's outputs in one MMA tile.
+  /// Calls `visit(block, element, row, column)` for this thread's outputs in one weight line.
   template <class Visit>
-  MPK_DEVICE void for_each_output(int tile, Visit visit) const {
+  MPK_DEVICE void for_each_output(int tile, int half, Visit visit) const {
     const Tile bounds = task_.tile;
     const int width = task_.scalars[kWidth];
+    const int line = line_of(tile, half);
+    const int column = V.gated ? gated_column(bounds.column + line) : bounds.column + line;
 #pragma unroll
-    for (int half = 0; half < kHalves; ++half) {
-      const int line = line_of(tile, half);
-      const int column = V.gated ? gated_column(bounds.column + line) : bounds.column + line;
-#pragma unroll
-      for (int i = 0; i < kBlocks * kPairs; ++i) {
-        const int row = row_ + i / kPairs * 8 + i % kPairs;
-        if (line < bounds.columns && column < width && row < bounds.rows) {
-          visit(i / kPairs, 2 * half + i % kPairs, row, column);
-        }
+    for (int i = 0; i < kBlocks * kPairs; ++i) {
+      const int row = row_ + i / kPairs * 8 + i % kPairs;
+      if (line < bounds.columns && column < width && row < bounds.rows) {
+        visit(i / kPairs, 2 * half + i % kPairs, row, column);
       }
     }
   }
@@ -94,9 +91,9 @@ class Epilogue {
     return rows;
   }
 
-  MPK_DEVICE void load_residual(int tile) {
+  MPK_DEVICE void load_residual(int tile, int half) {
     const Operand residual = rows_of(kResidual);
-    for_each_output(tile, [&](int block, int element, int row, int column) {
+    for_each_output(tile, half, [&](int block, int element, int row, int column) {
       residual_[tile][block][element] = load_element<V.residual>(residual.row(row), column);
     });
   }
@@ -130,11 +127,11 @@ class Epilogue {
     }
   }
 
-  MPK_DEVICE void store(const Sums<V>& sums, int tile) const {
+  MPK_DEVICE void store(const Sums<V>& sums, int tile, int half) const {
     const Operand output = rows_of(kOutput);
     const Operand exact = rows_of(kExactOutput);
     const int shift = task_.tile.slice * task_.scalars[kSliceStride];
-    for_each_output(tile, [&](int block, int element, int row, int column) {
+    for_each_output(tile, half, [&](int block, int element, int row, int column) {
       const float scale = V.norm ? scales()[row] : 1;
       const auto linear = [&](int e) { return sums[tile][block][e] * scale + bias_[tile][e / 2]; };
       float value = linear(element);

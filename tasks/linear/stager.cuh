@@ -12,7 +12,8 @@ namespace mpk::linear {
 template <Config C, Variant V>
 class Stager {
   using Pipe = Pipeline<C>;
-  static constexpr int kRows = lesser(V.batch_tile, 64);  // Moved in one pass.
+  /// Moved in one pass. Ragged rows take eight times the loads, and their addresses as registers.
+  static constexpr int kRows = lesser(V.batch_tile, V.ragged ? 8 : 64);
   static constexpr int kLines = V.stage_blocks * kRows;
   static constexpr int kChunks = ceil_div(kLines, 4);  // For each lane.
   /// Chunks that a lane loads in one trip to L2.
