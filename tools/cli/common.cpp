@@ -10,7 +10,7 @@ namespace {
 
 /// Decimal only: CLI11 would read "--sms 0132" as octal.
 template <class Integer>
-Integer parse_integer(std::string_view text, std::string_view flag) {
+Integer parse_integer(const std::string& text, std::string_view flag) {
   Integer value = 0;
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, value);
