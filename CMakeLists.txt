@@ -53,35 +53,44 @@ target_compile_features(mpk_runtime PUBLIC cxx_std_20)
 target_link_libraries(mpk_runtime PRIVATE mpk_internal CUDA::cudart_static)
 target_link_options(mpk_runtime PRIVATE LINKER:--exclude-libs,ALL)
 
+# Writes NAME.cpp, in which the function NAME gives the text of the files that follow.
+function(mpk_embed name)
+  add_custom_command(
+    OUTPUT ${name}.cpp
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} "-DFILES=${ARGN}"
+            -DOUTPUT=${PROJECT_BINARY_DIR}/${name}.cpp -P tools/cmake/embed.cmake
+    DEPENDS ${ARGN} tools/cmake/embed.cmake
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    VERBATIM)
+endfunction()
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   tasks/*.h tasks/*.cuh runtime/kernel/*)
-add_custom_command(
-  OUTPUT embedded_headers.cpp
-  COMMAND ${CMAKE_COMMAND} "-DHEADERS=${device_headers}"
-          -DOUTPUT=${PROJECT_BINARY_DIR}/embedded_headers.cpp -P tools/cmake/embed.cmake
-  DEPENDS ${device_headers} tools/cmake/embed.cmake
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  VERBATIM)
+file(GLOB graphs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} graphs/*.json)
+mpk_embed(embedded_headers ${device_headers})
+mpk_embed(embedded_graphs ${graphs})
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS compiler/*.cpp)
-add_library(mpk_compiler SHARED ${compiler_sources} ${PROJECT_BINARY_DIR}/embedded_headers.cpp)
+add_library(mpk_compiler SHARED ${compiler_sources}
+  ${PROJECT_BINARY_DIR}/embedded_headers.cpp ${PROJECT_BINARY_DIR}/embedded_graphs.cpp)
 add_library(mpk::compiler ALIAS mpk_compiler)
 target_include_directories(mpk_compiler PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)
 target_link_libraries(mpk_compiler PUBLIC mpk_runtime PRIVATE mpk_internal CUDA::nvrtc)
 
-add_library(mpk_cli OBJECT tools/cli/common.cpp)
+add_library(mpk_cli OBJECT tools/cli/common.cpp tools/cli/report.cpp)
 target_link_libraries(mpk_cli PUBLIC mpk_compiler mpk_internal CLI11::CLI11)
 target_compile_definitions(mpk_cli PRIVATE MPK_VERSION="${PROJECT_VERSION}")
 add_executable(mpk-compile tools/cli/compile.cpp)
 target_link_libraries(mpk-compile PRIVATE mpk_cli)
-add_executable(mpk-run tools/cli/run.cpp tools/cli/bench.cpp)
+add_executable(mpk-run tools/cli/run.cpp tools/cli/bench_graph.cpp)
 target_link_libraries(mpk-run PRIVATE mpk_cli CUDA::cudart_static)
+add_executable(mpk-generate tools/cli/generate.cpp tools/cli/bench_decode.cpp)
+target_link_libraries(mpk-generate PRIVATE mpk_cli)
 
 set_target_properties(mpk_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(mpk_compiler PROPERTIES EXPORT_NAME compiler)
 install(TARGETS mpk_runtime mpk_compiler EXPORT mpk INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS mpk-compile mpk-run)
+install(TARGETS mpk-compile mpk-run mpk-generate)
 install(DIRECTORY tasks/include/ runtime/include/ compiler/include/ TYPE INCLUDE)
 install(EXPORT mpk NAMESPACE mpk:: FILE mpkConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/mpk)
 include(CMakePackageConfigHelpers)

@@ -1,4 +1,7 @@
+#include <future>
+
 #include "compiler/kernel/builder.h"
+#include "compiler/model/import.h"
 #include "compiler/passes/passes.h"
 #include "mpk/compiler.h"
 #include "runtime/device/gpu.h"
@@ -12,6 +15,8 @@ namespace mpk {
 namespace {
 
 constexpr int kDefaultCc = 90;
+/// A model also gets plans for these batches, so that few sequences do not pay for a wide tile.
+constexpr std::array kSmallBatches{1, 8};
 
 struct Target {
   Machine machine;
@@ -45,7 +50,8 @@ std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>&
   return infos;
 }
 
-Plan compile(std::string_view json, const std::map<std::string, i64>& dims, const Target& target) {
+PlanData compile(std::string_view json, const std::map<std::string, i64>& dims,
+                 const Target& target, bool loops = false) {
   const Graph graph = read_graph(json, dims);
   Placed placed = place(tile(graph, fuse(graph), target.machine));
   PlanData plan{.name = graph.name,
@@ -53,30 +59,54 @@ Plan compile(std::string_view json, const std::map<std::string, i64>& dims, cons
                 .dims = graph.dims,
                 .inputs = infos_of(graph, graph.inputs),
                 .weights = infos_of(graph, graph.weights),
+                .states = infos_of(graph, graph.states),
                 .outputs = infos_of(graph, graph.outputs),
                 .batch = graph.batch,
                 .cc = target.machine.rung.cc,
                 .table = derive_events(plan_memory(std::move(placed.table))),
                 .estimate_us = placed.estimate_us};
   plan.config = configure(plan.table, target.machine.rung);
+  plan.config.loops = loops;
   verify(plan);
   if (target.kernel != nullptr) {
     plan.kernel_cc = target.kernel->cc;
     plan.cubin = build_kernel(kernel_source(plan.config, plan.table.variants), *target.kernel);
   }
-  return PlanData::wrap(std::move(plan));
+  return plan;
+}
+
+PlanData compile(const ImportedModel& model, const Target& target) {
+  const auto decode = [&](int batch) {
+    return compile(model.decode, {{"batch", batch}, {"sequences", batch}}, target, true);
+  };
+  std::vector<std::future<PlanData>> companions;
+  companions.push_back(
+      std::async(std::launch::async, [&] { return compile(model.prefill, {}, target); }));
+  for (const int batch : kSmallBatches) {
+    if (batch < model.batch) companions.push_back(std::async(std::launch::async, decode, batch));
+  }
+  PlanData plan = decode(model.batch);
+  for (auto& companion : companions) plan.companions.push_back(PlanData::wrap(companion.get()));
+  return plan;
 }
 
 }  // namespace
 
 Plan compile_text(std::string_view json, const CompileOptions& options) {
-  return compile(json, options.dims, choose_target(options));
+  return PlanData::wrap(compile(json, options.dims, choose_target(options)));
 }
 
 Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options) {
   const Target target = choose_target(options);
   const std::string json = read_file(graph, kMaxJsonBytes);
-  return in_context(graph.string(), [&] { return compile(json, options.dims, target); });
+  return PlanData::wrap(
+      in_context(graph.string(), [&] { return compile(json, options.dims, target); }));
+}
+
+Plan compile_model(const std::filesystem::path& checkpoint, const CompileOptions& options) {
+  const Target target = choose_target(options);
+  const ImportedModel model = import_model(checkpoint, options.dims);
+  return PlanData::wrap(in_context(checkpoint.string(), [&] { return compile(model, target); }));
 }
 
 }  // namespace mpk

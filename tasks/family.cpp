@@ -3,7 +3,7 @@
 namespace mpk {
 
 // The registry: one name for each folder of tasks.
-#define MPK_FAMILIES(X) X(linear) X(norm) X(pointwise)
+#define MPK_FAMILIES(X) X(attention) X(choose) X(embedding) X(heads) X(linear) X(norm) X(pointwise)
 
 #define MPK_DECLARE(name)      \
   namespace name {             \

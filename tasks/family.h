@@ -42,6 +42,9 @@ struct Access {
   i64 row_begin, row_end;
   i64 byte_begin, byte_end;
   int alignment;  ///< That the task assumes of each row's first byte.
+  /// Device values choose which of these bytes the task touches. Tasks of one step that declare the
+  /// same such write share it out among themselves.
+  bool sparse = false;
 };
 
 struct Family {
@@ -56,13 +59,28 @@ struct Family {
   std::vector<Access> (*accesses)(const VariantFields&, const Tile&, std::span<const int> scalars);
   /// The host twin.
   void (*run)(const VariantFields&, const Descriptor&);
+  /// What the indices that it reads from memory are, for the error when one is out of range.
+  std::string_view index_name = "index";
 };
+
+/// What a host twin throws for such an index.
+struct BadIndex {
+  int index;
+};
+
+inline int checked_index(int index, int count) {
+  if (index < 0 || index >= count) throw BadIndex{index};
+  return index;
+}
 
 /// Null for an unknown name.
 const Family* find_family(std::string_view name);
 
-constexpr bool is_type(DType type) { return type >= DType::bf16 && type <= DType::f32; }
-constexpr bool is_type_or_absent(DType type) { return type == kAbsent || is_type(type); }
+inline Footprint no_footprint(const VariantFields& /*fields*/) { return {}; }
+
+constexpr bool is_half(DType type) { return type == DType::bf16 || type == DType::f16; }
+constexpr bool is_float(DType type) { return type >= DType::bf16 && type <= DType::f32; }
+constexpr bool is_float_or_absent(DType type) { return type == kAbsent || is_float(type); }
 
 /// Columns [begin, end) of the tile's rows.
 inline Access tile_access(int operand, bool write, DType type, const Tile& tile, i64 begin, i64 end,
@@ -80,6 +98,11 @@ inline Access tile_access(int operand, bool write, DType type, const Tile& tile,
 /// Columns [begin, end) of a one-row weight.
 inline Access vector_access(int operand, DType type, i64 begin, i64 end, bool vectorised) {
   return tile_access(operand, false, type, {.rows = 1}, begin, end, vectorised);
+}
+
+/// The integers of the tile's sequences, each of which has this many rows.
+inline Access sequence_access(int operand, const Tile& tile, int rows) {
+  return {operand, false, tile.row / rows, ceil_div(i64{tile.row} + tile.rows, rows), 0, 4, 4};
 }
 
 inline float host_silu(float x) { return x / (1 + std::exp(-x)); }

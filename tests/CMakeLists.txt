@@ -1,8 +1,8 @@
 find_package(Catch2 REQUIRED)
 find_program(MPK_NVDISASM nvdisasm HINTS ${CUDAToolkit_BIN_DIR})
 
-add_library(mpk_test_support STATIC
-  support/main.cpp support/executor_checks.cpp support/graphs.cpp support/random_graph.cpp)
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(mpk_test_support STATIC ${support})
 target_link_libraries(mpk_test_support PUBLIC mpk_compiler mpk_internal Catch2::Catch2)
 target_compile_definitions(mpk_test_support PUBLIC
   MPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -22,7 +22,7 @@ add_suite(mpk_tests host ${host_tests})
 add_suite(mpk_executor_tests threads executor/host_test.cpp)
 add_suite(mpk_kernel_tests kernel kernel/kernel_test.cpp)
 add_suite(mpk_cli_tests cli cli/cli_test.cpp)
-add_dependencies(mpk_cli_tests mpk-compile mpk-run)
+add_dependencies(mpk_cli_tests mpk-compile mpk-run mpk-generate)
 add_suite(mpk_gpu_tests gpu executor/gpu_test.cpp)
 target_link_libraries(mpk_gpu_tests PRIVATE CUDA::cudart_static)
 

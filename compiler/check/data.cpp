@@ -2,23 +2,19 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "runtime/device/memory.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/safetensors.h"
+#include "runtime/plan/plan_data.h"
 #include "tasks/common/numbers.h"
 
 namespace mpk {
 namespace {
 
-/// SplitMix64's `index`th output.
-u64 random_bits(u64 seed, u64 index) {
-  u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15;
-  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-  z = (z ^ z >> 27) * 0x94d049bb133111eb;
-  return z ^ z >> 31;
-}
+constexpr i64 kDefaultBound = 4096;
 
 /// Billions of weights are drawn from this many samples of the standard normal distribution.
 const std::vector<float>& normal_samples() {
@@ -36,11 +32,30 @@ const std::vector<float>& normal_samples() {
   return kSamples;
 }
 
+/// Distinct values are dealt out to the rows in turn, so that each row's first ones differ.
+void fill_integers(const Value& value, u64 stream, char* to) {
+  const i64 bound = value.bound.value_or(kDefaultBound);
+  std::vector<int> deck(value.distinct ? bound : 0);
+  std::iota(deck.begin(), deck.end(), 0);
+  for (size_t i = 1; i < deck.size(); ++i)
+    std::swap(deck[i], deck[random_bits(stream, i) % (i + 1)]);
+  const i64 width = value.shape.back();
+  for (i64 i = 0; i < rows_of(value); ++i) {
+    set_integer(to + 4 * i, value.distinct
+                                ? deck[(i % width * value.shape.front() + i / width) % bound]
+                                : static_cast<int>(random_bits(stream, i) % bound));
+  }
+}
+
 HostTensor random_tensor(const Value& value, u64 seed) {
   check_room(Device::cpu, static_cast<double>(value.bytes()), "tensor " + quote(value.name));
   // Left uninitialised, so that the threads share the page faults.
   const std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(value.bytes());
   const u64 stream = random_bits(checksum(value.name), seed);
+  if (value.dtype == DType::i32) {
+    fill_integers(value, stream, data.get());
+    return {value, data};
+  }
   parallel_for(static_cast<i64>(value.elements()), 1 << 18, [&](i64 begin, i64 end) {
     const float* samples = normal_samples().data();
     const auto spread = static_cast<float>(value.spread);
@@ -61,14 +76,25 @@ DataSource random_data(u64 seed) {
   return [seed](const Value& value) { return random_tensor(value, seed); };
 }
 
+WeightSource random_weights(const Plan& plan) {
+  const Graph graph = read_graph(PlanData::of(plan).source, PlanData::of(plan).dims);
+  std::map<std::string, Value> weights;
+  for (const ValueId id : graph.weights) weights[graph.values[id].name] = graph.values[id];
+  return [weights](const TensorInfo& weight) { return random_tensor(weights.at(weight.name), 0); };
+}
+
 DataSource file_data(const std::filesystem::path& path, const Graph& graph) {
   const auto file = std::make_shared<Safetensors>(path);
   for (const Value& value : graph.values) {
-    if (value.kind == Value::computed) continue;
+    if (value.kind == Value::computed || (value.kind == Value::state && !file->has(value.name)))
+      continue;
     const TensorInfo found = file->tensor(value.name).info;
     in_context(path.string(), [&] { check_matches("tensor", value, found); });
   }
-  return [file](const Value& value) { return file->tensor(value.name); };
+  return [file](const Value& value) {
+    return file->has(value.name) ? file->tensor(value.name)
+                                 : HostTensor{value, std::make_shared<char[]>(value.bytes())};
+  };
 }
 
 }  // namespace mpk

@@ -5,6 +5,8 @@
 #include <functional>
 
 #include "compiler/graph/graph.h"
+#include "mpk/plan.h"
+#include "runtime/generate/checkpoint.h"
 
 namespace mpk {
 
@@ -14,7 +16,11 @@ using DataSource = std::function<HostTensor(const Value&)>;
 /// Normal values, which depend only on the seed and on the tensor's name and spread.
 DataSource random_data(u64 seed);
 
-/// Checks at once that a safetensors file has every input and weight of the graph.
+/// The same for the weights of a model's plan.
+WeightSource random_weights(const Plan& plan);
+
+/// Checks at once that a safetensors file has every input and weight of the graph. State that it
+/// lacks is zero.
 DataSource file_data(const std::filesystem::path& path, const Graph& graph);
 
 }  // namespace mpk

@@ -34,9 +34,11 @@ Harness::Harness(const Plan& plan, const SessionOptions& options)
 }
 
 void Harness::load(const DataSource& data) {
-  for (const ValueId id : graph_.weights) {
-    const HostTensor weight = data(graph_.values[id]);
-    session_.bind_weight(weight.info, weight.data.get(), nullptr);
+  for (const Buffer::Kind kind : {Buffer::weight, Buffer::state}) {
+    for (const ValueId id : kind == Buffer::weight ? graph_.weights : graph_.states) {
+      const HostTensor tensor = data(graph_.values[id]);
+      session_.bind(kind, tensor.info, tensor.data.get());
+    }
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const HostTensor input = data(graph_.values[graph_.inputs[i]]);

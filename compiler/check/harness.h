@@ -13,7 +13,7 @@ class Harness {
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] Session& session() { return session_; }
 
-  /// Binds every weight and fills every input.
+  /// Binds every weight and state, and fills every input.
   void load(const DataSource& data);
   /// Fills outputs, their guard bytes and the activations with NaN, then runs to the end.
   void run(int live_rows);

@@ -8,8 +8,13 @@ namespace mpk {
 
 Doubles to_doubles(const HostTensor& tensor);
 
+using ValueMap = std::map<ValueId, Doubles>;
+
 /// The `wanted` values. Others are dropped after their last use.
-std::map<ValueId, Doubles> evaluate(const Graph& graph, const DataSource& data,
-                                    const std::vector<ValueId>& wanted);
+///
+/// A choice among near ties turns on rounding. So a layer whose output is an integer reads what
+/// `observed` has of its operands, which is what a run computed.
+ValueMap evaluate(const Graph& graph, const DataSource& data, const std::vector<ValueId>& wanted,
+                  const ValueMap& observed = {});
 
 }  // namespace mpk

@@ -12,6 +12,7 @@ namespace mpk {
 namespace {
 
 constexpr size_t kFewElements = 16;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 size_t live_elements(const Graph& graph, const TensorInfo& tensor, int live_rows) {
   if (graph.rows_per_item(tensor) == 0) return tensor.elements();
@@ -24,42 +25,74 @@ double sum_of_squares(std::span<const double> values) {
 
 /// The live rows of one tensor, from any number of runs.
 struct Samples {
-  void add(const Graph& graph, const HostTensor& result, const Doubles& expected, int live_rows) {
-    const auto count = static_cast<i64>(live_elements(graph, result.info, live_rows));
-    std::copy_n(to_doubles(result).begin(), count, std::back_inserter(actual));
+  void add(const Graph& graph, ValueId id, const Doubles& result, const Doubles& expected,
+           int live_rows) {
+    const auto count = static_cast<i64>(live_elements(graph, graph.values[id], live_rows));
+    std::copy_n(result.begin(), count, std::back_inserter(actual));
     std::copy_n(expected.begin(), count, std::back_inserter(reference));
+  }
+
+  [[nodiscard]] Comparison compared(const Value& value) const {
+    Comparison result = compare(actual, reference, columns_of(value));
+    result.name = value.name;
+    result.stray_write = stray_write;
+    if (value.dtype == DType::i32 && result.max_abs > 0) result.worst_element = kInfinity;
+    return result;
   }
 
   Doubles actual, reference;
   bool stray_write = false;
 };
 
-/// Activations share buffers, so each is read after running the table up to its own step.
-std::string find_divergence(Harness& harness, const DataSource& data, int live_rows) {
+/// Activations share buffers, so each is read after running the table up to its own step. Calls
+/// `visit(step, result)` for the steps that compute `values`, until it returns false.
+template <class Visit>
+void observe(Harness& harness, const std::vector<ValueId>& values, int live_rows, Visit visit) {
   const Table& table = harness.session().plan().table;
-  std::vector<const Step*> steps;
-  std::vector<ValueId> values;
-  for (const Step& step : table.steps) {
-    if (step.value == kNoValue) continue;
-    steps.push_back(&step);
-    values.push_back(step.value);
-  }
-  const auto reference = evaluate(harness.graph(), data, values);
-  std::string divergence;
   Table prefix = table;
-  for (const Step* step : steps) {
-    prefix.tasks.assign(table.tasks.begin(), table.tasks.begin() + step->first_task + step->tasks);
+  for (const Step& step : table.steps) {
+    if (std::ranges::count(values, step.value) == 0) continue;
+    prefix.tasks.assign(table.tasks.begin(), table.tasks.begin() + step.first_task + step.tasks);
     harness.session().load(prefix);
     harness.run(live_rows);
-    const HostTensor result = harness.result_of(*step);
-    Samples samples;
-    samples.add(harness.graph(), result, reference.at(step->value), live_rows);
-    if (compare(samples.actual, samples.reference, columns_of(result.info)).passed()) continue;
-    divergence = fmt::format("{}, from {}", quote(result.info.name), step->label);
-    break;
+    if (!visit(step, to_doubles(harness.result_of(step)))) break;
   }
   harness.session().load(table);
   harness.run(live_rows);
+}
+
+/// Runs the plan, and returns what it computed for the layers that choose integers to read.
+ValueMap run_and_observe(Harness& harness, int live_rows) {
+  const Graph& graph = harness.graph();
+  std::vector<ValueId> operands;
+  for (const Layer& layer : graph.layers) {
+    if (graph.values[layer.output].dtype != DType::i32) continue;
+    for (const auto& [field, id] : layer.tensors) operands.push_back(id);
+  }
+  ValueMap observed;
+  observe(harness, operands, live_rows, [&](const Step& step, Doubles result) {
+    observed[step.value] = std::move(result);
+    return true;
+  });
+  return observed;
+}
+
+std::string find_divergence(Harness& harness, const DataSource& data, int live_rows) {
+  const Graph& graph = harness.graph();
+  std::vector<ValueId> values;
+  for (const Step& step : harness.session().plan().table.steps) {
+    if (step.value != kNoValue) values.push_back(step.value);
+  }
+  const ValueMap reference = evaluate(graph, data, values, run_and_observe(harness, live_rows));
+  std::string divergence;
+  observe(harness, values, live_rows, [&](const Step& step, const Doubles& result) {
+    Samples samples;
+    samples.add(graph, step.value, result, reference.at(step.value), live_rows);
+    const Comparison comparison = samples.compared(graph.values[step.value]);
+    if (!comparison.passed())
+      divergence = fmt::format("{}, from {}", quote(comparison.name), step.label);
+    return comparison.passed();
+  });
   return divergence;
 }
 
@@ -75,7 +108,7 @@ Comparison compare(std::span<const double> actual, std::span<const double> refer
     const double rms = std::max(tensor_rms, std::sqrt(row_squares / static_cast<double>(columns)));
     for (size_t i = row; i < row + columns; ++i) {
       double error = std::abs(actual[i] - reference[i]);
-      if (std::isnan(error)) error = std::numeric_limits<double>::infinity();
+      if (std::isnan(error)) error = kInfinity;
       if (error == 0) continue;
       result.max_abs = std::max(result.max_abs, error);
       result.error_squares += error * error;
@@ -97,26 +130,29 @@ bool TestReport::passed() const { return std::ranges::all_of(outputs, &Compariso
 
 TestReport run_test(Harness& harness, std::span<const DataSource> draws, int live_rows) {
   const Graph& graph = harness.graph();
-  std::vector<Samples> samples(graph.outputs.size());
+  std::map<ValueId, Samples> samples;
+  std::vector<ValueId> checked;  // The outputs, and then what their choices were made from.
   for (const DataSource& data : draws) {
     harness.load(data);
-    harness.run(live_rows);
-    const auto reference = evaluate(graph, data, graph.outputs);
+    ValueMap results = run_and_observe(harness, live_rows);
+    checked = graph.outputs;
+    for (const auto& [id, values] : results) {
+      if (std::ranges::count(checked, id) == 0) checked.push_back(id);
+    }
+    const ValueMap reference = evaluate(graph, data, checked, results);
     const std::vector<HostTensor> outputs = harness.outputs();
     for (size_t i = 0; i < outputs.size(); ++i) {
       const TensorInfo& info = outputs[i].info;
-      samples[i].add(graph, outputs[i], reference.at(graph.outputs[i]), live_rows);
-      samples[i].stray_write |=
+      results[graph.outputs[i]] = to_doubles(outputs[i]);
+      samples[graph.outputs[i]].stray_write |=
           !harness.untouched(i, live_elements(graph, info, live_rows) * size_of(info.dtype));
     }
+    for (const ValueId id : checked)
+      samples[id].add(graph, id, results.at(id), reference.at(id), live_rows);
   }
+  if (checked.empty()) fail("the graph has no output to test");
   TestReport report;
-  for (size_t i = 0; i < samples.size(); ++i) {
-    const Value& value = graph.values[graph.outputs[i]];
-    report.outputs.push_back(compare(samples[i].actual, samples[i].reference, columns_of(value)));
-    report.outputs.back().name = value.name;
-    report.outputs.back().stray_write = samples[i].stray_write;
-  }
+  for (const ValueId id : checked) report.outputs.push_back(samples[id].compared(graph.values[id]));
   if (report.passed()) return report;
   report.first_divergence = find_divergence(harness, draws.back(), live_rows);
   if (report.first_divergence.empty()) {
@@ -128,7 +164,8 @@ TestReport run_test(Harness& harness, std::span<const DataSource> draws, int liv
 
 std::vector<DataSource> random_draws(const Graph& graph, int live_rows) {
   const bool few = std::ranges::any_of(graph.layers, [&](const Layer& layer) {
-    return live_elements(graph, graph.values[layer.output], live_rows) < kFewElements;
+    const Value& value = graph.values[layer.output];
+    return value.dtype != DType::i32 && live_elements(graph, value, live_rows) < kFewElements;
   });
   std::vector<DataSource> draws;
   for (u64 seed = few ? kFewElements : 1; seed-- > 0;) draws.push_back(random_data(seed));

@@ -29,6 +29,7 @@ std::string to_dot(const Graph& graph) {
   };
   for (const ValueId id : graph.inputs) add_node(id, "input", "ellipse");
   for (const ValueId id : graph.weights) add_node(id, "weight", "plaintext");
+  for (const ValueId id : graph.states) add_node(id, "state", "cylinder");
   for (const Layer& layer : graph.layers) {
     add_node(layer.output, layer.op->name, "box");
     for (const auto& [field, id] : layer.tensors) {

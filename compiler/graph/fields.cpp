@@ -83,9 +83,14 @@ double as_positive_number(const Json& value, std::string_view what) {
   return number;
 }
 
+bool as_flag(const Json& value, std::string_view what) {
+  if (!value.is_primitive() || value.is_string()) fail_type(value, what, "true or false");
+  return !value.is_null() && value != false && value != 0;
+}
+
 DType as_dtype(const Json& value) {
   std::vector<std::string_view> known;
-  for (const DType type : {DType::bf16, DType::f16, DType::f32}) {
+  for (const DType type : {DType::bf16, DType::f16, DType::f32, DType::i32}) {
     if (as_name(value, "\"dtype\"") == to_string(type)) return type;
     known.push_back(to_string(type));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,11 +15,30 @@ using ValueId = int;
 constexpr ValueId kNoValue = -1;
 
 struct Value : TensorInfo {
-  enum Kind { input, weight, computed };
+  enum Kind { input, weight, state, computed };
   Kind kind = computed;
-  int index = 0;      ///< Among the graph's inputs or weights.
+  int index = 0;      ///< Among the graph's inputs, weights or states.
   double spread = 1;  ///< The standard deviation of its random data.
+  /// Its random integers lie below this, so that the layers which read them can use them.
+  std::optional<i64> bound;
+  bool distinct = false;  ///< They also differ from each other, as far as the bound allows.
+
+  void limit_to(i64 most) { bound = lesser(most, bound.value_or(most)); }
 };
+
+inline std::string_view to_string(Value::Kind kind) {
+  return kind == Value::input ? "input" : kind == Value::weight ? "weight" : "state";
+}
+
+/// Whether its first size counts rows.
+inline bool has_rows(const TensorInfo& tensor) {
+  return tensor.shape.size() > 1 || tensor.dtype == DType::i32;
+}
+
+/// A tensor's rows belong to the sequences in equal runs, and `positions` has an entry for each.
+inline int sequence_rows(const TensorInfo& tensor, const TensorInfo& positions) {
+  return static_cast<int>(rows_of(tensor) / rows_of(positions));
+}
 
 struct Op;
 
@@ -27,12 +47,18 @@ struct Layer {
   std::string label;                            ///< Such as `layers[2] (linear -> "down")`.
   std::map<std::string_view, ValueId> tensors;  ///< By field.
   std::map<std::string_view, double> numbers;
+  std::map<std::string_view, std::string> words;
   ValueId output = kNoValue;
 
   /// kNoValue for an optional field that is absent.
   [[nodiscard]] ValueId operator[](std::string_view field) const {
     const auto found = tensors.find(field);
     return found == tensors.end() ? kNoValue : found->second;
+  }
+
+  [[nodiscard]] double number(std::string_view field, double otherwise = 0) const {
+    const auto found = numbers.find(field);
+    return found == numbers.end() ? otherwise : found->second;
   }
 };
 
@@ -43,11 +69,11 @@ struct Graph {
   int batch = 1;
   std::vector<Value> values;
   std::vector<Layer> layers;
-  std::vector<ValueId> inputs, weights, outputs;
+  std::vector<ValueId> inputs, weights, states, outputs;
 
   /// The rows that one item of the batch takes in a tensor; 0 if it has no batch dimension.
   [[nodiscard]] int rows_per_item(const TensorInfo& tensor) const {
-    const bool batched = tensor.shape.size() > 1 && tensor.shape.front() == batch;
+    const bool batched = has_rows(tensor) && tensor.shape.front() == batch;
     return batched ? static_cast<int>(rows_of(tensor) / batch) : 0;
   }
 };

@@ -1,117 +1,47 @@
-#include <cmath>
-#include <optional>
-#include <set>
-
-#include "compiler/graph/fields.h"
-#include "compiler/graph/graph.h"
+#include "compiler/graph/names.h"
 #include "compiler/ops/op.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/plan_data.h"
+#include "tasks/family.h"
 
 namespace mpk {
 namespace {
 
-constexpr std::string_view kIndex = "{i}";
-
-std::string replace_all(std::string text, std::string_view from, std::string_view to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
-}
-
 class Reader {
  public:
-  Graph read(const Json& root, const std::map<std::string, i64>& dims) && {
-    as_object(root, "a graph");
-    if (root.contains("version") && root["version"] != 1) {
-      fail("the graph has format version {}, and this mpk reads version 1",
-           as_positive_integer(root["version"], "\"version\""));
+  Reader(const Json& root, const std::map<std::string, i64>& dims)
+      : root_(root),
+        dims_(root.value("dims", Json::object()), dims),
+        names_(graph_, dims_, root.contains("dtype") ? as_dtype(root["dtype"]) : DType::bf16) {}
+
+  Graph read() && {
+    graph_.name = root_.contains("name") ? as_name(root_["name"], "\"name\"") : "graph";
+    graph_.dims = dims_.integers();
+    names_.declare(as_object(require(root_, "inputs"), "\"inputs\""), Value::input);
+    for (const auto& [key, kind] : {std::pair{"weights", Value::weight}, {"state", Value::state}}) {
+      if (root_.contains(key)) names_.declare(as_object(root_[key], quote(key)), kind);
     }
-    allow_keys(root, {"version", "name", "dims", "inputs", "weights", "layers", "outputs"});
-    require(root, "version");
-    graph_.name = root.contains("name") ? as_name(root["name"], "\"name\"") : "graph";
-    read_dims(root.value("dims", Json::object()), dims);
-    declare(as_object(require(root, "inputs"), "\"inputs\""), Value::input);
-    if (root.contains("weights")) declare(as_object(root["weights"], "\"weights\""), Value::weight);
     choose_batch();
-    const Json& layers = as_list(require(root, "layers"), "\"layers\"");
+    const Json& layers = as_list(require(root_, "layers"), "\"layers\"");
     count_layers(layers, "layers");
     read_layers(layers, "layers");
-    read_outputs(as_list(require(root, "outputs"), "\"outputs\""));
+    // A graph with state has an effect without any output.
+    const Json& outputs = require(root_, "outputs");
+    if (used_states_.empty() || outputs != Json::array())
+      read_outputs(as_list(outputs, "\"outputs\""));
+    if (graph_.outputs.size() + graph_.inputs.size() > kMaxBindings) {
+      fail("the graph has more than the limit of {} inputs and outputs", kMaxBindings);
+    }
     return std::move(graph_);
   }
 
  private:
-  void read_dims(const Json& dims, const std::map<std::string, i64>& overrides) {
-    for (const auto& [name, value] : as_object(dims, "\"dims\"").items()) {
-      graph_.dims[as_name(name, "a dim's name")] = as_positive_integer(value, "dim " + quote(name));
-    }
-    for (const auto& [name, value] : overrides) {
-      if (!graph_.dims.contains(name)) fail_unknown("dim", name, keys_of(graph_.dims));
-      graph_.dims[name] = as_positive_integer(value, "dim " + quote(name));
-    }
-  }
-
-  [[nodiscard]] i64 read_size(const Json& size, std::string_view what) const {
-    if (!size.is_string()) return as_positive_integer(size, what);
-    const auto found = graph_.dims.find(as_name(size, what));
-    if (found == graph_.dims.end()) fail_unknown("dim", as_name(size, what), keys_of(graph_.dims));
-    return found->second;
-  }
-
-  [[nodiscard]] Value read_tensor(const std::string& name, const Json& json,
-                                  Value::Kind kind) const {
-    allow_keys(as_object(json, "a tensor"), {"shape", "dtype", "std"});
-    Value value{{as_name(name, "a tensor's name"), DType::bf16, {}}, kind};
-    for (const Json& size : as_list(require(json, "shape"), "\"shape\"")) {
-      value.shape.push_back(read_size(size, "a size"));
-    }
-    check_shape(value.shape);
-    if (json.contains("dtype")) value.dtype = as_dtype(json["dtype"]);
-    if (json.contains("std")) {
-      value.spread = as_positive_number(json["std"], "\"std\"");
-    } else if (kind == Value::weight && value.shape.size() > 1) {
-      value.spread = 1 / std::sqrt(static_cast<double>(columns_of(value)));
-    }
-    return value;
-  }
-
-  void declare(const Json& tensors, Value::Kind kind) {
-    for (const auto& entry : tensors.items()) {
-      const std::string& name = entry.key();
-      in_context(fmt::format("{} {}", kind == Value::input ? "input" : "weight", quote(name)), [&] {
-        if (names_.contains(name)) fail("an input has the same name");
-        if (name.find(kIndex) == std::string::npos) {
-          define(read_tensor(name, entry.value(), kind));
-        } else if (kind == Value::weight) {
-          patterns_[name] = read_tensor(name, entry.value(), kind);
-        } else {
-          fail("only weights can be declared with {}", kIndex);
-        }
-      });
-    }
-  }
-
-  ValueId define(Value value) {
-    const auto id = static_cast<ValueId>(graph_.values.size());
-    if (value.kind != Value::computed) {
-      auto& list = value.kind == Value::input ? graph_.inputs : graph_.weights;
-      value.index = static_cast<int>(list.size());
-      list.push_back(id);
-    }
-    names_[value.name] = id;
-    graph_.values.push_back(std::move(value));
-    return id;
-  }
-
   void choose_batch() {
     std::set<i64> sizes;
     for (const ValueId input : graph_.inputs) {
-      const Shape& shape = graph_.values[input].shape;
-      if (shape.size() > 1) sizes.insert(shape.front());
+      if (has_rows(graph_.values[input])) sizes.insert(graph_.values[input].shape.front());
     }
-    if (graph_.dims.contains("batch")) sizes = {graph_.dims["batch"]};
+    if (graph_.dims.contains("batch")) sizes = {dims_.size("batch", "the batch")};
     if (sizes.size() == 1) graph_.batch = static_cast<int>(*sizes.begin());
   }
 
@@ -125,7 +55,7 @@ class Reader {
         const i64 times = in_context(here, [&] {
           allow_keys(layer, {"repeat", "layers"});
           as_list(require(layer, "layers"), "\"layers\"");
-          return read_size(require(layer, "repeat"), "\"repeat\"");
+          return dims_.size(require(layer, "repeat"), "\"repeat\"");
         });
         count += times * count_layers(layer["layers"], here + ".layers");
       } else {
@@ -138,19 +68,19 @@ class Reader {
   }
 
   void read_layers(const Json& layers, const std::string& path) {
+    const std::optional<i64> outer = dims_.index;
     for (size_t i = 0; i < layers.size(); ++i) {
       const Json& layer = layers[i];
       const std::string here = fmt::format("{}[{}]", path, i);
       if (!layer.contains("repeat")) {
-        read_layer(layer, index_ ? fmt::format("{} at i={}", here, *index_) : here);
+        read_layer(layer, outer ? fmt::format("{} at i={}", here, *outer) : here);
         continue;
       }
-      const std::optional<i64> outer = index_;
-      for (i64 n = 0, times = read_size(layer["repeat"], "\"repeat\""); n < times; ++n) {
-        index_ = n;
+      for (i64 n = 0, times = dims_.size(layer["repeat"], "\"repeat\""); n < times; ++n) {
+        dims_.index = n;
         read_layers(layer["layers"], here + ".layers");
       }
-      index_ = outer;
+      dims_.index = outer;
     }
   }
 
@@ -160,83 +90,96 @@ class Reader {
       if (!json.contains("op")) allow_keys(json, all_layer_keys());
       layer.op = &find_op(as_name(require(json, "op"), "\"op\""));
       allow_keys(json, layer_keys(*layer.op));
-      return expand(as_name(require(json, "output"), "\"output\""));
+      return names_.expand(as_name(require(json, "output"), "\"output\""));
     });
     layer.label = fmt::format("{} ({} -> {})", place, layer.op->name, quote(output));
     in_context(layer.label, [&] {
+      if (!dims_.allow(json)) return;
       for (const Field& field : layer.op->fields) read_field(json, field, layer);
       Value result{layer.op->infer(layer, graph_)};
-      check_shape(result.shape);
+      check_size(result);
       result.name = output;
-      if (json.contains("dtype")) result.dtype = as_dtype(json["dtype"]);
-      layer.output = define(std::move(result));
+      if (json.contains("dtype")) {
+        const DType type = as_dtype(json["dtype"]);
+        if (is_float(type) != is_float(result.dtype))
+          fail("its output cannot be {}", to_string(type));
+        result.dtype = type;
+      }
+      if (layer.op->limit_inputs != nullptr) layer.op->limit_inputs(layer, graph_);
+      layer.output = names_.define(std::move(result));
+      graph_.layers.push_back(layer);
     });
-    graph_.layers.push_back(std::move(layer));
   }
 
   void read_field(const Json& json, const Field& field, Layer& layer) {
     if (field.optional && !json.contains(field.name)) return;
     const Json& given = require(json, field.name);
-    if (field.kind == Field::number) {
-      layer.numbers[field.name] = as_positive_number(given, quote(field.name));
+    const std::string what = quote(field.name);
+    if (field.is_tensor()) {
+      if (!field.optional || !names_.is_left_out(as_name(given, what))) {
+        layer.tensors[field.name] = read_operand(as_name(given, what), field);
+      }
+    } else if (field.optional && dims_.is_unset(given)) {
       return;
-    }
-    const ValueId id = layer.tensors[field.name] = look_up(as_name(given, quote(field.name)));
-    if (field.kind == Field::weight && graph_.values[id].kind != Value::weight) {
-      fail("{} {} must be one of the graph's \"weights\", which are packed before a run",
-           field.name, quote(graph_.values[id].name));
+    } else if (field.kind == Field::size) {
+      layer.numbers[field.name] = static_cast<double>(dims_.size(given, what));
+    } else if (field.kind == Field::number) {
+      layer.numbers[field.name] = as_positive_number(dims_.resolve(given, what), what);
+    } else if (field.kind == Field::flag) {
+      layer.numbers[field.name] = as_flag(dims_.resolve(given, what), what) ? 1 : 0;
+    } else if (field.kind == Field::word) {
+      layer.words[field.name] = as_name(given, what);
+    } else {
+      const Json& group = as_object(dims_.resolve(given, what), what);
+      allow_keys(group, keys_of_fields(field.members));
+      for (const Field& member : field.members) read_field(group, member, layer);
     }
   }
 
-  [[nodiscard]] std::string expand(const std::string& name) const {
-    if (index_) return replace_all(name, kIndex, std::to_string(*index_));
-    if (name.find(kIndex) != std::string::npos) {
-      fail("{} has {} outside a repeat", quote(name), kIndex);
+  ValueId read_operand(const std::string& name, const Field& field) {
+    const ValueId id = names_.look_up(name);
+    const Value& value = graph_.values[id];
+    const std::string subject = fmt::format("{} {}", field.name, quote(value.name));
+    if (field.kind == Field::weight && value.kind != Value::weight) {
+      fail("{} must be one of the graph's \"weights\", which are packed before a run", subject);
     }
-    return name;
-  }
-
-  /// A weight declared with {i} comes into being when it is first read.
-  ValueId look_up(const std::string& written) {
-    const std::string name = expand(written);
-    if (const auto found = names_.find(name); found != names_.end()) return found->second;
-    auto pattern = patterns_.find(written);
-    constexpr std::string_view kDigits = "0123456789";
-    for (size_t at = name.find_first_of(kDigits);
-         pattern == patterns_.end() && at != std::string::npos;) {
-      const size_t end = name.find_first_not_of(kDigits, at);
-      pattern = patterns_.find(std::string(name).replace(at, end - at, kIndex));
-      at = name.find_first_of(kDigits, end);
+    if (field.kind == Field::input && value.kind != Value::input) {
+      fail("{} must be one of the graph's \"inputs\"", subject);
     }
-    if (pattern == patterns_.end()) {
-      std::vector<std::string_view> known = keys_of(names_);
-      for (const std::string_view declared : keys_of(patterns_)) known.push_back(declared);
-      fail_unknown("tensor", written, known);
+    if ((field.kind == Field::state) != (value.kind == Value::state)) {
+      fail("{} {} be part of the graph's \"state\"", subject,
+           field.kind == Field::state ? "must" : "cannot");
     }
-    Value weight = pattern->second;
-    weight.name = name;
-    return define(std::move(weight));
+    if (value.kind == Value::state && !used_states_.insert(id).second) {
+      fail("{} is used twice, but state belongs to one field of one layer", subject);
+    }
+    if (field.type == kAbsent ? !is_float(value.dtype) : value.dtype != field.type) {
+      fail("{} is {}, but must be {}", subject, to_string(value.dtype),
+           field.type == kAbsent ? "bf16, f16 or f32" : to_string(field.type));
+    }
+    return id;
   }
 
   void read_outputs(const Json& outputs) {
-    if (outputs.size() + graph_.inputs.size() > kMaxBindings) {
-      fail("the graph has more than the limit of {} inputs and outputs", kMaxBindings);
-    }
     std::set<ValueId> seen;
     for (const Json& name : outputs) {
       in_context("outputs", [&] {
-        graph_.outputs.push_back(look_up(as_name(name, "an output")));
-        if (!seen.insert(graph_.outputs.back()).second) {
-          fail("{} is listed twice", quote(name.get<std::string>()));
+        graph_.outputs.push_back(names_.look_up(as_name(name, "an output")));
+        const Value& value = graph_.values[graph_.outputs.back()];
+        if (!seen.insert(graph_.outputs.back()).second)
+          fail("{} is listed twice", quote(value.name));
+        if (value.kind == Value::state || (value.kind == Value::input && !is_float(value.dtype))) {
+          fail("{} is state or an integer input, which cannot be an output", quote(value.name));
         }
       });
     }
   }
 
+  const Json& root_;
   Graph graph_;
-  std::map<std::string, ValueId> names_;   ///< The latest value of each.
-  std::map<std::string, Value> patterns_;  ///< Weights whose names have {i}.
-  std::optional<i64> index_;               ///< Of the innermost repeat.
+  Dims dims_;
+  Names names_;
+  std::set<ValueId> used_states_;
 };
 
 }  // namespace
@@ -245,7 +188,16 @@ Graph read_graph(std::string_view text, const std::map<std::string, i64>& dims) 
   if (text.size() > kMaxJsonBytes) {
     fail("the graph is larger than the limit of {} MiB", kMaxJsonBytes >> 20);
   }
-  return Reader().read(parse_json(text), dims);
+  const Json root = parse_json(text);
+  as_object(root, "a graph");
+  if (root.contains("version") && root["version"] != 1) {
+    fail("the graph has format version {}, and this mpk reads version 1",
+         as_positive_integer(root["version"], "\"version\""));
+  }
+  allow_keys(root, {"version", "name", "dtype", "dims", "inputs", "weights", "state", "layers",
+                    "outputs"});
+  require(root, "version");
+  return Reader(root, dims).read();
 }
 
 }  // namespace mpk

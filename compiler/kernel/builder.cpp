@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "compiler/embedded.h"
 #include "compiler/kernel/cache.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
@@ -19,7 +20,7 @@ void check(nvrtcResult result) {
 std::string run_nvrtc(const std::string& source, std::span<const char* const> options) {
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  for (const EmbeddedHeader& header : embedded_headers()) {
+  for (const EmbeddedFile& header : embedded_headers()) {
     names.push_back(header.name);
     texts.push_back(header.text);
   }
@@ -63,13 +64,13 @@ std::string kernel_source(const Config& config, std::span<const TaskVariant> var
   return fmt::format(R"(#include "runtime/kernel/worker.cuh"
 {}
 using namespace mpk;
-constexpr Config kConfig{{TaskSet::{}, {}, {}, {}, {}, {}, {}}};
+constexpr Config kConfig{{TaskSet::{}, {}, {}, {}, {}, {}, {}, {}}};
 using PlanWorker = Worker<kConfig{}>;
 #include "runtime/kernel/entry.cuh"
 )",
                      fmt::join(includes, "\n"), to_string(config.task_set), config.bulk_copy,
                      config.ring_bytes, config.bytes_in_flight, config.scratch_bytes,
-                     config.note_floats, config.bindings, tasks);
+                     config.note_floats, config.bindings, config.loops, tasks);
 }
 
 std::string build_kernel(const std::string& source, const Rung& gpu) {
@@ -79,7 +80,7 @@ std::string build_kernel(const std::string& source, const Rung& gpu) {
   int minor = 0;
   check(nvrtcVersion(&major, &minor));
   u64 key = checksum(fmt::format("{}.{} {} {}", major, minor, fmt::join(options, " "), source));
-  for (const EmbeddedHeader& header : embedded_headers()) key = checksum(header.text, key);
+  for (const EmbeddedFile& header : embedded_headers()) key = checksum(header.text, key);
   return cached_kernel(key, [&] { return run_nvrtc(source, options); });
 }
 

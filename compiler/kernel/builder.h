@@ -15,12 +15,4 @@ std::string kernel_source(const Config& config, std::span<const TaskVariant> var
 /// The cubin for a GPU of this rung, from the cache on disk if it is there.
 std::string build_kernel(const std::string& source, const Rung& gpu);
 
-struct EmbeddedHeader {
-  const char* name;
-  const char* text;
-};
-
-/// The device headers, as they were when the library was built.
-std::span<const EmbeddedHeader> embedded_headers();
-
 }  // namespace mpk

@@ -7,8 +7,11 @@
 
 namespace mpk {
 
-// The registry: one name for each file of this folder.
-#define MPK_OPS(X) X(linear) X(residual) X(rmsnorm) X(silu_mul)
+// The registry: one name for each op's file in this folder.
+#define MPK_OPS(X) \
+  X(argmax)        \
+  X(attention)     \
+  X(embedding) X(head_norm) X(linear) X(residual) X(rmsnorm) X(rope) X(sample) X(silu_mul)
 
 namespace ops {
 #define MPK_DECLARE(name) Op name();
@@ -36,9 +39,15 @@ const Op& find_op(std::string name) {
   fail_unknown("op", written, known);
 }
 
+std::vector<std::string_view> keys_of_fields(const std::vector<Field>& fields) {
+  std::vector<std::string_view> keys(fields.size());
+  std::ranges::transform(fields, keys.begin(), &Field::name);
+  return keys;
+}
+
 std::vector<std::string_view> layer_keys(const Op& op) {
-  std::vector<std::string_view> keys{"op", "output", "dtype"};
-  for (const Field& field : op.fields) keys.push_back(field.name);
+  std::vector<std::string_view> keys = keys_of_fields(op.fields);
+  keys.insert(keys.end(), {"op", "output", "dtype", "if", "unless"});
   return keys;
 }
 
@@ -55,6 +64,17 @@ void expect_shape(const Layer& layer, const Graph& graph, std::string_view field
   if (value.shape == shape) return;
   fail("{} {} is {}, but must be {} to match {}", field, quote(value.name), to_string(value.shape),
        to_string(shape), because);
+}
+
+i64 expect_sequences(const Layer& layer, const Graph& graph, const Value& tensor) {
+  const Value& positions = graph.values[layer["positions"]];
+  if (positions.shape.size() != 1 || rows_of(tensor) % rows_of(positions) != 0) {
+    fail(
+        "positions {} is {}, but must be [sequences], and those must share the {} rows of {} "
+        "equally",
+        quote(positions.name), to_string(positions.shape), rows_of(tensor), quote(tensor.name));
+  }
+  return rows_of(positions);
 }
 
 }  // namespace mpk

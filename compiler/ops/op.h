@@ -9,10 +9,24 @@
 namespace mpk {
 
 struct Field {
-  enum Kind { activation, weight, number };
+  enum Kind {
+    activation,  ///< Any tensor but state.
+    input,       ///< One of the graph's inputs.
+    weight,
+    state,
+    number,  ///< Positive.
+    size,
+    flag,
+    word,
+    group,  ///< An object, whose members count as the layer's own fields.
+  };
   std::string_view name;
   Kind kind;
   bool optional = false;
+  DType type = kAbsent;  ///< That a tensor must have; by default any type of float.
+  std::vector<Field> members;
+
+  [[nodiscard]] bool is_tensor() const { return kind <= state; }
 };
 
 using Doubles = std::vector<double>;
@@ -35,10 +49,14 @@ struct Op {
   Doubles (*reference)(const Layer&, const Graph&, Operands&);
   /// Emits the work that computes the output, absorbing what it can of earlier work.
   void (*lower)(const Layer&, Lowering&);
+  /// Keeps the random data of its integer operands to what it can use.
+  void (*limit_inputs)(const Layer&, Graph&) = nullptr;
 };
 
 /// Throws for an unknown op, and suggests the nearest. A hyphen counts as an underscore.
 const Op& find_op(std::string name);
+
+std::vector<std::string_view> keys_of_fields(const std::vector<Field>& fields);
 
 /// The keys that a layer of this op may have, and that a layer of any op may have.
 std::vector<std::string_view> layer_keys(const Op& op);
@@ -48,5 +66,8 @@ std::vector<std::string_view> all_layer_keys();
 /// with `because`.
 void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,
                   const Shape& shape, std::string_view because);
+
+/// Throws unless the layer's "positions" share out the rows of `tensor`. Returns their number.
+i64 expect_sequences(const Layer& layer, const Graph& graph, const Value& tensor);
 
 }  // namespace mpk

@@ -20,6 +20,7 @@ std::vector<bool> find_needed(const Lowering& lowering, const std::vector<ValueI
   for (const ValueId output : outputs) needed[output] = true;
   for (size_t i = lowering.works().size(); i-- > 0;) {
     const Work& work = *lowering.works()[i];
+    if (work.changes_state()) needed[work.result] = true;
     if (!needed[work.result]) continue;
     for (const ValueId read : all_reads(work)) needed[read] = true;
   }

@@ -38,8 +38,7 @@ Config configure(const Table& table, const Rung& rung) {
   config.ring_bytes = (rung.shared_bytes - shared_bytes(config)) / kStageAlign * kStageAlign;
   // SMs drift apart over a long task. Those that lag must use the bandwidth that the others leave
   // while they wait, which is worth slightly slower hand-offs.
-  const double task_bytes =
-      table.bytes_of(Buffer::weight) / static_cast<double>(table.tasks.size());
+  const double task_bytes = table.streamed_bytes() / static_cast<double>(table.tasks.size());
   if (task_bytes > kLongTaskBytes) config.bytes_in_flight += rung.stage_weight_bytes;
   return config;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/work/cost.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/packing.h"
 
@@ -65,12 +66,28 @@ int TableBuilder::packed(std::vector<Packing> parts) {
   if (parts.empty()) return kNoBuffer;
   const auto [place, is_new] = packed_.try_emplace(parts);
   if (is_new) {
-    place->second = add_buffer(packed_buffer(parts[0], values_[parts[0].weight]));
+    const Value& source = values_[parts[0].weight];
+    Buffer buffer = packed_buffer(parts[0], source);
+    if (source.kind == Value::state) buffer.kind = Buffer::state;
+    place->second = add_buffer(buffer);
     for (Packing part : parts) {
       part.weight = values_[part.weight].index;
       part.buffer = place->second;
       tiled_.table.packings.push_back(part);
     }
+  }
+  return place->second;
+}
+
+int TableBuilder::constant(const std::vector<float>& values) {
+  if (values.empty()) return kNoBuffer;
+  const auto [place, is_new] = constants_.try_emplace(values);
+  if (is_new) {
+    auto& constants = tiled_.table.constants;
+    // Padded to the 16 bytes that a task may load at once.
+    constants.emplace_back(values).resize(round_up(values.size(), 4));
+    place->second = add_buffer({Buffer::constant, static_cast<int>(constants.size()) - 1, 1,
+                                std::ssize(constants.back()) * 4});
   }
   return place->second;
 }
@@ -101,6 +118,21 @@ void TableBuilder::add_task(const Tile& tile, double nanoseconds) {
   table.tasks.push_back({.step = static_cast<int>(table.steps.size()) - 1, .tile = tile});
   ++table.steps.back().tasks;
   tiled_.task_ns.push_back(static_cast<float>(nanoseconds));
+}
+
+void TableBuilder::add_small_tasks(i64 rows, i64 columns, int at_once) {
+  const i64 pieces =
+      std::min<i64>(round_up(ceil_div(rows * columns, machine_.workers), at_once), at_once << 12);
+  const i64 tile_columns = std::min(columns, pieces);
+  const i64 tile_rows = pieces / tile_columns;
+  for (i64 row = 0; row < rows; row += tile_rows) {
+    for (i64 column = 0; column < columns; column += tile_columns) {
+      add_task(
+          {static_cast<int>(row), static_cast<int>(std::min(tile_rows, rows - row)),
+           static_cast<int>(column), static_cast<int>(std::min(tile_columns, columns - column))},
+          cost::kTaskNs * static_cast<double>(1 + pieces / at_once));
+    }
+  }
 }
 
 }  // namespace mpk

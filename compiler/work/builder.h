@@ -53,9 +53,15 @@ class TableBuilder {
   /// The buffer that these weights fill together. `Packing::weight` is a ValueId here.
   int packed(std::vector<Packing> parts);
 
+  /// The buffer that holds this table, or kNoBuffer for an empty one.
+  int constant(const std::vector<float>& values);
+
   void add_step(StepSpec step);
   /// Adds a task to the latest step.
   void add_task(const Tile& tile, double nanoseconds);
+  /// Cuts a grid of small pieces of work into tasks. A task does `at_once` of them in one trip to
+  /// L2, so it gets a multiple of that many.
+  void add_small_tasks(i64 rows, i64 columns, int at_once);
 
   Tiled finish() && { return std::move(tiled_); }
 
@@ -68,6 +74,7 @@ class TableBuilder {
   Machine machine_;
   std::vector<int> buffers_, exact_buffers_;  ///< By value.
   std::map<std::vector<Packing>, int> packed_;
+  std::map<std::vector<float>, int> constants_;
   std::map<TaskVariant, int> variants_;
   Tiled tiled_;
 };

@@ -17,6 +17,9 @@ class Work {
   /// The activations that it reads in their own type.
   [[nodiscard]] virtual std::vector<ValueId> reads() const = 0;
 
+  /// Such work runs even if nothing reads its result.
+  [[nodiscard]] virtual bool changes_state() const { return false; }
+
   /// Independent works of one kind with the same non-empty key are tiled together, as one wave.
   [[nodiscard]] virtual std::vector<int> merge_key() const { return {}; }
 

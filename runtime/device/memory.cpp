@@ -47,6 +47,16 @@ Memory::Memory(Device device, size_t bytes) : device_(device), size_(std::max<si
   }
 }
 
+Memory Memory::shared_with(Device device, size_t bytes) {
+  Memory memory(Device::cpu, bytes);
+  if (device == Device::cpu) return memory;
+  void* data = nullptr;
+  check_cuda(cudaMallocHost(&data, memory.size_), "allocate host memory");
+  memory.data_ = {static_cast<char*>(data), [](void* pinned) { cudaFreeHost(pinned); }};
+  memory.fill(0);
+  return memory;
+}
+
 void Memory::fill(unsigned char byte) {
   if (device_ == Device::cpu) {
     std::memset(data(), byte, size_);

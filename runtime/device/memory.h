@@ -18,6 +18,8 @@ class Memory {
  public:
   Memory() = default;
   Memory(Device device, size_t bytes);
+  /// On the host, where `device` can read and write it too.
+  static Memory shared_with(Device device, size_t bytes);
 
   [[nodiscard]] char* data() const { return data_.get(); }
   [[nodiscard]] size_t size() const { return size_; }

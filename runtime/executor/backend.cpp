@@ -30,4 +30,10 @@ std::string describe_wait(const Table& table, int task, int seen) {
                      seen, table.events[event]);
 }
 
+std::string describe_bad_index(const Table& table, int task, int index) {
+  const TaskVariant& variant = table.variants[table.steps[table.tasks[task].step].variant];
+  return fmt::format("{} read {} {}, which is out of range", table.name_of(task),
+                     find_family(variant.family)->index_name, index);
+}
+
 }  // namespace mpk

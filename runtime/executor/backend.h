@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "mpk/executor.h"
+#include "runtime/kernel/loop.h"
 #include "runtime/plan/plan_data.h"
 
 namespace mpk {
@@ -21,7 +22,9 @@ class Backend {
   /// The job's source may be host memory. It is complete on return.
   virtual void pack(const linear::PackJob& job, Stream stream) = 0;
 
-  virtual void launch(std::span<const u64> bindings, int live_items, Stream stream) = 0;
+  virtual void launch(std::span<const u64> bindings, int live_items, const Loop& loop,
+                      Stream stream) = 0;
+  [[nodiscard]] virtual bool is_running(Stream stream) const = 0;
   virtual void synchronize(Stream stream) = 0;
 };
 
@@ -35,5 +38,8 @@ Descriptor describe(const Table& table, int task, std::span<const Operand> buffe
 
 /// Such as `task 9 of ... on SM 3 waits for event 2, which stands at 127 of 128`.
 std::string describe_wait(const Table& table, int task, int seen);
+
+/// Such as `task 0 of ... on SM 0 read token id 7000, which is out of range`.
+std::string describe_bad_index(const Table& table, int task, int index);
 
 }  // namespace mpk

@@ -13,7 +13,7 @@ Executor::~Executor() = default;
 Device Executor::device() const { return session_->device(); }
 
 void Executor::bind_weight(const TensorInfo& tensor, const void* data, Stream stream) {
-  session_->bind_weight(tensor, data, stream);
+  session_->bind(Buffer::weight, tensor, data, stream);
 }
 
 void Executor::bind_input(const TensorInfo& tensor, const void* data) {

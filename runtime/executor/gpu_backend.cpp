@@ -58,10 +58,7 @@ class GpuBackend final : public Backend {
     check_cuda(
         cudaFuncSetAttribute(worker_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
         "reserve shared memory");
-    void* faults = nullptr;
-    check_cuda(cudaMallocHost(&faults, plan.table.workers * sizeof(Fault)), "allocate host memory");
-    faults_.reset(static_cast<Fault*>(faults));
-    std::fill_n(faults_.get(), plan.table.workers, Fault{});
+    faults_ = Memory::shared_with(Device::gpu, plan.table.workers * sizeof(Fault));
   }
 
   void load(const Table& table, std::span<const Operand> buffers) override {
@@ -111,18 +108,20 @@ class GpuBackend final : public Backend {
     check_cuda(cudaStreamSynchronize(stream), "pack a weight");
   }
 
-  void launch(std::span<const u64> bindings, int live_items, Stream stream) override {
+  void launch(std::span<const u64> bindings, int live_items, const Loop& loop,
+              Stream stream) override {
     check_device();
     if (faulted()) synchronize(stream);
     auto* counters = reinterpret_cast<Counter*>(counters_.data());
     Launch launch{.tasks = reinterpret_cast<const Descriptor*>(tasks_.data()),
                   .signals = reinterpret_cast<const int*>(signals_.data()),
                   .events = counters + 1 + table_->workers,
-                  .launches = counters + 1,
+                  .runs = counters + 1,
                   .aborted = counters,
-                  .faults = faults_.get(),
+                  .faults = faults().data(),
                   .live_items = live_items,
-                  .deadline_ms = deadline_ms_};
+                  .deadline_ms = deadline_ms_,
+                  .loop = loop};
     void* arguments[] = {&launch, const_cast<u64*>(bindings.data())};
     // A cooperative launch starts all workers together, or fails.
     check_cuda(cudaLaunchCooperativeKernel(worker_, dim3(table_->workers), dim3(kWorkerThreads),
@@ -130,18 +129,22 @@ class GpuBackend final : public Backend {
                "launch the kernel");
   }
 
+  [[nodiscard]] bool is_running(Stream stream) const override {
+    return cudaStreamQuery(stream) == cudaErrorNotReady;
+  }
+
   void synchronize(Stream stream) override {
     check_cuda(cudaStreamSynchronize(stream), "finish the run");
     if (!faulted()) return;
     const std::string cause = describe_fault();
-    std::ranges::fill(faults(), Fault{});
+    faults_.fill(0);
     counters_.fill(0);
-    fail<RunError>("the run missed its deadline of {} ms: {}", deadline_ms_, cause);
+    throw RunError(cause);
   }
 
  private:
   [[nodiscard]] std::span<Fault> faults() const {
-    return {faults_.get(), static_cast<size_t>(table_->workers)};
+    return {reinterpret_cast<Fault*>(faults_.data()), static_cast<size_t>(table_->workers)};
   }
 
   [[nodiscard]] bool faulted() const {
@@ -151,10 +154,14 @@ class GpuBackend final : public Backend {
   /// One stall makes later tasks late too, so the earliest is the cause.
   [[nodiscard]] std::string describe_fault() const {
     const Fault& first = *std::ranges::min_element(faults(), {}, [](const Fault& f) {
-      return std::tuple(f.kind == Fault::none, f.kind == Fault::event, f.task);
+      return std::tuple(f.kind == Fault::none, f.kind, f.task);
     });
-    if (first.kind == Fault::event) return describe_wait(*table_, first.task, first.seen);
-    return fmt::format("{} stalled inside its SM", table_->name_of(first.task));
+    if (first.kind == Fault::index) return describe_bad_index(*table_, first.task, first.seen);
+    std::string cause = "the SMs did not all finish a step of the decode loop";
+    if (first.kind == Fault::event) cause = describe_wait(*table_, first.task, first.seen);
+    if (first.kind == Fault::pipeline)
+      cause = table_->name_of(first.task) + " stalled inside its SM";
+    return fmt::format("the run missed its deadline of {} ms: {}", deadline_ms_, cause);
   }
 
   void check_device() const {
@@ -171,8 +178,7 @@ class GpuBackend final : public Backend {
   const Table* table_ = nullptr;
   cudaKernel_t worker_ = nullptr;
   cudaKernel_t pack_ = nullptr;
-  Owned<Fault*, cudaFreeHost> faults_;
-  Memory tasks_, signals_, counters_, staging_;
+  Memory faults_, tasks_, signals_, counters_, staging_;
 };
 
 }  // namespace

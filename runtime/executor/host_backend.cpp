@@ -1,4 +1,5 @@
 // Runs the real table on CPU threads, with the tasks' host twins.
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <random>
@@ -100,7 +101,28 @@ class HostBackend final : public Backend {
     });
   }
 
-  void launch(std::span<const u64> bindings, int live_items, Stream /*stream*/) override {
+  void launch(std::span<const u64> bindings, int live_items, const Loop& loop,
+              Stream /*stream*/) override {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(loop.slice_ms);
+    std::vector<u64> moving(bindings.begin(), bindings.end());
+    for (int step = 0;; ++step) {
+      run_table(moving, live_items);
+      bool goes_on = false;
+      for (int row = 0; row < live_items && loop.steps > 0; ++row) {
+        const Loop::Fed fed = loop.feed(row);
+        loop.outbox[step * live_items + row] = fed.token;
+        goes_on |= fed.goes_on;
+      }
+      if (!goes_on || step + 1 == loop.steps || std::chrono::steady_clock::now() > end) return;
+      moving[loop.kept_binding] += loop.kept_bytes;
+    }
+  }
+
+  [[nodiscard]] bool is_running(Stream /*stream*/) const override { return false; }
+  void synchronize(Stream /*stream*/) override {}
+
+ private:
+  void run_table(std::span<const u64> bindings, int live_items) const {
     Scheduler scheduler(*table_, order_seed_);
     parallel_for(order_seed_ ? 1 : table_->workers, 1, [&](i64 /*begin*/, i64 /*end*/) {
       while (const std::optional<int> task = scheduler.take()) {
@@ -116,15 +138,14 @@ class HostBackend final : public Backend {
     scheduler.check_finished();
   }
 
-  void synchronize(Stream /*stream*/) override {}
-
- private:
-  void run_task(int index, std::span<const u64> bindings, int live_items) const {
+  void run_task(int index, std::span<const u64> bindings, int live_items) const try {
     Descriptor task = describe(*table_, index, buffers_);
     for (Operand& operand : task.operands) operand.address += bindings[operand.binding];
     task.tile.rows = task.live_rows(live_items);
     const TaskVariant& variant = table_->variants[task.variant];
     if (task.tile.rows > 0) find_family(variant.family)->run(variant.fields, task);
+  } catch (const BadIndex& bad) {
+    throw RunError(describe_bad_index(*table_, index, bad.index));
   }
 
   std::optional<u64> order_seed_;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/io/fail.h"
+#include "runtime/io/file.h"
 
 namespace mpk {
 namespace {
@@ -57,6 +58,13 @@ Json parse_json(std::string_view text) {
   Checker checker;
   Json::sax_parse(text, &checker);
   return Json::parse(text);
+}
+
+Json read_json_object(const std::filesystem::path& path) {
+  const std::string text = read_file(path, kMaxJsonBytes);
+  Json json = in_context(path.string(), [&] { return parse_json(text); });
+  if (!json.is_object()) fail("{}: it is not a JSON object", path.string());
+  return json;
 }
 
 std::string to_text(const Json& json) {

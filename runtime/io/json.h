@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
@@ -12,6 +13,9 @@ constexpr size_t kMaxJsonDepth = 64;
 
 /// Throws InputError for bad syntax, nesting past the limit, or a key that an object has twice.
 Json parse_json(std::string_view text);
+
+/// Reads a file that must hold an object. Errors name the file.
+Json read_json_object(const std::filesystem::path& path);
 
 /// One line of JSON, in which bytes that are not UTF-8 become U+FFFD.
 std::string to_text(const Json& json);

@@ -10,8 +10,8 @@
 namespace mpk {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, DType>, 3> kTypes{
-    {{"BF16", DType::bf16}, {"F16", DType::f16}, {"F32", DType::f32}}};
+constexpr std::array<std::pair<std::string_view, DType>, 4> kTypes{
+    {{"BF16", DType::bf16}, {"F16", DType::f16}, {"F32", DType::f32}, {"I32", DType::i32}}};
 constexpr std::string_view kMetadata = "__metadata__";
 
 }  // namespace
@@ -49,15 +49,22 @@ void Safetensors::read_header() {
   }
 }
 
+std::vector<std::string> Safetensors::names() const {
+  std::vector<std::string> names;
+  names.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) names.push_back(name);
+  return names;
+}
+
 HostTensor Safetensors::tensor(const std::string& name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) fail("{}: tensor {} is missing", path_, quote(name));
   const Entry& entry = found->second;
   return in_context(fmt::format("{}: tensor {}", path_, quote(name)), [&] {
     const auto* type = std::ranges::find(kTypes, entry.dtype, &decltype(kTypes)::value_type::first);
-    if (type == kTypes.end()) fail("its type is {}, not BF16, F16 or F32", quote(entry.dtype));
-    check_shape(entry.shape);
+    if (type == kTypes.end()) fail("its type is {}, not BF16, F16, F32 or I32", quote(entry.dtype));
     const TensorInfo info{name, type->second, entry.shape};
+    check_size(info);
     if (info.bytes() != entry.bytes.size()) {
       fail("{} takes {} bytes, but it has {}", type_and_shape(info), info.bytes(),
            entry.bytes.size());

@@ -14,6 +14,8 @@ class Safetensors {
  public:
   explicit Safetensors(const std::filesystem::path& path);
 
+  [[nodiscard]] std::vector<std::string> names() const;
+  [[nodiscard]] bool has(const std::string& name) const { return entries_.contains(name); }
   /// Throws if the tensor is missing, or of a type that mpk does not have.
   [[nodiscard]] HostTensor tensor(const std::string& name) const;
 

@@ -22,6 +22,8 @@ std::string_view to_string(DType type) {
       return "f16";
     case DType::f32:
       return "f32";
+    case DType::i32:
+      return "i32";
   }
   return "an unknown type";
 }
@@ -32,7 +34,8 @@ std::string type_and_shape(const TensorInfo& tensor) {
   return fmt::format("{} {}", to_string(tensor.dtype), to_string(tensor.shape));
 }
 
-void check_shape(const Shape& shape) {
+void check_size(const TensorInfo& tensor) {
+  const Shape& shape = tensor.shape;
   if (shape.empty() || shape.size() > kMaxRank) {
     fail("a shape has 1 to {} sizes, but this one has {}", kMaxRank, shape.size());
   }
@@ -45,6 +48,8 @@ void check_shape(const Shape& shape) {
     }
     rows *= shape[i];
   }
+  if (rows_of(tensor) > kMaxSize)
+    fail("shape {} is past the limit of {} integers", to_string(shape), kMaxSize);
 }
 
 void check_matches(std::string_view role, const TensorInfo& expected, const TensorInfo& given) {

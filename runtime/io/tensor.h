@@ -17,8 +17,11 @@ std::string to_string(const Shape& shape);
 /// Such as "bf16 [8, 4096]".
 std::string type_and_shape(const TensorInfo& tensor);
 
-/// Tasks see a tensor as a matrix: its last dimension by all the others.
-inline i64 columns_of(const TensorInfo& tensor) { return tensor.shape.back(); }
+/// Tasks see a tensor as a matrix: its last dimension by all the others. Integers say something
+/// about a row of another tensor, so they are a single column.
+inline i64 columns_of(const TensorInfo& tensor) {
+  return tensor.dtype == DType::i32 ? 1 : tensor.shape.back();
+}
 inline i64 rows_of(const TensorInfo& tensor) {
   return static_cast<i64>(tensor.elements()) / columns_of(tensor);
 }
@@ -26,8 +29,8 @@ inline i64 row_bytes(const TensorInfo& tensor) {
   return columns_of(tensor) * size_of(tensor.dtype);
 }
 
-/// Throws unless the shape is positive and within the limits.
-void check_shape(const Shape& shape);
+/// Throws unless its shape is positive and within the limits.
+void check_size(const TensorInfo& tensor);
 
 /// Throws unless `given` has the type and shape of `expected`. `role` is "weight" or the like.
 void check_matches(std::string_view role, const TensorInfo& expected, const TensorInfo& given);

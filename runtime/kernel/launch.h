@@ -1,35 +1,39 @@
 // What the host passes to the persistent kernel. A stored cubin was built against this layout and
-// that of Descriptor, so a change to either is a new plan format version.
+// that of Descriptor, so a change to either is a new plan format version. A field added at the end
+// of Launch is no change: an older kernel does not read it.
 #pragma once
 
+#include "runtime/kernel/loop.h"
 #include "tasks/common/descriptor.h"
 
 namespace mpk {
 
-/// Each counter has a cache line to itself.
-struct alignas(128) Counter {
-  u32 value;
-};
-
-/// The first wait that a worker gave up on.
+/// The first thing that went wrong in a worker. One kind can cause those after it.
 struct Fault {
-  enum Kind { none, event, pipeline };
+  enum Kind {
+    none,
+    pipeline,  ///< A wait inside the SM missed its deadline.
+    event,     ///< So did a task's wait for its event.
+    step,      ///< So did the wait for all workers to finish a step of a loop.
+    index,     ///< A task read an index that was out of range.
+  };
   Kind kind;
   int task;
-  int seen;  ///< The event's count at that time.
+  int seen;  ///< The count at that time, or the index.
 };
 
 struct Launch {
   const Descriptor* tasks;  ///< Task i of worker w is at i * workers + w.
   const int* signals;
-  /// Counters only grow: in a worker's nth launch an event fires at n times its count. That needs
+  /// Counters only grow: in a worker's nth run an event fires at n times its count. That needs
   /// no reset between launches, so a launch is one node of a CUDA graph.
   Counter* events;
-  Counter* launches;  ///< One for each worker.
-  Counter* aborted;   ///< Set once any worker has missed a deadline.
-  Fault* faults;      ///< One for each worker, in host memory.
+  Counter* runs;     ///< One for each worker.
+  Counter* aborted;  ///< Set once any worker has missed a deadline.
+  Fault* faults;     ///< One for each worker, in host memory.
   int live_items;
   int deadline_ms;
+  Loop loop;
 };
 
 /// The second kernel parameter: the caller's buffers. Entry 0 is null.

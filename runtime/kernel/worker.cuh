@@ -6,7 +6,7 @@
 //   math      computes, stores and signals
 #pragma once
 
-#include "runtime/kernel/launch.h"
+#include "runtime/kernel/sentinel.cuh"
 #include "tasks/pipeline/loader.cuh"
 #include "tasks/ptx/memory.cuh"
 
@@ -53,15 +53,16 @@ class Worker {
     }
     // A late event stalls these barriers too; it is the one to report.
     if (warp == 0) control.patience_ms = 2 * launch.deadline_ms;
+    if (warp == 1) control.bad_index = 0;
     if constexpr (C.bulk_copy) ptx::fence_barrier_init();
   }
 
-  /// Calls `visit` with the task's variant, unless none of its rows is live.
+  /// Calls `visit` with the task's variant. Returns false instead if none of its rows is live.
   template <class Visit>
-  static MPK_DEVICE void dispatch(const Descriptor& task, Visit visit) {
+  static MPK_DEVICE bool dispatch(const Descriptor& task, Visit visit) {
     const int variant = __shfl_sync(kAllLanes, task.tile.rows > 0 ? task.variant : -1, 0);
     int index = 0;
-    (void)((variant == index++ && (visit(Tasks{}), true)) || ...);
+    return ((variant == index++ && (visit(Tasks{}), true)) || ...);
   }
 
   /// Calls `visit` with each descriptor that the loader posts.
@@ -84,59 +85,72 @@ class Worker {
 
   static MPK_DEVICE void load(const Launch& launch, const Bindings<C.bindings>& bindings,
                               ptx::Bits128 piece) {
-    Control& control = Pipe::control();
     const int lane = lane_index();
+    u32 index = 0;  // In the list.
+    u32 step = 0;
+    bool loops = C.loops && launch.loop.steps > 0;
     for (Loader<C> loader;; ++loader.task.number) {
-      if (loader.task.number >= kQueueSlots) {
-        Pipe::wait(control.retired, {loader.task.number - kQueueSlots});
-      }
+      Descriptor& task = loader.free_task();
       if (__any_sync(kAllLanes, Pipe::stalled())) break;
-      Descriptor& task = control.queue[loader.task.slot()];
       if (lane < kPieces) reinterpret_cast<ptx::Bits128*>(&task)[lane] = piece;
       __syncwarp();
-      if (lane < kMaxOperands && task.operands[lane].binding != 0) {
-        task.operands[lane].address += bindings.address[task.operands[lane].binding];
+      if (const u32 binding = lane < kMaxOperands ? task.operands[lane].binding : 0; binding != 0) {
+        const bool kept = C.loops && binding == launch.loop.kept_binding;
+        task.operands[lane].address +=
+            bindings.address[binding] + (kept ? step * launch.loop.kept_bytes : 0);
       }
+      const bool at_end = __any_sync(kAllLanes, task.variant == kEndOfList);
       if (lane == 0) task.tile.rows = task.live_rows(launch.live_items);
-      Pipe::arrive(control.posted, loader.task);
-      if (task.variant == kEndOfList) break;
-      piece = fetch(launch, loader.task.number + 1);
-      dispatch(task, [&](auto kind) { kind.load(loader, task); });
+      __syncwarp();
+      if (!at_end) {
+        piece = fetch(launch, ++index);
+        start(loader, task);
+      } else if (!loops) {
+        loader.post();
+        break;
+      } else {
+        const ptx::Bits128 first = fetch(launch, 0);
+        loops = end_step(loader, task);
+        if (!loops) continue;  // To post the end of the list after all.
+        piece = first;
+        index = 0;
+        ++step;
+      }
     }
     if constexpr (!C.bulk_copy) ptx::wait_for_copies();
   }
 
-  static MPK_DEVICE void watch(const Launch& launch) {
-    u32& launches = launch.launches[blockIdx.x].value;
-    const u32 earlier = launches;
-    Fault fault{};
-    Pipe pipe;
-    for_each_task(pipe, [&](const Descriptor& task) {
-      if (lane_index() == 0 && task.wait_event != kNoEvent && fault.kind == Fault::none) {
-        fault = await_event(launch, task, earlier * task.wait_count);
+  /// A task whose size depends on device values has `expand`, which posts it, maybe in parts.
+  static MPK_DEVICE void start(Loader<C>& loader, Descriptor& task) {
+    const bool is_live = dispatch(task, [&](auto kind) {
+      if constexpr (requires { kind.expand(loader, task); }) {
+        kind.expand(loader, task);
+      } else {
+        loader.post();
+        kind.load(loader, task);
       }
-      Pipe::arrive(Pipe::control().ready, pipe.task);
     });
-    if (lane_index() != 0) return;
-    launches = earlier + 1;
-    if (fault.kind != Fault::none) launch.faults[blockIdx.x] = fault;
+    if (!is_live) loader.post();
   }
 
-  /// After a missed deadline the worker stops waiting for events and runs its list to the end:
-  /// the results are worthless, but every warp exits and no copy is left in flight.
-  static MPK_DEVICE Fault await_event(const Launch& launch, const Descriptor& task, u32 start) {
-    const u32* counter = &launch.events[task.wait_event].value;
-    const int count = task.wait_count;
-    for (Stopwatch watch;;) {
-      const int seen = static_cast<int>(ptx::load_acquire(counter) - start);
-      if (seen >= count) return {};
-      if (!watch.tick() || watch.elapsed_ms() == 1) continue;
-      if (watch.elapsed_ms() > launch.deadline_ms ||
-          ptx::load_acquire(&launch.aborted->value) != 0) {
-        ptx::increment_release(launch.aborted);
-        return {Fault::event, task.id, seen};
-      }
-    }
+  /// Returns whether the table runs again, once every worker has finished it.
+  static MPK_DEVICE bool end_step(Loader<C>& loader, Descriptor& task) {
+    if (lane_index() == 0) task.variant = kEndOfStep;
+    loader.post();
+    loader.await_inputs();
+    // The next step's copies read what this step's stores added to the caches.
+    if constexpr (C.bulk_copy) ptx::fence_async_global();
+    return Pipe::control().goes_on != 0;
+  }
+
+  static MPK_DEVICE void watch(const Launch& launch) {
+    Sentinel<C> sentinel(launch);
+    Pipe pipe;
+    for_each_task(pipe, [&](const Descriptor& task) {
+      sentinel.await(task);
+      Pipe::arrive(Pipe::control().ready, pipe.task);
+    });
+    sentinel.finish();
   }
 
   static MPK_DEVICE void stage() {
@@ -150,6 +164,10 @@ class Worker {
     Pipe pipe;
     const int thread = static_cast<int>(threadIdx.x);
     for_each_task(pipe, [&](const Descriptor& task) {
+      if (C.loops && task.variant == kEndOfStep) {
+        if (thread == 0) ptx::increment_release(launch.loop.arrivals);
+        return;
+      }
       const int* signals = launch.signals + task.first_signal;
       const u32 event = thread < task.signals ? ptx::load32(signals + thread) : 0;
       dispatch(task, [&](auto kind) { kind.compute(pipe, task, Thread::current()); });
@@ -160,7 +178,12 @@ class Worker {
         ptx::increment_release(launch.events + signals[i]);
       }
     });
-    if (thread != 0 || !Pipe::stalled()) return;
+    if (thread != 0) return;
+    if (const u64 bad = Pipe::control().bad_index; bad != 0) {
+      launch.faults[blockIdx.x] = {Fault::index, static_cast<int>(bad >> 32) - 1,
+                                   static_cast<int>(bad)};
+    }
+    if (!Pipe::stalled()) return;
     const Descriptor& last = Pipe::control().queue[(pipe.task.number - 1) % kQueueSlots];
     launch.faults[blockIdx.x] = {Fault::pipeline, pipe.task.number > 0 ? last.id : 0, 0};
   }

@@ -16,6 +16,7 @@ struct Region {
   bool write;  // First, so that a step's reads sort before its writes.
   int buffer;
   i64 row_begin, row_end, byte_begin, byte_end;
+  bool sparse = false;
 
   auto operator<=>(const Region&) const = default;
 };
@@ -104,14 +105,14 @@ class Tracker {
   }
 
  private:
-  /// Inputs and weights are never written, so they order nothing.
+  /// Only outputs and activations order anything. State belongs to one step.
   template <class Visit>
   void for_each_region(const Task& task, Visit visit) const {
     for (const Access& a : table_.accesses_of(task)) {
       const int buffer = table_.steps[task.step].operands[a.operand];
       const Buffer::Kind kind = table_.buffers[buffer].kind;
-      if (kind == Buffer::input || kind == Buffer::weight) continue;
-      visit(Region{a.write, buffer, a.row_begin, a.row_end, a.byte_begin, a.byte_end});
+      if (kind != Buffer::output && kind != Buffer::workspace) continue;
+      visit(Region{a.write, buffer, a.row_begin, a.row_end, a.byte_begin, a.byte_end, a.sparse});
     }
   }
 
@@ -128,7 +129,7 @@ class Tracker {
   /// Notes a group's access, and returns the tasks that it conflicts with.
   std::vector<int> record(const Region& region, const Group& group, const Step& step) {
     std::set<Group> conflicts;
-    if (region.write && group->size() > 1) conflicts.insert(group);
+    if (region.write && !region.sparse && group->size() > 1) conflicts.insert(group);
     grids_[region.buffer].for_each_cell(region, [&](Cell& cell) {
       if (cell.writer) conflicts.insert(cell.writer);
       if (region.write) {

@@ -30,8 +30,8 @@ bool packing_fits(const Packing& packing, const TensorInfo& weight, const Buffer
   const bool is_matrix = packing.layout == Packing::matrix;
   const i64 available = is_matrix ? rows_of(weight) : columns_of(weight);
   const Buffer needed = packed_buffer(packing, weight);
-  return buffer.kind == Buffer::weight && buffer.rows == needed.rows &&
-         buffer.pitch == needed.pitch && packing.first >= 0 && packing.count >= 0 &&
+  return buffer.is_packed() && buffer.rows == needed.rows && buffer.pitch == needed.pitch &&
+         packing.first >= 0 && packing.count >= 0 &&
          i64{packing.first} + packing.count <= available &&
          (!is_matrix || size_of(weight.dtype) == 2);
 }

@@ -24,7 +24,7 @@ struct PlanData {
   std::string name;
   std::string source;               ///< The graph's JSON text,
   std::map<std::string, i64> dims;  ///< and the dims it was compiled with.
-  std::vector<TensorInfo> inputs, weights, outputs;
+  std::vector<TensorInfo> inputs, weights, states, outputs;
   int batch = 1;
 
   int cc = 0;         ///< The rung that the table was made for.
@@ -34,11 +34,16 @@ struct PlanData {
   double estimate_us = 0;  ///< The cost model's time for one run.
   std::string cubin;
   std::shared_ptr<LoadedKernel> loaded = std::make_shared<LoadedKernel>();
+  /// Of a model: the same graph for smaller batches, and for prefill.
+  std::vector<Plan> companions;
 
-  /// The bytes that one run must move.
+  [[nodiscard]] const TensorInfo& source_of(const Packing& packing) const {
+    return (table.buffers[packing.buffer].kind == Buffer::state ? states : weights)[packing.weight];
+  }
+
+  /// The bytes that one run must move, not counting state or the rows that it looks up.
   [[nodiscard]] double bytes() const {
-    return table.bytes_of(Buffer::weight) + table.bytes_of(Buffer::input) +
-           table.bytes_of(Buffer::output);
+    return table.streamed_bytes() + table.bytes_of(Buffer::input) + table.bytes_of(Buffer::output);
   }
 
   static Plan wrap(PlanData data) { return Plan(std::make_shared<PlanData>(std::move(data))); }

@@ -1,4 +1,5 @@
 // A plan file is a header, six sections, and a checksum of all that. Numbers are little-endian.
+// A model's companions follow, each in that same form.
 #include "runtime/plan/plan_file.h"
 
 #include <fstream>
@@ -13,16 +14,16 @@ namespace mpk {
 // These field names are the format.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight,
-                                   scratch_bytes, note_floats, bindings)
+                                   scratch_bytes, note_floats, bindings, loops)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Packing, layout, weight, first, count, interleave, buffer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, family, fields)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, label, variant, rows_per_item, operands, scalars,
                                    first_task, tasks, value, value_operand)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tile, row, rows, column, columns, k, depth, slice)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, variants, steps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, outputs, batch, cc,
-                                   kernel_cc, config, table, estimate_us)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, constants, variants, steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, states, outputs, batch,
+                                   cc, kernel_cc, config, table, estimate_us)
 
 namespace {
 
@@ -34,9 +35,10 @@ enum Section { kSource, kDescription, kTasks, kSignals, kEvents, kCubin, kSectio
 struct Header {
   std::array<char, 8> magic = kMagic;
   u64 version = kVersion;
+  u64 companions = 0;
   std::array<u64, kSections> sizes{};
 };
-static_assert(sizeof(Header) == 64 && sizeof(Task) == 48, "stored plans have these layouts");
+static_assert(sizeof(Header) == 72 && sizeof(Task) == 48, "stored plans have these layouts");
 
 template <class T>
 std::vector<T> to_vector(std::string_view bytes) {
@@ -46,43 +48,78 @@ std::vector<T> to_vector(std::string_view bytes) {
   return items;
 }
 
-std::array<std::string_view, kSections> split_sections(std::string_view file) {
-  std::string_view rest = file;
-  const auto take = [&](u64 size) {
-    if (size > rest.size()) fail("the plan is truncated: it ends after {} bytes", file.size());
-    const std::string_view part = rest.substr(0, size);
-    rest.remove_prefix(size);
-    return part;
-  };
-  if (!bytes_of(&kMagic).starts_with(file.substr(0, kMagic.size()))) fail("not an mpk plan");
-  const Header header = to_vector<Header>(take(sizeof(Header))).front();
-  if (header.version != kVersion) {
-    fail("the plan has format version {}, and this mpk reads version {}", header.version, kVersion);
-  }
-  std::array<std::string_view, kSections> sections;
-  for (size_t i = 0; i < kSections; ++i) sections[i] = take(header.sizes[i]);
-  const u64 actual = checksum(file.substr(0, file.size() - rest.size()));
-  if (take(sizeof actual) != bytes_of(&actual) || !rest.empty()) {
-    fail("the plan was altered or damaged: its checksum does not match");
-  }
-  return sections;
-}
+class Reader {
+ public:
+  explicit Reader(std::string_view file) : file_(file), rest_(file) {}
 
-PlanData decode(std::string_view file) {
-  const auto sections = split_sections(file);
-  PlanData plan;
-  try {
-    parse_json(sections[kDescription]).get_to(plan);
-  } catch (const Json::exception& error) {
-    fail("the plan is damaged: {}", error.what());
+  PlanData read() {
+    if (!bytes_of(&kMagic).starts_with(file_.substr(0, kMagic.size()))) fail("not an mpk plan");
+    u64 companions = 0;
+    PlanData plan = read_one(companions);
+    for (u64 i = 0, ignored = 0; i < companions; ++i) {
+      plan.companions.push_back(PlanData::wrap(read_one(ignored)));
+    }
+    if (!rest_.empty()) fail("the plan was altered or damaged: it goes on past its end");
+    return plan;
   }
-  plan.source = sections[kSource];
-  plan.table.tasks = to_vector<Task>(sections[kTasks]);
-  plan.table.signals = to_vector<int>(sections[kSignals]);
-  plan.table.events = to_vector<int>(sections[kEvents]);
-  plan.cubin = sections[kCubin];
-  verify(plan);
-  return plan;
+
+ private:
+  std::string_view take(u64 size) {
+    if (size > rest_.size()) fail("the plan is truncated: it ends after {} bytes", file_.size());
+    const std::string_view part = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return part;
+  }
+
+  PlanData read_one(u64& companions) {
+    const std::string_view start = rest_;
+    const Header header = to_vector<Header>(take(sizeof(Header))).front();
+    if (header.version != kVersion) {
+      fail("the plan has format version {}, and this mpk reads version {}", header.version,
+           kVersion);
+    }
+    std::array<std::string_view, kSections> sections;
+    for (size_t i = 0; i < kSections; ++i) sections[i] = take(header.sizes[i]);
+    const u64 actual = checksum(start.substr(0, start.size() - rest_.size()));
+    if (take(sizeof actual) != bytes_of(&actual)) {
+      fail("the plan was altered or damaged: its checksum does not match");
+    }
+    companions = header.companions;
+    PlanData plan;
+    try {
+      parse_json(sections[kDescription]).get_to(plan);
+    } catch (const Json::exception& error) {
+      fail("the plan is damaged: {}", error.what());
+    }
+    plan.source = sections[kSource];
+    plan.table.tasks = to_vector<Task>(sections[kTasks]);
+    plan.table.signals = to_vector<int>(sections[kSignals]);
+    plan.table.events = to_vector<int>(sections[kEvents]);
+    plan.cubin = sections[kCubin];
+    verify(plan);
+    return plan;
+  }
+
+  std::string_view file_, rest_;
+};
+
+void append(std::string& file, const PlanData& plan) {
+  const Table& table = plan.table;
+  const std::string description = to_text(plan);
+  const std::array<std::string_view, kSections> sections{
+      plan.source,
+      description,
+      bytes_of(table.tasks.data(), table.tasks.size()),
+      bytes_of(table.signals.data(), table.signals.size()),
+      bytes_of(table.events.data(), table.events.size()),
+      plan.cubin};
+  Header header{.companions = plan.companions.size()};
+  for (size_t i = 0; i < kSections; ++i) header.sizes[i] = sections[i].size();
+  const size_t start = file.size();
+  file += bytes_of(&header);
+  for (const std::string_view section : sections) file += section;
+  const u64 sum = checksum(std::string_view(file).substr(start));
+  file += bytes_of(&sum);
 }
 
 }  // namespace
@@ -95,25 +132,14 @@ int Plan::batch() const { return data_->batch; }
 
 Plan Plan::load(const std::filesystem::path& path) {
   const MappedFile file(path);
-  return PlanData::wrap(in_context(path.string(), [&] { return decode(file.bytes()); }));
+  return PlanData::wrap(in_context(path.string(), [&] { return Reader(file.bytes()).read(); }));
 }
 
 void Plan::save(const std::filesystem::path& path) const {
-  const Table& table = data_->table;
-  const std::string description = to_text(*data_);
-  Header header;
-  std::vector<std::string_view> parts{bytes_of(&header),
-                                      data_->source,
-                                      description,
-                                      bytes_of(table.tasks.data(), table.tasks.size()),
-                                      bytes_of(table.signals.data(), table.signals.size()),
-                                      bytes_of(table.events.data(), table.events.size()),
-                                      data_->cubin};
-  for (size_t i = 0; i < kSections; ++i) header.sizes[i] = parts[i + 1].size();
-  u64 sum = kEmptyChecksum;
-  for (const std::string_view part : parts) sum = checksum(part, sum);
-  parts.push_back(bytes_of(&sum));
-  write_file(path, parts);
+  std::string file;
+  append(file, *data_);
+  for (const Plan& companion : data_->companions) append(file, *companion.data_);
+  write_file(path, {file});
 }
 
 bool is_plan_file(const std::filesystem::path& path) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 namespace mpk {
 
 std::vector<Access> Table::accesses_of(const Task& task) const {
@@ -14,6 +16,21 @@ double Table::bytes_of(Buffer::Kind kind) const {
   double bytes = 0;
   for (const Buffer& buffer : buffers) {
     if (buffer.kind == kind) bytes += static_cast<double>(buffer.rows * buffer.pitch);
+  }
+  return bytes;
+}
+
+double Table::streamed_bytes() const {
+  std::set<int> streamed;
+  for (const Step& step : steps) {
+    for (const Access& access : accesses_of(tasks[step.first_task])) {
+      if (!access.sparse) streamed.insert(step.operands[access.operand]);
+    }
+  }
+  double bytes = 0;
+  for (const int b : streamed) {
+    if (buffers[b].kind == Buffer::weight)
+      bytes += static_cast<double>(buffers[b].rows * buffers[b].pitch);
   }
   return bytes;
 }

@@ -13,14 +13,18 @@ namespace mpk {
 
 constexpr int kNoBuffer = -1;
 constexpr int kMaxWorkers = 1024;
+constexpr int kBufferAlign = 1024;
 
 /// Two-dimensional memory. Buffers never overlap.
 struct Buffer {
-  enum Kind { input, output, weight, workspace };
+  /// State is packed as a weight is, but one step writes it, and it lasts from run to run.
+  enum Kind { input, output, weight, workspace, state, constant };
   Kind kind = workspace;
-  int tensor = 0;  ///< For an input or an output, its index among the plan's.
+  int tensor = 0;  ///< For an input, an output or a constant, its index among the plan's.
   i64 rows = 0;
   i64 pitch = 0;  ///< Bytes.
+
+  [[nodiscard]] bool is_packed() const { return kind == weight || kind == state; }
 };
 
 /// How binding a weight fills a buffer.
@@ -32,7 +36,7 @@ struct Packing {
     gain,    ///< Scaled, behind a header; see tasks/linear/layout.h.
   };
   Layout layout = plain;
-  int weight = 0;
+  int weight = 0;            ///< Among the plan's weights or, for a buffer of state, its states.
   int first = 0, count = 0;  ///< The rows of a matrix, or values of a bias, to take.
   linear::Interleave interleave{};
   int buffer = 0;
@@ -74,6 +78,7 @@ struct Table {
   int workers = 0;
   std::vector<Buffer> buffers;
   std::vector<Packing> packings;
+  std::vector<std::vector<float>> constants;  ///< Tables that follow from the graph alone.
   std::vector<TaskVariant> variants;
   std::vector<Step> steps;
   std::vector<Task> tasks;   ///< In the order of their steps.
@@ -86,6 +91,8 @@ struct Table {
 
   [[nodiscard]] std::vector<Access> accesses_of(const Task& task) const;
   [[nodiscard]] double bytes_of(Buffer::Kind kind) const;
+  /// The weights that a run reads whole, which leaves out tables that it only looks rows up in.
+  [[nodiscard]] double streamed_bytes() const;
 
   /// Such as `task 7 of layers[2] (linear -> "y") on SM 7`.
   [[nodiscard]] std::string name_of(int task) const;

@@ -1,5 +1,7 @@
 #include "runtime/plan/verify.h"
 
+#include <set>
+
 #include "runtime/io/fail.h"
 #include "runtime/io/tensor.h"
 #include "runtime/plan/hazards.h"
@@ -32,26 +34,33 @@ void check_config(const PlanData& plan) {
 }
 
 void check_buffers(const PlanData& plan) {
-  for (const auto* tensors : {&plan.inputs, &plan.weights, &plan.outputs}) {
+  for (const auto* tensors : {&plan.inputs, &plan.weights, &plan.states, &plan.outputs}) {
     for (const TensorInfo& tensor : *tensors) {
-      if (!is_type(tensor.dtype)) fail("tensor {} has no known type", quote(tensor.name));
-      check_shape(tensor.shape);
+      if (!is_float(tensor.dtype) && tensor.dtype != DType::i32)
+        fail("tensor {} has no known type", quote(tensor.name));
+      check_size(tensor);
     }
   }
   const Table& table = plan.table;
   for (const Buffer& b : table.buffers) {
     bool valid = within(b.rows, 1, kMaxSize) && within(b.pitch, 1, 0xffffffff) &&
-                 within(b.kind, Buffer::input, Buffer::workspace);
+                 within(b.kind, Buffer::input, Buffer::constant);
     if (b.kind == Buffer::input || b.kind == Buffer::output) {
       const auto& tensors = b.kind == Buffer::input ? plan.inputs : plan.outputs;
       valid = indexes(b.tensor, tensors) && b.rows == rows_of(tensors[b.tensor]) &&
               b.pitch == row_bytes(tensors[b.tensor]);
     }
+    if (b.kind == Buffer::constant) {
+      valid = indexes(b.tensor, table.constants) && b.rows == 1 &&
+              b.pitch == std::ssize(table.constants[b.tensor]) * 4;
+    }
     if (!valid) fail("buffer {} is malformed", &b - table.buffers.data());
   }
   for (const Packing& p : table.packings) {
-    if (!indexes(p.weight, plan.weights) || !indexes(p.buffer, table.buffers) ||
-        !packing_fits(p, plan.weights[p.weight], table.buffers[p.buffer])) {
+    if (!indexes(p.buffer, table.buffers) ||
+        !indexes(p.weight,
+                 table.buffers[p.buffer].kind == Buffer::state ? plan.states : plan.weights) ||
+        !packing_fits(p, plan.source_of(p), table.buffers[p.buffer])) {
       fail("packing {} does not fit its buffer", &p - table.packings.data());
     }
   }
@@ -84,7 +93,8 @@ void check_task(const Table& table, int index, const Family& family) {
         buffer.pitch % a.alignment != 0) {
       fail("{} is out of bounds or misaligned in operand {}", table.name_of(index), a.operand);
     }
-    if (a.write && (buffer.kind == Buffer::input || buffer.kind == Buffer::weight)) {
+    if (a.write && (buffer.kind == Buffer::input || buffer.kind == Buffer::weight ||
+                    buffer.kind == Buffer::constant)) {
       fail("{} writes an input or a weight", table.name_of(index));
     }
   }
@@ -122,6 +132,18 @@ void check_steps(const PlanData& plan) {
     }
   }
   if (next != std::ssize(table.tasks)) fail("task {} belongs to no step", next);
+}
+
+/// The loader reads state ahead of any event, so no other step may write it.
+void check_state_owners(const Table& table) {
+  std::set<int> owned;
+  for (const Step& step : table.steps) {
+    for (const int b : step.operands) {
+      if (b != kNoBuffer && table.buffers[b].kind == Buffer::state && !owned.insert(b).second) {
+        fail("{} uses state that another operand has too", step.label);
+      }
+    }
+  }
 }
 
 /// If all of an event's signals come before its first waiter in the table, the earliest unfinished
@@ -184,6 +206,7 @@ void verify(const PlanData& plan) {
     check_config(plan);
     check_buffers(plan);
     check_steps(plan);
+    check_state_owners(plan.table);
     check_finishes(plan.table);
     check_order(plan.table);
   });

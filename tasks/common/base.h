@@ -23,7 +23,9 @@ static_assert(sizeof(u64) == 8);
 /// The type of an optional operand that a task does not have.
 constexpr DType kAbsent{};
 
-MPK_SHARED constexpr int size_of(DType type) { return type == DType::f32 ? 4 : 2; }
+MPK_SHARED constexpr int size_of(DType type) {
+  return type == DType::f32 || type == DType::i32 ? 4 : 2;
+}
 
 template <class T>
 MPK_SHARED constexpr T ceil_div(T value, decltype(value) step) {
@@ -43,6 +45,14 @@ MPK_SHARED constexpr T lesser(T a, decltype(a) b) {
 template <class T>
 MPK_SHARED constexpr T greater(T a, decltype(a) b) {
   return a < b ? b : a;
+}
+
+/// SplitMix64's `index`th output.
+MPK_SHARED constexpr u64 random_bits(u64 seed, u64 index) {
+  u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+  z = (z ^ z >> 27) * 0x94d049bb133111eb;
+  return z ^ z >> 31;
 }
 
 }  // namespace mpk

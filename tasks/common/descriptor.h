@@ -29,6 +29,7 @@ struct Operand {
 
 constexpr int kNoEvent = -1;
 constexpr int kEndOfList = -1;
+constexpr int kEndOfStep = -2;  ///< Takes the place of the end of the list while a loop goes on.
 
 struct alignas(16) Descriptor {
   int variant;        ///< kEndOfList after a worker's last task.

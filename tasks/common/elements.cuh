@@ -25,10 +25,36 @@ MPK_DEVICE void store_element(char* row, int column, float value) {
   }
 }
 
+/// An integer tensor is a single column.
+MPK_DEVICE int load_integer(const Operand& integers, int row) {
+  return static_cast<int>(ptx::load32(integers.row(row)));
+}
+
+MPK_DEVICE float infinity() { return __uint_as_float(0x7f800000U); }
+
 /// Eight neighbouring values of a row. `Ragged` rows are not aligned to 16 bytes, and only the
 /// first `count` of the values exist; the others read as zero.
 struct Eight {
   float at[8];
+
+  template <DType T>
+  static MPK_DEVICE Eight unpack(const ptx::Bits128& bits) {
+    Eight v;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      v.at[2 * i] = ptx::low_half<T>(bits.word[i]);
+      v.at[2 * i + 1] = ptx::high_half<T>(bits.word[i]);
+    }
+    return v;
+  }
+
+  template <DType T>
+  [[nodiscard]] MPK_DEVICE ptx::Bits128 pack() const {
+    ptx::Bits128 bits;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) bits.word[i] = ptx::make_pair<T>(at[2 * i], at[2 * i + 1]);
+    return bits;
+  }
 
   template <DType T, bool Ragged>
   static MPK_DEVICE Eight load(const char* row, int column, int count) {
@@ -42,12 +68,7 @@ struct Eight {
 #pragma unroll
       for (int i = 0; i < 8; ++i) v.at[i] = __uint_as_float(bits[i / 4].word[i % 4]);
     } else {
-      const ptx::Bits128 bits = ptx::load128(first);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        v.at[2 * i] = ptx::low_half<T>(bits.word[i]);
-        v.at[2 * i + 1] = ptx::high_half<T>(bits.word[i]);
-      }
+      v = unpack<T>(ptx::load128(first));
     }
     return v;
   }
@@ -67,10 +88,7 @@ struct Eight {
       ptx::store128(first, bits[0]);
       ptx::store128(first + 16, bits[1]);
     } else {
-      ptx::Bits128 bits;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) bits.word[i] = ptx::make_pair<T>(at[2 * i], at[2 * i + 1]);
-      ptx::store128(first, bits);
+      ptx::store128(first, pack<T>());
     }
   }
 };
@@ -81,6 +99,15 @@ MPK_DEVICE float sum_lanes(float value) {
 #pragma unroll
   for (int bit = 1; bit < 32; bit *= 2) {
     if ((Mask & bit) != 0) value += __shfl_xor_sync(kAllLanes, value, bit);
+  }
+  return value;
+}
+
+template <int Mask>
+MPK_DEVICE float max_lanes(float value) {
+#pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if ((Mask & bit) != 0) value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, bit));
   }
   return value;
 }

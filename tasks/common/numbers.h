@@ -1,8 +1,11 @@
 // Element types on the host.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstring>
+#include <numeric>
+#include <span>
 
 #include "tasks/common/base.h"
 
@@ -47,6 +50,38 @@ inline void set_element(DType type, void* row, i64 column, float value) {
     const u16 bits = type == DType::bf16 ? to_bf16(value) : to_f16(value);
     std::memcpy(at, &bits, 2);
   }
+}
+
+inline void get_elements(DType type, const void* row, i64 first, std::span<float> values) {
+  for (float& value : values) value = get_element(type, row, first++);
+}
+
+inline void set_elements(DType type, void* row, i64 first, std::span<const float> values) {
+  for (const float value : values) set_element(type, row, first++, value);
+}
+
+inline float rounded(DType type, float value) {
+  u32 bits = 0;
+  set_element(type, &bits, 0, value);
+  return get_element(type, &bits, 0);
+}
+
+inline int get_integer(const void* at) {
+  int value = 0;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+inline void set_integer(void* at, int value) { std::memcpy(at, &value, sizeof value); }
+
+/// Of a multiple of 16 values. Independent lanes let the compiler vectorise without reordering a
+/// sum.
+inline float dot(std::span<const float> a, const float* b) {
+  std::array<float, 16> lanes{};
+  for (size_t k = 0; k < a.size(); k += lanes.size()) {
+    for (size_t i = 0; i < lanes.size(); ++i) lanes[i] += a[k + i] * b[k + i];
+  }
+  return std::accumulate(lanes.begin(), lanes.end(), 0.0F);
 }
 
 }  // namespace mpk

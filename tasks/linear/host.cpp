@@ -1,6 +1,5 @@
 #include <array>
 #include <bit>
-#include <numeric>
 
 #include "tasks/common/numbers.h"
 #include "tasks/family.h"
@@ -11,8 +10,8 @@ namespace {
 
 bool exists(const Variant& v) {
   const auto within = [](int value, int most) { return value > 0 && value <= most; };
-  return (v.type == DType::bf16 || v.type == DType::f16) && is_type_or_absent(v.residual) &&
-         is_type(v.output) && within(v.batch_tile, kMaxBatchTile) &&
+  return is_half(v.type) && is_float_or_absent(v.residual) && is_float(v.output) &&
+         within(v.batch_tile, kMaxBatchTile) &&
          std::has_single_bit(static_cast<u32>(v.batch_tile)) &&
          within(v.weight_rows, 4 * kMmaRows) && v.weight_rows % (v.gated ? 16 : 8) == 0 &&
          within(v.stage_blocks, kMaxStageBlocks) && v.stage_blocks % v.fold() == 0 &&
@@ -85,9 +84,7 @@ Inputs stage_inputs(const Variant& v, const Descriptor& task) {
       float x = get_element(v.type, row, k);
       if (v.norm) {
         squares += x * x;
-        u32 product = 0;
-        set_element(v.type, &product, 0, x * get_element(v.type, gain + kGainHeaderBytes, k));
-        x = get_element(v.type, &product, 0);
+        x = rounded(v.type, x * get_element(v.type, gain + kGainHeaderBytes, k));
       }
       inputs.values[r * length + k - first] = x;
     }
@@ -109,15 +106,6 @@ void unpack_row(const Descriptor& task, int line, std::span<float> to) {
     float* out = &to[static_cast<size_t>(chunk) * 8];
     for (int i = 0; i < 8; ++i) out[i] = Widen(bits[i]);
   }
-}
-
-/// Independent lanes let the compiler vectorise without reordering a sum.
-float dot(std::span<const float> a, const float* b) {
-  std::array<float, 16> lanes{};
-  for (size_t k = 0; k < a.size(); k += lanes.size()) {
-    for (size_t i = 0; i < lanes.size(); ++i) lanes[i] += a[k + i] * b[k + i];
-  }
-  return std::accumulate(lanes.begin(), lanes.end(), 0.0F);
 }
 
 void run(const VariantFields& fields, const Descriptor& task) {

@@ -6,7 +6,7 @@
 // ldmatrix of bank conflicts. Padding is zero.
 #pragma once
 
-#include "tasks/common/base.h"
+#include "tasks/common/descriptor.h"
 
 namespace mpk::linear {
 
@@ -17,6 +17,16 @@ constexpr int kRowGroup = 8;
 /// Where chunk `chunk` (0 to 7) of line `line` starts, from the first line.
 MPK_SHARED constexpr u32 chunk_offset(u32 line, u32 chunk) {
   return line * kLineBytes + (chunk ^ line % 8) * 16;
+}
+
+/// The same for any chunk of a row, in neighbouring blocks of `lines` lines each.
+MPK_SHARED constexpr u32 block_offset(u32 lines, u32 line, u32 chunk) {
+  return chunk / 8 * lines * kLineBytes + chunk_offset(line, chunk % 8);
+}
+
+/// The address of any chunk of a packed matrix's row.
+MPK_SHARED inline char* packed_chunk(const Operand& matrix, int row, int chunk) {
+  return matrix.row(chunk / 8) + chunk_offset(row, chunk % 8);
 }
 
 /// Gate and up rows alternate in groups of eight, which puts both halves of one SiLU-mul into one

@@ -30,13 +30,12 @@ struct Task {
     }
   }
 
-  /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
     const Stager<C, V> inputs(task, me.lane);
     const int end = task.tile.k + task.tile.depth;
     for (int block = task.tile.k; block < end; block += V.stage_blocks) {
       const Stage stage = pipe.next_stage(V.stage_bytes());
-      if (static_cast<int>(stage.number % kStagerWarps) != me.warp - kMathWarps) continue;
+      if (!stage.is_turn_of(me)) continue;
       pipe.await_inputs();
       inputs.run(stage, block);
       Mma::publish_inputs();

@@ -10,7 +10,7 @@ namespace {
 
 bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
   const auto v = from_fields<Variant>(fields);
-  return is_type(v.input) && is_type(v.gain) && is_type(v.output) && tile.column == 0 &&
+  return is_float(v.input) && is_float(v.gain) && is_float(v.output) && tile.column == 0 &&
          (v.ragged || tile.columns % 8 == 0);
 }
 

@@ -30,6 +30,7 @@ struct Config {
   int scratch_bytes;
   int note_floats;  ///< Floats that a stager may attach to each stage.
   int bindings;     ///< Caller's buffers, plus one.
+  int loops;        ///< Whether the kernel holds the decode loop.
 };
 
 /// Barriers and task queue. Shared memory is: ring, scratch, notes, control.
@@ -42,7 +43,9 @@ struct Control {
   u64 loaded[kStageSlots];   ///< Copy engine to math: the weights have landed.
   u64 staged[kStageSlots];   ///< Stager to math: the activations are in place.
   u64 emptied[kStageSlots];  ///< Math to loader: the stage has been read.
-  int patience_ms;           ///< Deadline of a wait on these barriers; 0 once one was missed.
+  u64 bad_index;    ///< 0, or a task's id plus one above an index that it found out of range.
+  int goes_on;      ///< Sentinel to loader: the table runs again.
+  int patience_ms;  ///< Deadline of a wait on these barriers; 0 once one was missed.
 };
 
 MPK_SHARED constexpr int notes_offset(const Config& c) { return c.ring_bytes + c.scratch_bytes; }

@@ -11,10 +11,40 @@ class Loader : public Pipeline<C> {
   using Base = Pipeline<C>;
 
  public:
+  /// The current task's place in the queue, once the other warps have finished with it.
+  MPK_DEVICE Descriptor& free_task() const {
+    if (Base::task.number >= kQueueSlots) {
+      Base::wait(Base::control().retired, {Base::task.number - kQueueSlots});
+    }
+    return Base::control().queue[Base::task.slot()];
+  }
+
+  /// Hands the current task to the other warps.
+  MPK_DEVICE void post() const { Base::arrive(Base::control().posted, Base::task); }
+
+  /// Makes a copy of the task just posted the current one. It has no event left to wait for.
+  MPK_DEVICE Descriptor& repeat_task() {
+    const auto* words = reinterpret_cast<const u64*>(&Base::control().queue[Base::task.slot()]);
+    const u64 word = words[lane_index()];
+    ++Base::task.number;
+    Descriptor& copy = free_task();
+    reinterpret_cast<u64*>(&copy)[lane_index()] = word;
+    __syncwarp();
+    if (lane_index() == 0) copy.wait_event = kNoEvent;
+    return copy;
+  }
+
+  /// Takes the next `stage_bytes` of the ring for a stager to fill alone.
+  MPK_DEVICE void grant(u32 stage_bytes) {
+    const Stage stage = reserve(stage_bytes, 0);
+    if (!C.bulk_copy || lane_index() == 0) ptx::arrive(Base::control().loaded[stage.slot()]);
+    Base::arrive(Base::control().granted, stage);
+  }
+
   /// Takes the next `stage_bytes` of the ring and starts to fill them with `Pieces` runs of
   /// `piece_bytes`. Run i comes from `source(i)` and lands `i * Spacing` bytes into the stage.
   template <int Pieces, u32 Spacing, class Source>
-  MPK_DEVICE void fill(u32 stage_bytes, u32 piece_bytes, Source source) {
+  MPK_DEVICE Stage fill(u32 stage_bytes, u32 piece_bytes, Source source) {
     const Stage stage = reserve(stage_bytes, Pieces * piece_bytes);
     u64& loaded = Base::control().loaded[stage.slot()];
     if constexpr (C.bulk_copy) {
@@ -33,12 +63,14 @@ class Loader : public Pipeline<C> {
         const char* from = source(i) + lane_index() * 16;
 #pragma unroll
         for (u32 offset = 0; offset < Spacing; offset += 32 * 16) {
-          if (offset < piece_bytes) ptx::async_copy16(to + offset, from + offset);
+          if (offset + lane_index() * 16 < piece_bytes)
+            ptx::async_copy16(to + offset, from + offset);
         }
       }
       ptx::arrive_after_copies(loaded);
     }
     Base::arrive(Base::control().granted, stage);
+    return stage;
   }
 
   /// Brings a small weight that other warps will load themselves into L2.

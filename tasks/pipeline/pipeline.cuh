@@ -57,6 +57,11 @@ struct Turn {
 /// A run of bytes in the ring. Stages are handed out and released in order.
 struct Stage : Turn<kStageSlots> {
   u32 address;
+
+  /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
+  [[nodiscard]] MPK_DEVICE bool is_turn_of(Thread stager) const {
+    return static_cast<int>(number % kStagerWarps) == stager.warp - kMathWarps;
+  }
 };
 
 /// Every warp walks the same tasks and stages, each with its own copy of this cursor.
@@ -103,6 +108,19 @@ class Pipeline {
 
   static MPK_DEVICE bool stalled() {
     return *static_cast<volatile int*>(&control().patience_ms) == 0;
+  }
+
+  /// Makes the run end in an error that names this index.
+  static MPK_DEVICE void report_index(const Descriptor& task, int index) {
+    *static_cast<volatile u64*>(&control().bad_index) =
+        static_cast<u64>(task.id + 1) << 32 | static_cast<u32>(index);
+  }
+
+  /// An index from device memory, if it is in [0, count). Any other is reported, and becomes 0.
+  static MPK_DEVICE int checked_index(const Descriptor& task, int index, int count) {
+    if (index >= 0 && index < count) return index;
+    report_index(task, index);
+    return 0;
   }
 
   /// One arrival for the whole warp.

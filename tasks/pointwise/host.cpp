@@ -7,12 +7,10 @@ namespace {
 
 bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
   const auto v = from_fields<Variant>(fields);
-  return is_type(v.input) && is_type_or_absent(v.up) && is_type_or_absent(v.residual) &&
-         is_type(v.output) && v.slices > 0 && v.slices <= kMaxSlices &&
+  return is_float(v.input) && is_float_or_absent(v.up) && is_float_or_absent(v.residual) &&
+         is_float(v.output) && v.slices > 0 && v.slices <= kMaxSlices &&
          (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
 }
-
-Footprint footprint(const VariantFields& /*fields*/) { return {}; }
 
 std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
                              std::span<const int> scalars) {
@@ -56,6 +54,6 @@ void run(const VariantFields& fields, const Descriptor& task) {
 
 }  // namespace
 
-extern const Family kFamily{"pointwise", "tiiittti", accepts, footprint, accesses, run};
+extern const Family kFamily{"pointwise", "tiiittti", accepts, no_footprint, accesses, run};
 
 }  // namespace mpk::pointwise

@@ -65,6 +65,9 @@ MPK_DEVICE void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/// Orders ordinary accesses to global memory with those of later bulk copies.
+MPK_DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 /// True in one lane of a converged warp.
 MPK_DEVICE bool elect_one() {
   u32 elected = 0;
@@ -77,6 +80,11 @@ MPK_DEVICE u32 millisecond_tick() {
   u32 nanoseconds = 0;
   asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(nanoseconds));
   return nanoseconds >> 20;
+}
+
+/// Correct for about four seconds.
+MPK_DEVICE int ticks_since(u32 tick) {
+  return static_cast<int>((millisecond_tick() - tick) % 4096);
 }
 
 }  // namespace mpk::ptx

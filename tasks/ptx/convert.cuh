@@ -1,4 +1,4 @@
-// Pairs of 16-bit floats in one register; the first is in the low half.
+// Arithmetic. Of a pair of 16-bit floats in one register, the first is in the low half.
 #pragma once
 
 #include "tasks/common/base.h"
@@ -46,6 +46,12 @@ MPK_DEVICE u32 multiply_pairs(u32 a, u32 b) {
     asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
   }
   return product;
+}
+
+MPK_DEVICE float exp2(float x) {
+  float power = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
 }
 
 }  // namespace mpk::ptx

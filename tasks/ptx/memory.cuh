@@ -63,8 +63,8 @@ MPK_DEVICE u32 load_acquire(const u32* counter) {
   return value;
 }
 
-MPK_DEVICE void increment_release(void* counter) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+MPK_DEVICE void increment_release(void* counter, u32 by = 1) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(by) : "memory");
 }
 
 }  // namespace mpk::ptx

@@ -15,6 +15,23 @@ MPK_DEVICE Bits128 load_matrices(u32 address) {
   return v;
 }
 
+/// The same, with each matrix transposed.
+MPK_DEVICE Bits128 load_matrices_transposed(u32 address) {
+  Bits128 v;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "r"(address)
+               : "memory");
+  return v;
+}
+
+/// Transposes an 8x8 matrix of 16-bit values, of which lane 4 r + c holds pair c of row r.
+MPK_DEVICE u32 transpose_matrix(u32 pair) {
+  u32 result = 0;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
+  return result;
+}
+
 #define MPK_MMA(type)                                                        \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

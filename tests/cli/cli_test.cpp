@@ -1,8 +1,9 @@
-#include "compiler/check/data.h"
+#include "compiler/check/reference.h"
+#include "compiler/check/test_mode.h"
 #include "runtime/io/json.h"
 #include "runtime/io/safetensors.h"
 #include "tests/support/catch.h"
-#include "tests/support/graphs.h"
+#include "tests/support/model.h"
 
 namespace mpk::test {
 namespace {
@@ -82,6 +83,44 @@ TEST_CASE("tensors come from a file, and go to one") {
   check_outcome(run({graph, "--test"}), 1, "first tensor to diverge: \"y\"");
 }
 
+TEST_CASE("mpk-generate generates, saves logits and times") {
+  const Model model;
+  const TempDir dir;
+  const auto generate = [&](Arguments arguments) {
+    arguments.insert(arguments.begin(),
+                     {MPK_BIN_DIR "/mpk-generate", model.folder(), "--device", "cpu"});
+    return run_program(arguments);
+  };
+  const auto result = [&](Arguments arguments) {
+    arguments.emplace_back("--json");
+    const std::string output = generate(arguments).output;
+    return Json::parse(output.substr(output.find('{')));
+  };
+  const Json tokens =
+      result({"--tokens", "4, 5,6", "--max-new", "3", "--save-logits", dir / "l"})["tokens"];
+  const Doubles expected = model.reference({4, 5, 6, tokens[0], tokens[1]});
+  const HostTensor logits = Safetensors(dir / "l").tensor("logits");
+  REQUIRE(logits.info.shape == Shape{3, Model::kVocabulary});
+  CHECK(compare(to_doubles(logits), std::span(expected).last(logits.info.elements()),
+                Model::kVocabulary)
+            .passed());
+  check_outcome(generate({"--tokens", "4,5,6"}), 0,
+                tokens.dump().substr(1, tokens.dump().size() - 2));
+  CHECK(result({"--tokens", "4,5,6", "--max-new", "3", "--temperature", "2"})["tokens"] != tokens);
+
+  const Json timing = result({"--random-weights", "--bench", "--batch", "2", "--context", "9"});
+  CHECK(timing["median_us"] > 0);
+  CHECK(timing["bytes"] > 500'000);
+
+  check_outcome(generate({}), 2, "--tokens");
+  check_outcome(generate({"--tokens", "1,x"}), 2, R"("x" is not an integer)");
+  check_outcome(generate({"--tokens", "1003"}), 2, "out of range");
+  check_outcome(generate({"--tokens", "1", "--top-p", "2"}), 2, "top_p");
+  check_outcome(generate({"--bench", "--context", "640"}), 2, "context limit");
+  check_outcome(generate({"--tokens", "1", "--save-logits", model.dir / "a.safetensors"}), 2,
+                "not be overwritten");
+}
+
 TEST_CASE("bad usage and bad input give status 2") {
   const TempDir dir;
   const std::string mlp = shipped("mlp");
@@ -94,7 +133,7 @@ TEST_CASE("bad usage and bad input give status 2") {
   check_outcome(compile({mlp, "--dim", "batch=99999999999999999999"}), 2, "too large");
   check_outcome(compile({mlp, "-o", dir / "no/p"}), 2, "cannot write");
   check_outcome(compile({dir / "absent.json"}), 2, "No such file");
-  check_outcome(compile({dir / "."}), 2, "Is a directory");
+  check_outcome(compile({dir / "."}), 2, "config.json: No such file");
   check_outcome(compile({dir.put("bad.json", "{")}), 2, "bad.json: not valid JSON");
   check_outcome(compile({"/dev/zero"}), 2, "limit of 64 MiB");
   check_outcome(run({mlp, "--dim", "hidden=4000000", "--dim", "inter=4000000"}), 2,

@@ -4,19 +4,36 @@
 #include "compiler/check/reference.h"
 #include "runtime/plan/ladder.h"
 #include "tests/support/catch.h"
+#include "tests/support/choice_checks.h"
+#include "tests/support/decoder_graphs.h"
 #include "tests/support/executor_checks.h"
 
 namespace mpk::test {
 
 TEST_CASE("random graphs match the reference in random legal orders") {
   for (int seed = 0; seed < 224; ++seed) {
-    const RandomCase graph = random_case(seed);
+    const GraphCase graph = random_case(seed);
     CAPTURE(seed, graph.workers, graph.json);
     CompileOptions options = host_options(graph.workers);
     options.cc = ladder()[seed / 3 % ladder().size()].cc;
     check_passes(compile_text(graph.json, options), {.device = Device::cpu, .order_seed = seed},
                  graph.live_rows);
   }
+}
+
+TEST_CASE("the decoder's ops match the reference in random legal orders") {
+  u64 seed = 0;
+  for (const GraphCase& graph : decoder_cases()) {
+    CAPTURE(graph.json);
+    check_passes(compile_text(graph.json, host_options(graph.workers)),
+                 {.device = Device::cpu, .order_seed = ++seed}, graph.live_rows);
+  }
+}
+
+TEST_CASE("argmax and sampling at the edges") { check_edge_choices(host_options(7), Device::cpu); }
+
+TEST_CASE("sampled frequencies follow the distribution") {
+  check_sampled_frequencies(host_options(7), Device::cpu);
 }
 
 TEST_CASE("unusual graphs match the reference") {

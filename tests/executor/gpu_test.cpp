@@ -1,9 +1,16 @@
 // The persistent kernel, as the GPU's own rung and as every other that it can rehearse.
 #include "runtime/device/gpu.h"
+
+#include <future>
+#include <semaphore>
+
 #include "runtime/device/cuda.h"
 #include "runtime/plan/ladder.h"
 #include "tests/support/catch.h"
+#include "tests/support/choice_checks.h"
+#include "tests/support/decoder_graphs.h"
 #include "tests/support/executor_checks.h"
+#include "tests/support/generator_checks.h"
 
 namespace mpk::test {
 namespace {
@@ -28,10 +35,25 @@ CompileOptions gpu_options(int cc, int workers = kMaxWorkers) {
   return {.cc = cc, .sms = std::min(workers, require_gpu().sms), .kernel = KernelFor::present_gpu};
 }
 
-void check_on_every_rung(const RandomCase& graph) {
-  for (const int cc : rungs()) {
-    CAPTURE(cc, graph.workers, graph.json);
-    check_passes(compile_text(graph.json, gpu_options(cc, graph.workers)), kGpu, graph.live_rows);
+/// Building the kernels takes nearly all the time, so all cores share that.
+void check_on_every_rung(const std::vector<GraphCase>& graphs) {
+  const std::vector<int> ccs = rungs();
+  std::vector<std::future<Plan>> plans;
+  std::counting_semaphore cores(std::thread::hardware_concurrency());
+  for (const GraphCase& graph : graphs) {
+    for (const int cc : ccs) {
+      cores.acquire();
+      plans.push_back(std::async(std::launch::async, [&, cc] {
+        const std::shared_ptr<void> release(nullptr, [&](void*) { cores.release(); });
+        return compile_text(graph.json, gpu_options(cc, graph.workers));
+      }));
+    }
+  }
+  for (const std::future<Plan>& plan : plans) plan.wait();
+  for (size_t i = 0; i < plans.size(); ++i) {
+    const GraphCase& graph = graphs[i / ccs.size()];
+    CAPTURE(ccs[i % ccs.size()], graph.workers, graph.json);
+    check_passes(plans[i].get(), kGpu, graph.live_rows);
   }
 }
 
@@ -49,14 +71,36 @@ TEST_CASE("shipped graphs pass", "[shipped]") {
 }
 
 TEST_CASE("random graphs match the reference", "[random]") {
-  for (int seed = 0; seed < 56; ++seed) check_on_every_rung(random_case(seed));
+  std::vector<GraphCase> graphs(56);
+  for (int seed = 0; GraphCase& graph : graphs) graph = random_case(seed++);
+  check_on_every_rung(graphs);
 }
 
 TEST_CASE("every tile shape matches the reference", "[tiles]") {
-  check_on_every_rung({large_f16_norm_graph(), 7, 4});
-  for (const int batch : {1, 2, 4, 7, 16, 29, 64, 128}) {
-    check_on_every_rung({tile_shapes_graph(batch), 1, batch});
+  std::vector<GraphCase> graphs{{large_f16_norm_graph(), 7, 4}};
+  for (const int batch : {1, 2, 4, 7, 16, 29, 64, 128})
+    graphs.push_back({tile_shapes_graph(batch), 1, batch});
+  check_on_every_rung(graphs);
+}
+
+TEST_CASE("the decoder's ops match the reference", "[decoder]") {
+  check_on_every_rung(decoder_cases());
+}
+
+TEST_CASE("argmax and sampling", "[choice]") {
+  check_edge_choices(gpu_options(rungs()[0]), Device::gpu);
+  check_sampled_frequencies(gpu_options(rungs()[0]), Device::gpu);
+}
+
+TEST_CASE("generation", "[generation]") {
+  for (const int cc : rungs()) {
+    CAPTURE(cc);
+    check_generation(gpu_options(cc), Device::gpu);
   }
+}
+
+TEST_CASE("an index out of range is a named error", "[faults]") {
+  check_bad_indices_are_named(gpu_options(rungs()[0]), Device::gpu);
 }
 
 TEST_CASE("10,000 launches give the same bits", "[repeat]") {

@@ -4,6 +4,7 @@
 
 #include "tests/support/catch.h"
 #include "tests/support/executor_checks.h"
+#include "tests/support/generator_checks.h"
 
 namespace mpk::test {
 
@@ -11,7 +12,7 @@ const SessionOptions kHost{.device = Device::cpu};
 
 TEST_CASE("threads match the reference on random graphs") {
   for (int seed = 1000; seed < 1012; ++seed) {
-    const RandomCase graph = random_case(seed);
+    const GraphCase graph = random_case(seed);
     CAPTURE(seed, graph.json);
     check_passes(compile_text(graph.json, host_options(graph.workers)), kHost, graph.live_rows);
   }
@@ -49,6 +50,12 @@ TEST_CASE("only live rows are written") { check_live_rows(small_stack(), Device:
 
 TEST_CASE("test mode names the step of a skipped task") {
   check_skipped_task_is_caught(small_stack(), Device::cpu);
+}
+
+TEST_CASE("generation") { check_generation(host_options(7), Device::cpu); }
+
+TEST_CASE("an index out of range is a named error") {
+  check_bad_indices_are_named(host_options(7), Device::cpu);
 }
 
 TEST_CASE("an endless wait is a named error") {

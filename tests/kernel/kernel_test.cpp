@@ -61,8 +61,19 @@ TEST_CASE("no task uses local memory") {
     }
     for (int seed = 0; seed < 7; ++seed) {
       CAPTURE(cc, seed);
-      const RandomCase graph = random_case(seed);
+      const GraphCase graph = random_case(seed);
       Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+    }
+  }
+}
+
+TEST_CASE("no model's plan uses local memory") {
+  for (const auto& [cc, name] : {std::pair{90, "Qwen3-0.6B"}, {120, "Llama-3.2-1B"}}) {
+    const Plan plan =
+        compile_model(MPK_SOURCE_DIR "/graphs/models/" + std::string(name), {.cc = cc, .sms = 132});
+    for (const Plan& each : {plan, PlanData::of(plan).companions.at(0)}) {
+      CAPTURE(cc, name, each.batch());
+      Sass(each).check_is_clean();
     }
   }
 }

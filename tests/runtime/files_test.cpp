@@ -73,7 +73,7 @@ TEST_CASE("safetensors files round-trip, and bad ones are refused") {
   check_has(refusal(whole.substr(0, whole.size() - 1)), "truncated");
   check_has(refusal(whole.substr(0, 20)), "truncated");
   check_has(refusal(""), "too short");
-  check_has(refusal(with("F32", "I32")), R"(its type is "I32")");
+  check_has(refusal(with("F32", "I64")), R"(its type is "I64")");
   check_has(refusal(with("[5]", "[6]")), "takes 24 bytes, but it has 20");
   check_has(refusal(with("shape", "shaps")), "lacks a valid");
 }

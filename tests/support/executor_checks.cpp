@@ -42,7 +42,22 @@ void check_endless_wait_is_named(const Plan& plan, Device device) {
   check_has(message, "event " + std::to_string(event) + ", which stands at " +
                          std::to_string(count) + " of " + std::to_string(count + 1));
   harness.session().load(table);
-  CHECK(run_test(harness, std::vector{random_data(0)}, plan.batch()).passed());
+  harness.run(plan.batch());
+  Harness fresh(plan, {.device = device});
+  CHECK(run_test(fresh, std::vector{random_data(0)}, plan.batch()).passed());
+  CHECK((harness.outputs() == fresh.outputs()));
+}
+
+void check_bad_indices_are_named(const CompileOptions& options, Device device) {
+  Harness harness(compile_file(shipped("qwen3"), options), {.device = device});
+  for (const std::string name : {"tokens", "positions", "pages"}) {
+    harness.load([&](const Value& value) {
+      return value.name == name ? tensor_of(value, [](i64) { return 99'999; })
+                                : random_data(0)(value);
+    });
+    check_has(error_of<RunError>([&] { harness.run(4); }), "99999, which is out of range");
+  }
+  CHECK(run_test(harness, std::vector{random_data(0)}, 4).passed());
 }
 
 void check_live_rows(const Plan& plan, Device device) {

@@ -16,6 +16,8 @@ void check_skipped_task_is_caught(const Plan& plan, Device device);
 void check_endless_wait_is_named(const Plan& plan, Device device);
 void check_live_rows(const Plan& plan, Device device);
 
+void check_bad_indices_are_named(const CompileOptions& options, Device device);
+
 /// One linear for each way in which a tile can be laid out, at this batch.
 std::string tile_shapes_graph(int batch);
 

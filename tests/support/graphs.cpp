@@ -7,6 +7,7 @@
 
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
+#include "tasks/common/numbers.h"
 
 namespace mpk::test {
 
@@ -27,6 +28,18 @@ Plan altered(const Plan& plan, const std::function<void(PlanData&)>& change) {
   PlanData data = PlanData::of(plan);
   change(data);
   return PlanData::wrap(std::move(data));
+}
+
+HostTensor tensor_of(const TensorInfo& info, const std::function<double(i64)>& value) {
+  const std::shared_ptr<char[]> data = std::make_unique<char[]>(info.bytes());
+  for (i64 i = 0; i < static_cast<i64>(info.elements()); ++i) {
+    if (info.dtype == DType::i32) {
+      set_integer(data.get() + 4 * i, static_cast<int>(value(i)));
+    } else {
+      set_element(info.dtype, data.get(), i, static_cast<float>(value(i)));
+    }
+  }
+  return {info, data};
 }
 
 TempDir::TempDir() {

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "mpk/compiler.h"
+#include "runtime/io/tensor.h"
 #include "runtime/plan/plan_data.h"
 
 namespace mpk::test {
@@ -21,13 +22,17 @@ Plan small_stack(CompileOptions options = host_options(7));
 /// A copy of a plan with something changed, which has not been verified.
 Plan altered(const Plan& plan, const std::function<void(PlanData&)>& change);
 
-/// A seeded graph of forks, joins and awkward sizes.
-struct RandomCase {
+struct GraphCase {
   std::string json;
   int workers;
   int live_rows;
 };
-RandomCase random_case(int seed);
+
+/// A seeded graph of forks, joins and awkward sizes.
+GraphCase random_case(int seed);
+
+/// Its element i is `value(i)`.
+HostTensor tensor_of(const TensorInfo& info, const std::function<double(i64)>& value);
 
 /// A folder that is removed with this object.
 class TempDir {

@@ -22,7 +22,7 @@ class Generator {
     graph_ = {{"version", 1}, {"dims", {{"batch", batch_}}}, {"weights", Json::object()}};
   }
 
-  RandomCase make(int workers) {
+  GraphCase make(int workers) {
     add_input(pick(kSizes));
     for (size_t count = 3 + below(8); graph_["layers"].size() < count;) add_layers();
     for (const Tensor& tensor : tensors_) {
@@ -150,6 +150,6 @@ class Generator {
 
 }  // namespace
 
-RandomCase random_case(int seed) { return Generator(seed).make(kWorkers[seed % kWorkers.size()]); }
+GraphCase random_case(int seed) { return Generator(seed).make(kWorkers[seed % kWorkers.size()]); }
 
 }  // namespace mpk::test

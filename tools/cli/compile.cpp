@@ -6,6 +6,7 @@
 #include "runtime/plan/ladder.h"
 #include "runtime/plan/plan_file.h"
 #include "tools/cli/common.h"
+#include "tools/cli/report.h"
 
 namespace mpk::cli {
 namespace {
@@ -32,6 +33,7 @@ void print_json(const PlanData& plan) {
                       {"tasks", table.tasks.size()},
                       {"events", table.events.size()},
                       {"weight_bytes", static_cast<i64>(table.bytes_of(Buffer::weight))},
+                      {"state_bytes", static_cast<i64>(table.bytes_of(Buffer::state))},
                       {"activation_bytes", static_cast<i64>(table.bytes_of(Buffer::workspace))},
                       {"read_limit_us", read_limit_us(plan)}}));
 }
@@ -45,8 +47,8 @@ void print_summary(const PlanData& plan) {
              shared_bytes(plan.config), rung.shared_bytes, plan.config.ring_bytes);
   fmt::print("tasks          {} in {} steps\n", table.tasks.size(), table.steps.size());
   fmt::print("events         {}\n", table.events.size());
-  fmt::print("memory         {} of weights, {} of activations\n",
-             byte_count(table.bytes_of(Buffer::weight)),
+  fmt::print("memory         {} of weights, {} of state, {} of activations\n",
+             byte_count(table.bytes_of(Buffer::weight)), byte_count(table.bytes_of(Buffer::state)),
              byte_count(table.bytes_of(Buffer::workspace)));
   fmt::print("read limit     {:.1f} us at this rung's typical {} GB/s\n", read_limit_us(plan),
              rung.gigabytes_per_second);
@@ -56,7 +58,9 @@ int compile(const Arguments& arguments) {
   for (const std::string& output : {arguments.plan, arguments.dot, arguments.table}) {
     check_not_overwritten(arguments.graph, output);
   }
-  const Plan plan = compile_file(arguments.graph, arguments.options);
+  std::error_code missing;
+  const bool is_model = std::filesystem::is_directory(arguments.graph, missing);
+  const Plan plan = (is_model ? compile_model : compile_file)(arguments.graph, arguments.options);
   const PlanData& data = PlanData::of(plan);
   if (!arguments.plan.empty()) plan.save(arguments.plan);
   if (!arguments.dot.empty())
@@ -74,8 +78,9 @@ int main(int argc, char** argv) {
   Arguments arguments;
   const auto define = [&](CLI::App& app) {
     app.name("mpk-compile")
-        ->description("Compiles a JSON layer graph into a plan. It needs no GPU.");
-    app.add_option("GRAPH", arguments.graph, "The JSON graph")->required();
+        ->description("Compiles a JSON layer graph or a checkpoint into a plan. It needs no GPU.");
+    app.add_option("GRAPH", arguments.graph, "A JSON graph, or a Hugging Face checkpoint's folder")
+        ->required();
     app.add_option("-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");
     add_compile_flags(app, arguments.options);
     app.add_option("--dot", arguments.dot, "Write the graph for Graphviz")->type_name("FILE");

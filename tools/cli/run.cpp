@@ -5,38 +5,18 @@
 #include "runtime/io/json.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/plan/plan_file.h"
-#include "tools/cli/bench.h"
+#include "tools/cli/bench_graph.h"
 #include "tools/cli/common.h"
+#include "tools/cli/report.h"
 
 namespace mpk::cli {
 namespace {
 
 struct Arguments {
   std::string path, tensors, save;
-  std::string device = "auto";
+  Device device = Device::automatic;
   bool test = false, bench = false, json = false;
   CompileOptions options;
-};
-
-/// Prints lines for people as they come, or gathers one JSON object.
-class Report {
- public:
-  explicit Report(bool json) : json_(json) {}
-
-  void add(const std::string& text, const Json& fields) {
-    object_.update(fields);
-    if (json_) return;
-    fmt::print("{}\n", text);
-    std::fflush(stdout);
-  }
-
-  void finish() const {
-    if (json_) fmt::print("{}\n", to_text(object_));
-  }
-
- private:
-  bool json_;
-  Json object_ = Json::object();
 };
 
 Plan get_plan(const Arguments& arguments, Device device) {
@@ -50,20 +30,6 @@ Plan get_plan(const Arguments& arguments, Device device) {
   }
   options.kernel = device == Device::gpu ? KernelFor::present_gpu : KernelFor::nothing;
   return compile_file(arguments.path, options);
-}
-
-void report_device(Report& report, const PlanData& plan, Device device) {
-  const bool on_gpu = device == Device::gpu;
-  const bool rehearsed = on_gpu && plan.kernel_cc != plan.cc;
-  const std::string where = on_gpu ? require_gpu().name : "the host executor (CPU)";
-  report.add(fmt::format("{} on {}: {}{}", quote(plan.name), where, rehearsed ? "rehearsing " : "",
-                         describe_target(plan)),
-             {{"name", plan.name},
-              {"device", on_gpu ? "gpu" : "cpu"},
-              {"gpu", on_gpu ? Json(where) : Json()},
-              {"cc", plan.cc},
-              {"sms", plan.table.workers},
-              {"rehearsed", rehearsed}});
 }
 
 void report_test(Report& report, const TestReport& test) {
@@ -90,30 +56,26 @@ void report_test(Report& report, const TestReport& test) {
 }
 
 void report_timing(Report& report, const Timing& timing, double bytes) {
-  std::string text = fmt::format("median {:.1f} us for {}: {:.0f} GB/s", timing.median_us,
-                                 byte_count(bytes), bytes / timing.median_us / 1000);
-  Json fields{{"median_us", timing.median_us}, {"bytes", static_cast<i64>(bytes)}};
-  if (timing.uncaptured_us) {
-    text += fmt::format(" in a CUDA graph; {:.1f} us launched one by one", *timing.uncaptured_us);
-    fields["uncaptured_us"] = *timing.uncaptured_us;
-  }
-  report.add(text, fields);
+  const std::string rest =
+      timing.uncaptured_us
+          ? fmt::format(" in a CUDA graph; {:.1f} us launched one by one", *timing.uncaptured_us)
+          : "";
+  report.add_timing(timing.median_us, bytes, rest);
+  if (timing.uncaptured_us) report.set("uncaptured_us", *timing.uncaptured_us);
 }
 
 int run(const Arguments& arguments) {
   for (const std::string& input : {arguments.path, arguments.tensors}) {
     check_not_overwritten(input, arguments.save);
   }
-  const Device device = resolve(arguments.device == "auto"  ? Device::automatic
-                                : arguments.device == "gpu" ? Device::gpu
-                                                            : Device::cpu);
+  const Device device = resolve(arguments.device);
   const Plan plan = get_plan(arguments, device);
   Harness harness(plan, {.device = device});
   const std::vector<DataSource> draws =
       arguments.tensors.empty() ? random_draws(harness.graph(), plan.batch())
                                 : std::vector{file_data(arguments.tensors, harness.graph())};
   Report report(arguments.json);
-  report_device(report, PlanData::of(plan), device);
+  report.add_device(PlanData::of(plan), device);
 
   bool passed = true;
   if (arguments.test) {
@@ -123,9 +85,8 @@ int run(const Arguments& arguments) {
   } else {
     harness.load(draws.back());
     harness.run(plan.batch());
-    report.add(
-        arguments.tensors.empty() ? "ran on seeded random data" : "ran on " + arguments.tensors,
-        Json::object());
+    report.add(arguments.tensors.empty() ? "ran on seeded random data"
+                                         : "ran on " + arguments.tensors);
   }
   if (!arguments.save.empty()) save_safetensors(arguments.save, harness.outputs());
   if (arguments.bench && passed) {
@@ -144,8 +105,7 @@ int main(int argc, char** argv) {
   const auto define = [&](CLI::App& app) {
     app.name("mpk-run")->description("Runs, tests or times a graph or a plan.");
     app.add_option("GRAPH", arguments.path, "A JSON graph, or a plan")->required();
-    app.add_option("--device", arguments.device, "Where to run (default: the GPU if there is one)")
-        ->check(CLI::IsMember({"auto", "gpu", "cpu"}));
+    add_device_flag(app, arguments.device);
     add_compile_flags(app, arguments.options);
     app.add_option("--tensors", arguments.tensors, "Read inputs and weights (default: random data)")
         ->type_name("IN.safetensors");

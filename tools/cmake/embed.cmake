@@ -1,15 +1,15 @@
-# Writes OUTPUT, a C++ file that holds the text of HEADERS for NVRTC.
+# Writes OUTPUT, a C++ file in which the function NAME gives the text of FILES.
 set(entries "")
-foreach(header IN LISTS HEADERS)
-  file(READ ${header} text)
-  string(REGEX REPLACE "^.*/include/" "" name ${header})
-  string(APPEND entries "      {\"${name}\", R\"mpk_header(${text})mpk_header\"},\n")
+foreach(file IN LISTS FILES)
+  file(READ ${file} text)
+  string(REGEX REPLACE "^.*/include/" "" name ${file})
+  string(APPEND entries "      {\"${name}\", R\"mpk_file(${text})mpk_file\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"compiler/kernel/builder.h\"
+file(WRITE ${OUTPUT} "#include \"compiler/embedded.h\"
 
-std::span<const mpk::EmbeddedHeader> mpk::embedded_headers() {
-  static constexpr EmbeddedHeader kHeaders[] = {
+std::span<const mpk::EmbeddedFile> mpk::${NAME}() {
+  static constexpr EmbeddedFile kFiles[] = {
 ${entries}  };
-  return kHeaders;
+  return kFiles;
 }
 ")

@@ -31,4 +31,9 @@ struct CompileOptions {
 Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options = {});
 Plan compile_text(std::string_view json, const CompileOptions& options = {});
 
+/// Compiles a Hugging Face checkpoint's folder, for Generator. The plan holds no weight. Its dims
+/// are `batch`, the most open sequences (1); `context`, the most tokens in one (the model's, up to
+/// 8,192); and `cache`, the tokens that all of them can hold together (batch x context).
+Plan compile_model(const std::filesystem::path& checkpoint, const CompileOptions& options = {});
+
 }  // namespace mpk

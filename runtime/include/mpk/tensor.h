@@ -19,6 +19,7 @@ struct TensorInfo {
 
   [[nodiscard]] std::size_t elements() const;
   [[nodiscard]] std::size_t bytes() const;
+  bool operator==(const TensorInfo&) const = default;
 };
 
 }  // namespace mpk

@@ -3,6 +3,6 @@
 namespace mpk {
 
 /// The element type of a tensor. Plans store these numbers.
-enum class DType { bf16 = 1, f16 = 2, f32 = 3 };
+enum class DType { bf16 = 1, f16 = 2, f32 = 3, i32 = 4 };
 
 }  // namespace mpk

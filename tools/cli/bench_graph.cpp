@@ -1,27 +1,18 @@
-#include "tools/cli/bench.h"
+#include "tools/cli/bench_graph.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <deque>
 
 #include "runtime/device/cuda.h"
 #include "runtime/device/gpu.h"
+#include "tools/cli/rounds.h"
 
 namespace mpk::cli {
 namespace {
 
-constexpr int kWarmUps = 2;
-constexpr int kRounds = 9;
 constexpr int kRepeats = 10;  // In a round on the GPU.
 constexpr double kMostCopies = 16;
-
-double median_of(const std::function<double()>& round) {
-  std::vector<double> times(kWarmUps + kRounds);
-  std::ranges::generate(times, round);
-  std::sort(times.begin() + kWarmUps, times.end());
-  return times[kWarmUps + kRounds / 2];
-}
 
 template <class Handle, auto Destroy, class Create>
 Owned<Handle, Destroy> create(Create make) {
@@ -66,12 +57,8 @@ Timing time_on_gpu(const std::vector<Harness*>& copies, int rows) {
 }
 
 Timing time_on_host(Harness& harness, int rows) {
-  return {median_of([&] {
-    const auto start = std::chrono::steady_clock::now();
-    harness.session().run(nullptr, rows);
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-        .count();
-  })};
+  return {
+      median_of([&] { return wall_microseconds([&] { harness.session().run(nullptr, rows); }); })};
 }
 
 }  // namespace

@@ -1,0 +1,102 @@
+#include "compiler/graph/names.h"
+
+#include <cmath>
+
+#include "runtime/io/fail.h"
+
+namespace mpk {
+namespace {
+
+constexpr std::string_view kIndex = "{i}";
+
+std::string replace_all(std::string text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+}  // namespace
+
+Value Names::read_tensor(const std::string& name, const Json& json, Value::Kind kind) const {
+  Value value{{as_name(name, "a tensor's name"), dtype_, {}}, kind};
+  for (const Json& size : as_list(require(json, "shape"), "\"shape\"")) {
+    value.shape.push_back(dims_.size(size, "a size"));
+  }
+  if (json.contains("dtype")) value.dtype = as_dtype(json["dtype"]);
+  check_size(value);
+  if (value.dtype == DType::i32 && kind != Value::input) fail("only an input can be declared i32");
+  if (json.contains("std")) {
+    value.spread = as_positive_number(json["std"], "\"std\"");
+  } else if (kind == Value::weight && value.shape.size() > 1) {
+    value.spread = 1 / std::sqrt(static_cast<double>(columns_of(value)));
+  }
+  return value;
+}
+
+void Names::declare(const Json& tensors, Value::Kind kind) {
+  for (const auto& entry : tensors.items()) {
+    const std::string& name = entry.key();
+    const Json& json = entry.value();
+    in_context(fmt::format("{} {}", to_string(kind), quote(name)), [&] {
+      allow_keys(as_object(json, "a tensor"), {"shape", "dtype", "std", "if", "unless"});
+      if (latest_.contains(name) || patterns_.contains(name))
+        fail("another tensor has the same name");
+      if (!dims_.allow(json)) {
+        left_out_.insert(name);
+      } else if (name.find(kIndex) == std::string::npos) {
+        define(read_tensor(name, json, kind));
+      } else if (kind != Value::input) {
+        patterns_[name] = read_tensor(name, json, kind);
+      } else {
+        fail("only weights and state can be declared with {}", kIndex);
+      }
+    });
+  }
+}
+
+ValueId Names::define(Value value) {
+  const auto id = static_cast<ValueId>(graph_.values.size());
+  if (value.kind != Value::computed) {
+    auto& list = value.kind == Value::input    ? graph_.inputs
+                 : value.kind == Value::weight ? graph_.weights
+                                               : graph_.states;
+    value.index = static_cast<int>(list.size());
+    list.push_back(id);
+  }
+  latest_[value.name] = id;
+  graph_.values.push_back(std::move(value));
+  return id;
+}
+
+std::string Names::expand(const std::string& name) const {
+  if (dims_.index) return replace_all(name, kIndex, std::to_string(*dims_.index));
+  if (name.find(kIndex) != std::string::npos)
+    fail("{} has {} outside a repeat", quote(name), kIndex);
+  return name;
+}
+
+ValueId Names::look_up(const std::string& written) {
+  const std::string name = expand(written);
+  if (const auto found = latest_.find(name); found != latest_.end()) return found->second;
+  if (is_left_out(written))
+    fail("tensor {} is left out by its \"if\" or \"unless\"", quote(written));
+  auto pattern = patterns_.find(written);
+  constexpr std::string_view kDigits = "0123456789";
+  for (size_t at = name.find_first_of(kDigits);
+       pattern == patterns_.end() && at != std::string::npos;) {
+    const size_t end = name.find_first_not_of(kDigits, at);
+    pattern = patterns_.find(std::string(name).replace(at, end - at, kIndex));
+    at = name.find_first_of(kDigits, end);
+  }
+  if (pattern == patterns_.end()) {
+    std::vector<std::string_view> known = keys_of(latest_);
+    for (const std::string_view declared : keys_of(patterns_)) known.push_back(declared);
+    fail_unknown("tensor", written, known);
+  }
+  Value tensor = pattern->second;
+  tensor.name = name;
+  return define(std::move(tensor));
+}
+
+}  // namespace mpk

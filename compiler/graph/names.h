@@ -1,0 +1,42 @@
+// The tensors that a graph declares, and what each name means as its layers are read.
+#pragma once
+
+#include <set>
+
+#include "compiler/graph/dims.h"
+#include "compiler/graph/graph.h"
+
+namespace mpk {
+
+class Names {
+ public:
+  /// `dtype` is that of a tensor which gives none.
+  Names(Graph& graph, const Dims& dims, DType dtype) : graph_(graph), dims_(dims), dtype_(dtype) {}
+
+  /// Reads the graph's "inputs", "weights" or "state".
+  void declare(const Json& tensors, Value::Kind kind);
+  /// Adds a value to the graph, as the latest of its name.
+  ValueId define(Value value);
+
+  /// A tensor declared with {i} comes into being when it is first read.
+  ValueId look_up(const std::string& written);
+  /// Whether the name is of a tensor that its "if" or "unless" left out.
+  [[nodiscard]] bool is_left_out(const std::string& written) const {
+    return left_out_.contains(written);
+  }
+  /// The name with the repeat's index in place of {i}.
+  [[nodiscard]] std::string expand(const std::string& name) const;
+
+ private:
+  [[nodiscard]] Value read_tensor(const std::string& name, const Json& json,
+                                  Value::Kind kind) const;
+
+  Graph& graph_;
+  const Dims& dims_;
+  DType dtype_;
+  std::map<std::string, ValueId> latest_;
+  std::map<std::string, Value> patterns_;  ///< Tensors whose names have {i}.
+  std::set<std::string> left_out_;
+};
+
+}  // namespace mpk

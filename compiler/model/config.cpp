@@ -1,0 +1,161 @@
+#include "compiler/model/config.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/graph/fields.h"
+#include "runtime/io/fail.h"
+#include "runtime/io/tensor.h"
+
+namespace mpk {
+namespace {
+
+/// What an architecture's config means where it is silent.
+struct Architecture {
+  std::string_view name, model_type, family;
+  enum { never, always, by_layer } slides;
+  int head_size;  ///< 0 for hidden / heads.
+};
+
+constexpr std::array<Architecture, 4> kArchitectures{{
+    {"LlamaForCausalLM", "llama", "graphs/llama.json", Architecture::never, 0},
+    {"MistralForCausalLM", "mistral", "graphs/llama.json", Architecture::always, 0},
+    {"Qwen2ForCausalLM", "qwen2", "graphs/qwen2.json", Architecture::by_layer, 0},
+    {"Qwen3ForCausalLM", "qwen3", "graphs/qwen3.json", Architecture::by_layer, 128},
+}};
+
+/// A key's value, with null taken as absent.
+Json get(const Json& object, const char* key, const Json& otherwise = {}) {
+  return object.contains(key) && !object[key].is_null() ? object[key] : otherwise;
+}
+
+i64 size_at(const Json& config, const char* key, const Json& otherwise = {}) {
+  if (otherwise.is_null()) require(config, key);
+  return as_positive_integer(get(config, key, otherwise), quote(key));
+}
+
+double number_at(const Json& object, const char* key, const Json& otherwise = {}) {
+  return as_positive_number(get(object, key, otherwise), quote(key));
+}
+
+bool flag_at(const Json& config, const char* key) { return as_flag(get(config, key), quote(key)); }
+
+const Architecture& find_architecture(const Json& config) {
+  const Json names = get(config, "architectures", Json::array());
+  const bool named = !names.empty();
+  const std::string given = named
+                                ? as_name(as_list(names, "\"architectures\"")[0], "an architecture")
+                                : as_name(require(config, "model_type"), "\"model_type\"");
+  std::vector<std::string_view> known;
+  for (const Architecture& architecture : kArchitectures) {
+    if (given == (named ? architecture.name : architecture.model_type)) return architecture;
+    known.push_back(architecture.name);
+  }
+  fail("the architecture {} is not supported; the supported ones are {}", quote(given),
+       fmt::join(known, ", "));
+}
+
+void refuse_other_features(const Json& config) {
+  if (const Json scheme = get(config, "quantization_config"); !scheme.is_null()) {
+    fail("quantised checkpoints are not supported, and this one's method is {}",
+         to_text(get(scheme, "quant_method")).substr(0, 100));
+  }
+  const std::string activation = as_name(get(config, "hidden_act", "silu"), "\"hidden_act\"");
+  if (activation != "silu" && activation != "swish") {
+    fail("the activation {} is not supported; only silu is", quote(activation));
+  }
+}
+
+/// Version 4 writes rope_theta and rope_scaling; version 5 nests both in rope_parameters.
+void read_rope(const Json& config, ModelConfig& model) {
+  const Json old_style = get(config, "rope_scaling", Json::object());
+  const Json rope = old_style.empty() ? get(config, "rope_parameters", Json::object()) : old_style;
+  for (const auto& [key, value] : as_object(rope, "RoPE's settings").items()) {
+    if (value.is_object()) fail("RoPE with separate settings for {} is not supported", quote(key));
+  }
+  if (number_at(rope, "partial_rotary_factor", get(config, "partial_rotary_factor", 1)) != 1) {
+    fail("RoPE on part of a head (partial_rotary_factor) is not supported");
+  }
+  const Json theta = get(get(config, "rope_parameters"), "rope_theta", 10'000);
+  model.dims["theta"] = number_at(rope, "rope_theta", get(config, "rope_theta", theta));
+  Json& scaling = model.dims["rope_scaling"];
+  const std::string kind =
+      as_name(get(rope, "rope_type", get(rope, "type", "default")), "\"rope_type\"");
+  if (kind == "default") return;
+  if (kind != "linear" && kind != "llama3" && kind != "yarn") {
+    fail("RoPE of kind {} is not supported; the kinds are default, linear, llama3 and yarn",
+         quote(kind));
+  }
+  constexpr const char* kOriginal = "original_max_position_embeddings";
+  const double original = number_at(config, kOriginal, get(rope, kOriginal, model.context));
+  const Json ratio = kind == "yarn" ? Json(static_cast<double>(model.context) / original) : Json();
+  const double factor = number_at(rope, "factor", ratio);
+  scaling = {{"rope_type", kind}, {"factor", factor}, {kOriginal, original}};
+  if (kind == "llama3") {
+    for (const char* key : {"low_freq_factor", "high_freq_factor"})
+      scaling[key] = number_at(rope, key);
+  }
+  if (kind != "yarn") return;
+  model.context =
+      std::max(model.context, static_cast<i64>(std::min<double>(factor * original, kMaxSize)));
+  if (get(rope, "mscale", 0) != 0 && get(rope, "mscale_all_dim", 0) != 0) {
+    const auto length = [&](const char* key) {
+      return 1 + 0.1 * number_at(rope, key) * std::log(std::max(factor, 1.0));
+    };
+    scaling["attention_factor"] = length("mscale") / length("mscale_all_dim");
+  }
+  for (const char* key : {"beta_fast", "beta_slow", "attention_factor", "truncate"}) {
+    if (!get(rope, key).is_null()) scaling[key] = rope[key];
+  }
+}
+
+/// Null, a size, or one of those for each layer.
+Json read_window(const Json& config, const Architecture& architecture, i64 layers) {
+  if (architecture.slides == Architecture::never) return {};
+  Json window = config.value("sliding_window", Json(4096));
+  if (architecture.slides == Architecture::always) return window;
+  if (!flag_at(config, "use_sliding_window")) return {};
+  const Json types = get(config, "layer_types");
+  if (!types.is_null() && std::ssize(as_list(types, "\"layer_types\"")) != layers) {
+    fail("\"layer_types\" has {} entries, but the model has {} layers", types.size(), layers);
+  }
+  Json windows = Json::array();
+  for (i64 i = 0; i < layers; ++i) {
+    const bool slides = types.is_null() ? Json(i) >= get(config, "max_window_layers", 28)
+                                        : types[i] == "sliding_attention";
+    windows.push_back(slides ? window : Json());
+  }
+  return windows;
+}
+
+}  // namespace
+
+ModelConfig read_config(const Json& config) {
+  const Architecture& architecture = find_architecture(config);
+  refuse_other_features(config);
+  const i64 hidden = size_at(config, "hidden_size");
+  const i64 heads = size_at(config, "num_attention_heads");
+  const i64 layers = size_at(config, "num_hidden_layers");
+  const i64 head_size = architecture.head_size != 0 ? architecture.head_size : hidden / heads;
+  const double context = number_at(config, "max_position_embeddings");
+  ModelConfig model{architecture.family,
+                    {{"hidden", hidden},
+                     {"inter", size_at(config, "intermediate_size")},
+                     {"layers", layers},
+                     {"heads", heads},
+                     {"kv_heads", size_at(config, "num_key_value_heads", heads)},
+                     {"head_size", size_at(config, "head_dim", head_size)},
+                     {"vocab", size_at(config, "vocab_size")},
+                     {"eps", number_at(config, "rms_norm_eps", 1e-6)},
+                     {"window", read_window(config, architecture, layers)},
+                     {"tied", flag_at(config, "tie_word_embeddings")},
+                     {"attention_bias", flag_at(config, "attention_bias")},
+                     {"mlp_bias", flag_at(config, "mlp_bias")}},
+                    static_cast<i64>(std::min<double>(context, kMaxSize))};
+  read_rope(config, model);
+  return model;
+}
+
+}  // namespace mpk

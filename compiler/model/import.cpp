@@ -1,0 +1,89 @@
+#include "compiler/model/import.h"
+
+#include <algorithm>
+
+#include "compiler/embedded.h"
+#include "compiler/graph/fields.h"
+#include "compiler/model/config.h"
+#include "runtime/generate/checkpoint.h"
+#include "runtime/io/fail.h"
+#include "runtime/kernel/loop.h"
+#include "tasks/attention/params.h"
+
+namespace mpk {
+namespace {
+
+namespace fs = std::filesystem;
+using attention::kPageTokens;
+
+/// A model's whole context can take more memory than its weights.
+constexpr i64 kDefaultContext = 8192;
+/// The most rows of one linear tile: a chunk then reads each weight once.
+constexpr i64 kPrefillRows = 128;
+
+ModelConfig config_in(const fs::path& folder) {
+  const fs::path path = folder / "config.json";
+  const Json config = read_json_object(path);
+  return in_context(path.string(), [&] { return read_config(config); });
+}
+
+Json family_graph(std::string_view path) {
+  const auto graphs = embedded_graphs();
+  return parse_json(std::ranges::find(graphs, path, &EmbeddedFile::name)->text);
+}
+
+/// The config's own word on types is often stale, so the tensors decide.
+void consult_weights(const Checkpoint& checkpoint, Json& graph) {
+  const HostTensor embedding = checkpoint.tensor(kEmbeddingName);
+  graph["dtype"] = to_string(embedding.info.dtype == DType::f16 ? DType::f16 : DType::bf16);
+  // transformers 5 keeps a head that differs, whatever the config says.
+  Json& tied = graph["dims"]["tied"];
+  if (tied == true && checkpoint.has(kHeadName)) tied = checkpoint.tensor(kHeadName) == embedding;
+}
+
+void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Json& dims) {
+  const std::vector<std::string_view> known{"batch", "context", "cache"};
+  for (const auto& [name, value] : given) {
+    if (std::ranges::count(known, name) == 0) fail_unknown("dim of a model", name, known);
+  }
+  const auto size = [&](const char* name, i64 otherwise) {
+    return as_positive_integer(given.contains(name) ? given.at(name) : otherwise,
+                               "dim " + quote(name));
+  };
+  const i64 batch = size("batch", 1);
+  if (batch > kMaxLoopRows) fail("a batch has at most {} sequences, not {}", kMaxLoopRows, batch);
+  const i64 context = size("context", std::min(model_context, kDefaultContext));
+  if (context > model_context) {
+    fail("a context of {} tokens is past the model's context limit of {}", context, model_context);
+  }
+  const i64 cache = size("cache", std::min(batch * round_up(context, kPageTokens), kMaxSize));
+  if (ceil_div(cache, kPageTokens) < batch) {
+    fail("a cache of {} tokens has less than one page of {} for each of {} sequences", cache,
+         kPageTokens, batch);
+  }
+  dims.update({{"batch", batch}, {"sequences", batch}, {"context", context}, {"cache", cache}});
+}
+
+}  // namespace
+
+i64 context_limit(const fs::path& folder) { return config_in(folder).context; }
+
+ImportedModel import_model(const fs::path& folder, const std::map<std::string, i64>& dims) {
+  const ModelConfig model = config_in(folder);
+  Json graph = family_graph(model.family);
+  for (const auto& [name, value] : model.dims.items()) {
+    if (graph["dims"].contains(name)) graph["dims"][name] = value;
+  }
+  if (Checkpoint::exists(folder)) consult_weights(Checkpoint(folder), graph);
+  set_capacity(dims, model.context, graph["dims"]);
+
+  Json prefill = graph;
+  const auto room =
+      std::min(graph["dims"]["context"].get<i64>(), graph["dims"]["cache"].get<i64>());
+  prefill["dims"]["batch"] = std::min(kPrefillRows, round_up(room, kPageTokens));
+  prefill["dims"]["sequences"] = 1;
+  prefill["outputs"] = Json::array();
+  return {to_text(graph), to_text(prefill), graph["dims"]["batch"].get<int>()};
+}
+
+}  // namespace mpk

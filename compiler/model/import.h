@@ -1,0 +1,25 @@
+// From a checkpoint's folder to its family's graph.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "tasks/common/base.h"
+
+namespace mpk {
+
+struct ImportedModel {
+  std::string decode;   ///< The family's graph, with the config as its dims.
+  std::string prefill;  ///< The same for many tokens of one sequence, with no outputs.
+  int batch;
+};
+
+/// The most tokens in a sequence that the model is made for.
+i64 context_limit(const std::filesystem::path& folder);
+
+/// `dims` may set `batch`, `context` and `cache`. The folder needs no weights.
+ImportedModel import_model(const std::filesystem::path& folder,
+                           const std::map<std::string, i64>& dims);
+
+}  // namespace mpk

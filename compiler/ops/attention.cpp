@@ -1,0 +1,198 @@
+// Causal grouped-query attention. A sequence's rows are its next tokens, from its position on.
+// Their keys and values go into its pages of the caches, and each row attends to the tokens up to
+// its own.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "compiler/ops/op.h"
+#include "compiler/work/attention.h"
+#include "compiler/work/pointwise.h"
+#include "runtime/device/threads.h"
+#include "runtime/io/fail.h"
+#include "tasks/attention/params.h"
+#include "tasks/common/numbers.h"
+#include "tasks/family.h"
+
+namespace mpk::ops {
+namespace {
+
+using mpk::attention::kNoWindow;
+using mpk::attention::kPageTokens;
+
+void check_caches(const Layer& layer, const Graph& graph, i64 sequences, i64 rows) {
+  const Value& key = graph.values[layer["key"]];
+  const Value& cache = graph.values[layer["key_cache"]];
+  const Value& pages = graph.values[layer["pages"]];
+  for (const char* field : {"key_cache", "value_cache"}) {
+    expect_shape(layer, graph, field, {cache.shape.front(), kPageTokens, columns_of(key)},
+                 fmt::format("pages of {} tokens of key {}", kPageTokens, quote(key.name)));
+  }
+  if (!is_half(cache.dtype) || graph.values[layer["value_cache"]].dtype != cache.dtype) {
+    fail("its caches must both be bf16, or both f16");
+  }
+  expect_shape(layer, graph, "pages", {sequences, pages.shape.back()}, "its positions");
+  if (pages.shape.back() * kPageTokens > kMaxSize) {
+    fail("pages {} has room for more than the limit of {} tokens", quote(pages.name), kMaxSize);
+  }
+  if (std::min(pages.shape.back(), cache.shape.front() / sequences) * kPageTokens < rows) {
+    fail("its caches and page table have no room for {} sequences of {} new tokens", sequences,
+         rows);
+  }
+}
+
+TensorInfo infer(const Layer& layer, const Graph& graph) {
+  const Value& query = graph.values[layer["query"]];
+  const Value& key = graph.values[layer["key"]];
+  const auto size = static_cast<i64>(layer.number("head_size"));
+  if (!mpk::attention::has_head_size(size))
+    fail("head_size is {}, but must be 64, 96, 128 or 256", size);
+  if (columns_of(key) % size != 0 || columns_of(query) % columns_of(key) != 0) {
+    fail(
+        "query {} has {} columns and key {} has {}, but they must be whole heads of {}, with a "
+        "whole number of query heads for each key head",
+        quote(query.name), columns_of(query), quote(key.name), columns_of(key), size);
+  }
+  Shape shape = query.shape;
+  shape.back() = columns_of(key);
+  for (const char* field : {"key", "value"})
+    expect_shape(layer, graph, field, shape, "query " + quote(query.name));
+  const i64 sequences = expect_sequences(layer, graph, query);
+  if (rows_of(query) / sequences * (columns_of(query) / columns_of(key)) > kMaxSize) {
+    fail("a sequence has more than the limit of {} queries for each key head", kMaxSize);
+  }
+  check_caches(layer, graph, sequences, rows_of(query) / sequences);
+  return {{}, query.dtype, query.shape};
+}
+
+void limit_inputs(const Layer& layer, Graph& graph) {
+  Value& pages = graph.values[layer["pages"]];
+  Value& positions = graph.values[layer["positions"]];
+  const i64 pool = graph.values[layer["key_cache"]].shape.front();
+  const i64 own_pages = std::min(pages.shape.back(), pool / pages.shape.front());
+  pages.limit_to(pool);
+  pages.distinct = true;
+  positions.limit_to(own_pages * kPageTokens -
+                     sequence_rows(graph.values[layer["query"]], positions) + 1);
+}
+
+/// The keys or the values that one layer can see.
+class Tokens {
+ public:
+  Tokens(const Layer& layer, Operands& operands, std::string_view fresh, std::string_view cache)
+      : fresh_(operands.doubles(layer[fresh])), cache_(operands.stored(layer[cache])) {}
+
+  [[nodiscard]] double in_row(i64 row, i64 column) const {
+    return fresh_[row * columns_of(cache_.info) + column];
+  }
+  [[nodiscard]] double in_slot(i64 slot, i64 column) const {
+    return get_element(cache_.info.dtype, cache_.data.get(),
+                       slot * columns_of(cache_.info) + column);
+  }
+
+ private:
+  const Doubles& fresh_;
+  HostTensor cache_;
+};
+
+Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
+  const Value& shape = graph.values[layer["query"]];
+  const Doubles& queries = operands.doubles(layer["query"]);
+  const Doubles& positions = operands.doubles(layer["positions"]);
+  const Doubles& pages = operands.doubles(layer["pages"]);
+  const Tokens keys(layer, operands, "key", "key_cache");
+  const Tokens values(layer, operands, "value", "value_cache");
+  const auto size = static_cast<i64>(layer.number("head_size"));
+  const auto window = static_cast<i64>(layer.number("window", kNoWindow));
+  const i64 heads = columns_of(shape) / size;
+  const i64 group = columns_of(shape) / columns_of(graph.values[layer["key"]]);
+  const i64 rows = rows_of(shape) / std::ssize(positions);
+  const i64 table = std::ssize(pages) / std::ssize(positions);
+  Doubles output(queries.size());
+  const auto attend = [&](i64 index) {
+    const i64 row = index / heads;
+    const auto start = static_cast<i64>(positions[row / rows]);
+    if (start < 0) return;
+    const i64 own = start + row % rows;
+    const auto at = [&](const Tokens& tokens, i64 token, i64 d) {
+      const i64 column = index % heads / group * size + d;
+      if (token >= start) return tokens.in_row(row - (own - token), column);
+      const auto page = static_cast<i64>(pages[row / rows * table + token / kPageTokens]);
+      return tokens.in_slot(page * kPageTokens + token % kPageTokens, column);
+    };
+    Doubles scores(std::min(own + 1, window));  // The newest first.
+    for (i64 age = 0; age < std::ssize(scores); ++age) {
+      for (i64 d = 0; d < size; ++d)
+        scores[age] += queries[index * size + d] * at(keys, own - age, d);
+    }
+    const double largest = std::ranges::max(scores);
+    for (double& score : scores) score = std::exp((score - largest) / std::sqrt(size));
+    const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+    for (i64 age = 0; age < std::ssize(scores); ++age) {
+      for (i64 d = 0; d < size; ++d)
+        output[index * size + d] += scores[age] / total * at(values, own - age, d);
+    }
+  };
+  parallel_for(rows_of(shape) * heads, heads, [&](i64 begin, i64 end) {
+    for (i64 index = begin; index < end; ++index) attend(index);
+  });
+  return output;
+}
+
+void lower(const Layer& layer, Lowering& lowering) {
+  AttentionWork work;
+  work.key_cache = layer["key_cache"];
+  work.value_cache = layer["value_cache"];
+  work.positions = layer["positions"];
+  work.pages = layer["pages"];
+  work.window = static_cast<int>(layer.number("window", kNoWindow));
+  const auto size = static_cast<int>(layer.number("head_size"));
+  const DType type = lowering.value(work.key_cache).dtype;
+  const auto has_type = [&](ValueId id) {
+    return id == kNoValue || lowering.value(id).dtype == type;
+  };
+  const auto typed = [&](std::string_view field) {
+    if (has_type(layer[field])) return layer[field];
+    return convert(lowering, layer[field], type, fmt::format("the {} of {}", field, layer.label));
+  };
+  const auto fits = [&](const HeadsWork* heads) {
+    return heads != nullptr && heads->head_size == size && has_type(heads->input) &&
+           has_type(heads->gain) &&
+           (!heads->rotates() || heads->rotation.positions == work.positions);
+  };
+  const auto* query = lowering.producer<HeadsWork>(layer["query"]);
+  const auto* key = lowering.producer<HeadsWork>(layer["key"]);
+  if (fits(query) && fits(key) && query->rotation == key->rotation &&
+      (query->gain == kNoValue) == (key->gain == kNoValue)) {
+    work.query = *query;
+    work.key = *key;
+    work.label = query->label + " + " + key->label;
+  } else {
+    work.query.input = typed("query");
+    work.key.input = typed("key");
+    work.query.head_size = size;
+  }
+  work.value = typed("value");
+  lowering.emit(layer, work);
+}
+
+}  // namespace
+
+Op attention() {
+  return {"attention",
+          {{"query", Field::activation},
+           {"key", Field::activation},
+           {"value", Field::activation},
+           {"key_cache", Field::state},
+           {"value_cache", Field::state},
+           {"positions", Field::input, false, DType::i32},
+           {"pages", Field::input, false, DType::i32},
+           {"head_size", Field::size},
+           {"window", Field::size, true}},
+          infer,
+          reference,
+          lower,
+          limit_inputs};
+}
+
+}  // namespace mpk::ops

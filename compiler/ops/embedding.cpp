@@ -1,0 +1,80 @@
+// output[r] = weight[input[r]]
+#include <cmath>
+
+#include "compiler/ops/op.h"
+#include "compiler/work/builder.h"
+#include "runtime/io/fail.h"
+#include "tasks/common/numbers.h"
+#include "tasks/embedding/params.h"
+
+namespace mpk::ops {
+namespace {
+
+TensorInfo infer(const Layer& layer, const Graph& graph) {
+  const Value& weight = graph.values[layer["weight"]];
+  if (weight.shape.size() != 2 || !is_half(weight.dtype)) {
+    fail("weight {} is {}, but must be a bf16 or f16 matrix", quote(weight.name),
+         type_and_shape(weight));
+  }
+  TensorInfo output{{}, weight.dtype, graph.values[layer["input"]].shape};
+  output.shape.push_back(columns_of(weight));
+  return output;
+}
+
+void limit_inputs(const Layer& layer, Graph& graph) {
+  graph.values[layer["input"]].limit_to(rows_of(graph.values[layer["weight"]]));
+}
+
+Doubles reference(const Layer& layer, const Graph& /*graph*/, Operands& operands) {
+  const HostTensor weight = operands.stored(layer["weight"]);
+  const i64 width = columns_of(weight.info);
+  Doubles output;
+  for (const double value : operands.doubles(layer["input"])) {
+    const auto id = static_cast<i64>(value);
+    const bool exists = id >= 0 && id < rows_of(weight.info);
+    for (i64 c = 0; c < width; ++c) {
+      output.push_back(exists ? get_element(weight.info.dtype, weight.data.get(), id * width + c)
+                              : NAN);
+    }
+  }
+  return output;
+}
+
+struct EmbeddingWork final : Work {
+  ValueId ids = kNoValue;
+  ValueId table = kNoValue;
+
+  [[nodiscard]] std::vector<ValueId> reads() const override { return {ids}; }
+
+  void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
+    const Value& shape = builder.value(result);
+    const auto table_rows = static_cast<int>(rows_of(builder.value(table)));
+    const Stored output = builder.stored(result);
+    const mpk::embedding::Variant variant{builder.value(table).dtype, output.type,
+                                          columns_of(shape) % 8 != 0};
+    builder.add_step({label,
+                      {"embedding", to_fields(variant)},
+                      result,
+                      {builder.stored(ids).buffer,
+                       builder.packed({{Packing::matrix, table, 0, table_rows}}), output.buffer},
+                      {table_rows}});
+    builder.add_small_tasks(rows_of(shape), columns_of(shape), kMathThreads * 8);
+  }
+};
+
+void lower(const Layer& layer, Lowering& lowering) {
+  EmbeddingWork work;
+  work.ids = layer["input"];
+  work.table = layer["weight"];
+  lowering.emit(layer, work);
+}
+
+}  // namespace
+
+Op embedding() {
+  return {"embedding", {{"input", Field::activation, false, DType::i32}, {"weight", Field::weight}},
+          infer,       reference,
+          lower,       limit_inputs};
+}
+
+}  // namespace mpk::ops

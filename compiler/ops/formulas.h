@@ -1,0 +1,19 @@
+// What more than one op means.
+#pragma once
+
+#include "compiler/ops/op.h"
+
+namespace mpk::ops {
+
+inline double epsilon_of(const Layer& layer) { return layer.number("eps", 1e-6); }
+
+/// The "input", with each run of as many values as the "weight" has normalised and scaled by it.
+Doubles normalised(const Layer& layer, const Graph& graph, Operands& operands);
+
+/// The shape rule of an op that turns each row of its "input" into an id.
+TensorInfo one_id_per_row(const Layer& layer, const Graph& graph);
+
+/// The first of the largest. It is -1 if a value is NaN, or the largest is not finite.
+int index_of_largest(std::span<const double> values);
+
+}  // namespace mpk::ops

@@ -1,0 +1,132 @@
+// Turns values i and i + head_size / 2 of each head by the row's position times a frequency.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "compiler/ops/op.h"
+#include "compiler/work/heads.h"
+#include "runtime/io/fail.h"
+
+namespace mpk::ops {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr std::string_view kOriginal = "original_max_position_embeddings";
+
+double needed(const Layer& layer, std::string_view key) {
+  if (!layer.numbers.contains(key)) fail("its \"scaling\" lacks the key {}", quote(key));
+  return layer.numbers.at(key);
+}
+
+/// How much of its own frequency pair i keeps, from 0 to 1. The rest is divided by the factor.
+double kept_share(const Layer& layer, int i, double frequency) {
+  const std::string& kind = layer.words.at("rope_type");
+  if (kind == "linear") return 0;
+  if (kind == "llama3") {
+    const double low = needed(layer, "low_freq_factor");
+    const double high = needed(layer, "high_freq_factor");
+    const double turns = needed(layer, kOriginal) * frequency / kTurn;
+    return turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+  }
+  if (kind != "yarn") {
+    fail("RoPE of kind {} is not supported; the kinds are linear, llama3 and yarn", quote(kind));
+  }
+  const double size = layer.number("head_size");
+  const auto pair_that_turns = [&](double times) {
+    return size * std::log(needed(layer, kOriginal) / (times * kTurn)) /
+           (2 * std::log(layer.number("theta")));
+  };
+  double low = pair_that_turns(layer.number("beta_fast", 32));
+  double high = pair_that_turns(layer.number("beta_slow", 1));
+  if (layer.number("truncate", 1) != 0)
+    std::tie(low, high) = std::pair(std::floor(low), std::ceil(high));
+  low = std::max(low, 0.0);
+  high = std::min(high, size - 1);
+  return 1 - std::clamp((i - low) / (high == low ? 0.001 : high - low), 0.0, 1.0);
+}
+
+/// The frequencies, and then the length that every pair is scaled by.
+Doubles table_of(const Layer& layer) {
+  const double size = layer.number("head_size");
+  const bool scales = layer.words.contains("rope_type");
+  const double factor = layer.number("factor", 1);
+  Doubles table;
+  for (int i = 0; 2 * i < size; ++i) {
+    const double frequency = std::pow(layer.number("theta"), -2 * i / size);
+    const double kept = scales ? kept_share(layer, i, frequency) : 1;
+    table.push_back(frequency * (kept + (1 - kept) / factor));
+  }
+  const bool yarn = scales && layer.words.at("rope_type") == "yarn";
+  table.push_back(
+      layer.number("attention_factor", yarn && factor > 1 ? 1 + 0.1 * std::log(factor) : 1));
+  return table;
+}
+
+TensorInfo infer(const Layer& layer, const Graph& graph) {
+  const Value& input = graph.values[layer["input"]];
+  const auto size = static_cast<i64>(layer.number("head_size"));
+  if (size % 2 != 0 || columns_of(input) % size != 0) {
+    fail("head_size is {}, but must be even and divide the {} columns of input {}", size,
+         columns_of(input), quote(input.name));
+  }
+  if (layer.number("theta") <= 1)
+    fail("theta must be above 1, but it is {}", layer.number("theta"));
+  expect_sequences(layer, graph, input);
+  table_of(layer);
+  return {{}, input.dtype, input.shape};
+}
+
+Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
+  const Value& input = graph.values[layer["input"]];
+  const Doubles& positions = operands.doubles(layer["positions"]);
+  const int rows = sequence_rows(input, graph.values[layer["positions"]]);
+  const Doubles table = table_of(layer);
+  const i64 half = std::ssize(table) - 1;
+  Doubles values = operands.doubles(layer["input"]);
+  for (i64 head = 0; head < std::ssize(values); head += 2 * half) {
+    const i64 row = head / columns_of(input);
+    for (i64 i = 0; i < half; ++i) {
+      const double angle = (positions[row / rows] + static_cast<double>(row % rows)) * table[i];
+      const double low = values[head + i] * table.back();
+      const double high = values[head + half + i] * table.back();
+      values[head + i] = low * std::cos(angle) - high * std::sin(angle);
+      values[head + half + i] = high * std::cos(angle) + low * std::sin(angle);
+    }
+  }
+  return values;
+}
+
+void lower(const Layer& layer, Lowering& lowering) {
+  HeadsWork work;
+  work.input = layer["input"];
+  work.head_size = static_cast<int>(layer.number("head_size"));
+  const auto* norm = lowering.absorbable<HeadsWork>(work.input);
+  if (norm != nullptr && !norm->rotates() && norm->head_size == work.head_size) work = *norm;
+  const Doubles table = table_of(layer);
+  work.rotation = {layer["positions"], {table.begin(), table.end()}};
+  lowering.emit(layer, work);
+}
+
+}  // namespace
+
+Op rope() {
+  Field scaling{"scaling", Field::group, true};
+  scaling.members = {
+      {"rope_type", Field::word}, {"factor", Field::number}, {"truncate", Field::flag, true}};
+  for (const std::string_view key :
+       std::initializer_list<std::string_view>{kOriginal, "low_freq_factor", "high_freq_factor",
+                                               "beta_fast", "beta_slow", "attention_factor"}) {
+    scaling.members.push_back({key, Field::number, true});
+  }
+  return {"rope",
+          {{"input", Field::activation},
+           {"positions", Field::input, false, DType::i32},
+           {"head_size", Field::size},
+           {"theta", Field::number},
+           scaling},
+          infer,
+          reference,
+          lower};
+}
+
+}  // namespace mpk::ops

@@ -1,0 +1,80 @@
+#include "runtime/executor/store.h"
+
+#include "runtime/plan/packing.h"
+
+namespace mpk {
+
+Store::Store(std::span<const PlanData* const> plans) {
+  std::map<Contents, u64> placed;
+  for (const PlanData* plan : plans) add(*plan, placed);
+}
+
+void Store::add(const PlanData& plan, std::map<Contents, u64>& placed) {
+  const Table& table = plan.table;
+  for (const TensorInfo& weight : plan.weights) weights_.role.add(weight);
+  for (const TensorInfo& state : plan.states) state_.role.add(state);
+  std::vector<std::vector<Packing>> packings(table.buffers.size());
+  for (const Packing& packing : table.packings) {
+    Packing& own = packings[packing.buffer].emplace_back(packing);
+    own.weight = static_cast<int>(
+        part(table.buffers[packing.buffer].kind).role.add(plan.source_of(packing)));
+    own.buffer = 0;
+  }
+  std::vector<u64>& offsets = offsets_[&plan];
+  offsets.resize(table.buffers.size());
+  for (size_t b = 0; b < offsets.size(); ++b) {
+    const Buffer& buffer = table.buffers[b];
+    if (!buffer.is_packed()) continue;
+    Part& home = part(buffer.kind);
+    const auto [place, is_new] =
+        placed.try_emplace({buffer.kind, buffer.rows, buffer.pitch, packings[b]},
+                           static_cast<u64>(std::min(home.bytes, 1e18)));
+    offsets[b] = place->second;
+    if (!is_new) continue;
+    home.bytes += static_cast<double>(round_up(buffer.rows * buffer.pitch, kBufferAlign));
+    for (const Packing& packing : packings[b]) {
+      home.targets.emplace(packing.weight,
+                           Target{packing, offsets[b], static_cast<u32>(buffer.pitch)});
+    }
+  }
+}
+
+void Store::allocate(Device device) {
+  device_ = device;
+  for (Part* own : {&weights_, &state_})
+    own->memory = Memory(device, static_cast<size_t>(own->bytes));
+}
+
+u64 Store::address(const PlanData& plan, int buffer) const {
+  return reinterpret_cast<u64>(part(plan.table.buffers[buffer].kind).memory.data()) +
+         offsets_.at(&plan)[buffer];
+}
+
+void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Backend& backend,
+                 Stream stream) {
+  Part& home = part(kind);
+  const size_t index = home.role.find(tensor, data);
+  const char* bytes = static_cast<const char*>(data);
+  for (auto [at, end] = home.targets.equal_range(index); at != end; ++at) {
+    const auto& [packing, offset, pitch] = at->second;
+    char* target = home.memory.data() + offset;
+    if (packing.layout == Packing::plain) {
+      copy_bytes(device_, target, data, tensor.bytes(), stream);
+    } else if (packing.layout == Packing::matrix) {
+      backend.pack(
+          {reinterpret_cast<const u16*>(bytes + packing.first * row_bytes(tensor)), target, pitch,
+           0, packing.count, static_cast<int>(columns_of(tensor)), packing.interleave},
+          stream);
+    } else {  // Another weight may own the interleaved half of the buffer.
+      std::vector<char> values(tensor.bytes());
+      std::vector<char> packed(pitch);
+      copy_bytes(device_, values.data(), data, values.size(), stream);
+      copy_bytes(device_, packed.data(), target, packed.size(), stream);
+      pack_vector(packing, tensor, values.data(), packed.data());
+      copy_bytes(device_, target, packed.data(), packed.size(), stream);
+    }
+  }
+  home.role.set_bound(index);
+}
+
+}  // namespace mpk

@@ -1,0 +1,110 @@
+#include "runtime/generate/checkpoint.h"
+
+#include <set>
+
+#include "runtime/device/threads.h"
+#include "runtime/io/fail.h"
+#include "runtime/io/json.h"
+#include "tasks/common/numbers.h"
+
+namespace mpk {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+/// A broken link counts, so that reading it gives the error.
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+HostTensor converted(const HostTensor& tensor, const TensorInfo& wanted) {
+  if (tensor.info.dtype == wanted.dtype) return tensor;
+  const std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(wanted.bytes());
+  parallel_for(static_cast<i64>(wanted.elements()), 1 << 18, [&](i64 begin, i64 end) {
+    for (i64 i = begin; i < end; ++i) {
+      set_element(wanted.dtype, data.get(), i,
+                  get_element(tensor.info.dtype, tensor.data.get(), i));
+    }
+  });
+  return {wanted, data};
+}
+
+}  // namespace
+
+bool Checkpoint::exists(const fs::path& folder) {
+  return is_there(folder / kSingleFile) || is_there(folder / kIndexFile);
+}
+
+Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder.string()) {
+  if (!exists(folder)) {
+    fail("{} has no weights: it has neither {} nor {}", folder_, kSingleFile, kIndexFile);
+  }
+  if (is_there(folder / kSingleFile)) {  // As transformers prefers it.
+    const auto file = std::make_shared<Safetensors>(folder / kSingleFile);
+    for (const std::string& name : file->names()) homes_[name] = file;
+    return;
+  }
+  const fs::path index = folder / kIndexFile;
+  const Json map = read_json_object(index).value("weight_map", Json());
+  if (!map.is_object()) fail("{}: it has no \"weight_map\"", index.string());
+  std::map<std::string, std::shared_ptr<const Safetensors>> shards;
+  for (const auto& [name, file] : map.items()) {
+    if (!file.is_string()) fail("{}: tensor {} has no file name", index.string(), quote(name));
+    std::shared_ptr<const Safetensors>& shard = shards[file];
+    if (!shard) shard = std::make_shared<Safetensors>(folder / file.get<std::string>());
+    homes_[name] = shard;
+  }
+}
+
+HostTensor Checkpoint::tensor(const std::string& name) const {
+  const auto home = homes_.find(name);
+  if (home == homes_.end()) fail("{}: tensor {} is missing", folder_, quote(name));
+  return home->second->tensor(name);
+}
+
+void Checkpoint::check_holds(const std::vector<TensorInfo>& weights) const {
+  std::set<std::string> expected;
+  for (const TensorInfo& weight : weights) {
+    const TensorInfo found = tensor(weight.name).info;
+    if (found.shape != weight.shape || found.dtype == DType::i32) {
+      fail("{}: tensor {} is {}, but the model's config asks for floats of shape {}", folder_,
+           quote(weight.name), type_and_shape(found), to_string(weight.shape));
+    }
+    expected.insert(weight.name);
+  }
+  for (const auto& [name, home] : homes_) {
+    // Older checkpoints store RoPE's frequencies, which follow from the config.
+    if (expected.contains(name) || name.ends_with(".rotary_emb.inv_freq")) continue;
+    if (name == kHeadName && tensor(name) == tensor(kEmbeddingName)) continue;
+    fail("{}: tensor {} is unexpected: the model's config has no use for it", folder_, quote(name));
+  }
+}
+
+WeightSource checkpoint_weights(const fs::path& folder, const std::vector<TensorInfo>& weights) {
+  const auto checkpoint = std::make_shared<Checkpoint>(folder);
+  checkpoint->check_holds(weights);
+  return [checkpoint](const TensorInfo& weight) {
+    return converted(checkpoint->tensor(weight.name), weight);
+  };
+}
+
+std::vector<int> read_stop_tokens(const fs::path& folder) {
+  std::set<int> ids;
+  for (const fs::path& path : {folder / "config.json", folder / "generation_config.json"}) {
+    if (!is_there(path)) continue;
+    // Iterating over a number visits it, and over null nothing.
+    for (const Json& id : read_json_object(path).value("eos_token_id", Json())) {
+      if (!id.is_number() || std::abs(id.get<double>()) > kMaxSize) {
+        fail("{}: \"eos_token_id\" must be a token id or a list of them", path.string());
+      }
+      ids.insert(id.get<int>());
+    }
+  }
+  return {ids.begin(), ids.end()};
+}
+
+}  // namespace mpk

@@ -1,0 +1,43 @@
+// A folder as transformers saves it.
+#pragma once
+
+#include <functional>
+
+#include "runtime/io/safetensors.h"
+
+namespace mpk {
+
+/// The mapped tensors of model.safetensors, or of the shards that its index names.
+class Checkpoint {
+ public:
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  /// Whether the folder has any weights.
+  static bool exists(const std::filesystem::path& folder);
+
+  [[nodiscard]] bool has(const std::string& name) const { return homes_.contains(name); }
+  [[nodiscard]] HostTensor tensor(const std::string& name) const;
+
+  /// Throws unless it holds exactly these tensors, in these shapes.
+  void check_holds(const std::vector<TensorInfo>& weights) const;
+
+ private:
+  std::string folder_;
+  std::map<std::string, std::shared_ptr<const Safetensors>> homes_;  ///< By tensor.
+};
+
+// The two tensors that a config may tie.
+constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
+constexpr const char* kHeadName = "lm_head.weight";
+
+/// Gives a weight's values in the type that is asked for.
+using WeightSource = std::function<HostTensor(const TensorInfo&)>;
+
+/// Checks at once that the folder holds these weights.
+WeightSource checkpoint_weights(const std::filesystem::path& folder,
+                                const std::vector<TensorInfo>& weights);
+
+/// The EOS ids of config.json and generation_config.json together.
+std::vector<int> read_stop_tokens(const std::filesystem::path& folder);
+
+}  // namespace mpk

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+
+#include "runtime/generate/checkpoint.h"
+#include "runtime/generate/feed.h"
+
+namespace mpk {
+
+/// Generator's inside: a model's plans on one store, and the launches that advance its sequences.
+class Engine {
+ public:
+  using OnToken = std::function<void(const Token&)>;
+
+  Engine(const Plan& plan, const WeightSource& weights, std::vector<int> stop_tokens,
+         const GeneratorOptions& options);
+
+  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] Sequences& sequences() { return sequences_; }
+
+  /// As Generator's.
+  bool run(const OnToken& on_token);
+
+ private:
+  struct Runner {
+    Runner(const Plan& plan, Device device, const std::shared_ptr<Store>& store)
+        : session(plan, {.device = device}, store), feed(session) {}
+    Session session;
+    Feed feed;
+  };
+
+  /// One launch of the decode loop.
+  struct Flight {
+    Runner& runner;
+    std::vector<Sequence*> rows;
+    Loop loop;
+    std::vector<int> failed;  ///< Sequences whose logits were NaN.
+  };
+
+  Runner& find_runner(bool decodes);
+  void prefill();
+  void decode(std::vector<Sequence*> rows, const OnToken& on_token);
+  void receive(Flight& flight, const OnToken& on_token);
+  /// kNoToken if the launch ended without it.
+  int await_token(Flight& flight, int step, int row);
+  volatile int& interrupted() { return *reinterpret_cast<volatile int*>(mailbox_.data()); }
+
+  Device device_;
+  Stream stream_;
+  Sequences sequences_;
+  std::deque<Runner> runners_;
+  Memory mailbox_;  ///< The flag that interrupts a loop, then its outbox.
+};
+
+}  // namespace mpk

@@ -1,0 +1,13 @@
+// One head's norm and rotation on the host, which attention's twin needs too.
+#pragma once
+
+#include <span>
+
+#include "tasks/common/base.h"
+
+namespace mpk::heads {
+
+void normalise(std::span<float> head, DType gain_type, const char* gain, float epsilon);
+void rotate(std::span<float> head, const char* table, i64 position);
+
+}  // namespace mpk::heads

@@ -1,0 +1,132 @@
+// Importing checkpoints.
+#include "tests/support/model.h"
+
+#include "compiler/check/reference.h"
+#include "compiler/model/config.h"
+#include "tests/support/catch.h"
+
+namespace mpk::test {
+namespace {
+
+Reply generate(const Model& model, const GeneratorOptions& options = {.device = Device::cpu}) {
+  Generator generator(compile_model(model.folder(), host_options(3)), model.folder(), options);
+  generator.submit(generator.open(), {.prompt = {4, 5, 6}, .max_new = 2, .keep_logits = true});
+  return finish_replies(generator).at(0);
+}
+
+std::string refusal_after(const std::function<void(Model&)>& change) {
+  Model model;
+  change(model);
+  model.save();
+  return error_of([&] { generate(model); });
+}
+
+Json dims_of(const char* changes) {
+  Json config = Model().config;
+  config.merge_patch(Json::parse(changes));
+  return read_config(config).dims;
+}
+
+}  // namespace
+
+TEST_CASE("configs of transformers 4 and 5 mean the same") {
+  const Json old_style = dims_of(R"({"rope_theta": 5e5, "rope_scaling":
+    {"type": "yarn", "factor": 4, "original_max_position_embeddings": 160}})");
+  CHECK(old_style["theta"] == 5e5);
+  CHECK(old_style["rope_scaling"]["factor"] == 4);
+  CHECK(old_style == dims_of(R"({"rope_theta": null, "rope_parameters": {"rope_type": "yarn",
+    "rope_theta": 5e5, "factor": 4, "original_max_position_embeddings": 160}})"));
+}
+
+TEST_CASE("a config's silences follow its architecture") {
+  CHECK(dims_of(R"({"head_dim": null})")["head_size"] == 128);
+  CHECK(dims_of(R"({"head_dim": null, "architectures": ["LlamaForCausalLM"]})")["head_size"] == 24);
+  CHECK(dims_of(R"({"num_key_value_heads": null})")["kv_heads"] == 4);
+  CHECK(dims_of(R"({"sliding_window": 9, "use_sliding_window": false})")["window"].is_null());
+  CHECK(dims_of(R"({"sliding_window": 9, "architectures": ["MistralForCausalLM"]})")["window"] ==
+        9);
+  CHECK(dims_of(R"({"sliding_window": 9, "use_sliding_window": true, "max_window_layers": 1})")
+            ["window"] == Json::parse("[null, 9]"));
+}
+
+TEST_CASE("what a config asks for and mpk lacks is refused by name") {
+  for (const auto& [change, message] : std::vector<std::pair<const char*, const char*>>{
+           {R"({"architectures": ["GPT2LMHeadModel"]})", R"(architecture "GPT2LMHeadModel")"},
+           {R"({"rope_scaling": {"rope_type": "longrope"}})", R"(RoPE of kind "longrope")"},
+           {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+           {R"({"hidden_act": "gelu"})", R"(activation "gelu")"},
+           {R"({"quantization_config": {"quant_method": "awq"}})", "awq"},
+           {R"({"head_dim": 80})", "head_size is 80"},
+           {R"({"hidden_size": null})", "hidden_size"},
+           {R"({"vocab_size": "many"})", "vocab_size"},
+           {R"({"eos_token_id": "end"})", "eos_token_id"},
+           {R"({"num_hidden_layers": 3})", R"("model.layers.2.input_layernorm.weight" is missing)"},
+           {R"({"num_hidden_layers": 1})",
+            R"("model.layers.1.input_layernorm.weight" is unexpected)"},
+           {R"({"intermediate_size": 208})",
+            "is bf16 [200, 96], but the model's config asks for"}}) {
+    const Json patch = Json::parse(change);
+    check_has(refusal_after([&](Model& model) { model.config.merge_patch(patch); }), message);
+  }
+}
+
+TEST_CASE("a damaged folder is refused by name") {
+  const Model model;
+  const std::string shard = contents(model.dir / "b.safetensors");
+  const auto refusal = [&] { return error_of([&] { generate(model); }); };
+  std::ignore = model.dir.put("b.safetensors", shard.substr(0, shard.size() - 1));
+  check_has(refusal(), "b.safetensors");
+  check_has(refusal(), "truncated");
+  std::filesystem::remove(model.dir / "b.safetensors");
+  check_has(refusal(), "b.safetensors: No such file");
+  std::filesystem::remove(model.dir / "model.safetensors.index.json");
+  check_has(refusal(), "has no weights");
+}
+
+TEST_CASE("float32 tensors, a tied head and stray files change nothing") {
+  Model model(Json{{"tie_word_embeddings", true}});
+  const Reply expected = generate(model);
+  model.tensors.push_back(model.tensor(kEmbeddingName));
+  model.tensors.back().info.name = kHeadName;
+  for (HostTensor& tensor : model.tensors) {
+    const Doubles values = to_doubles(tensor);
+    tensor = tensor_of({tensor.info.name, DType::f32, tensor.info.shape},
+                       [&](i64 i) { return values[i]; });
+  }
+  model.save();
+  std::ignore = model.dir.put("consolidated.safetensors", "not a shard");
+  CHECK((generate(model) == expected));
+
+  model.tensors.back() = random_data(9)({model.tensors.back().info});
+  model.save();
+  CHECK((generate(model) != expected));
+}
+
+TEST_CASE("loading states its memory first, and a saved plan generates the same") {
+  const Model model;
+  std::vector<LoadProgress> reports;
+  const Reply expected = generate(
+      model,
+      {.device = Device::cpu, .progress = [&](const LoadProgress& p) { reports.push_back(p); }});
+  CHECK(reports.front().done == 0);
+  CHECK(reports.front().cache_bytes == size_t{640} * 2 * 2 * 128 * 2);
+  CHECK(reports.back().done == 1);
+
+  compile_model(model.folder(), host_options(3)).save(model.dir / "plan");
+  Generator generator(Plan::load(model.dir / "plan"), model.folder(), {.device = Device::cpu});
+  generator.submit(generator.open(), {.prompt = {4, 5, 6}, .max_new = 2, .keep_logits = true});
+  CHECK((finish_replies(generator).at(0) == expected));
+  check_has(error_of([&] { generator.open(); }), "the batch is full");
+}
+
+TEST_CASE("a model's capacity is checked") {
+  const Model model;
+  const auto refusal = [&](const char* dim, i64 value) {
+    return error_of([&] { compile_model(model.folder(), host_options(3, {{dim, value}})); });
+  };
+  check_has(refusal("batch", 65), "at most 64");
+  check_has(refusal("context", 641), "context limit of 640");
+  check_has(refusal("contxt", 64), R"(did you mean "context")");
+}
+
+}  // namespace mpk::test

@@ -1,0 +1,192 @@
+"""Compares mpk-generate with transformers, which needs PyTorch, transformers and safetensors.
+
+mpk generates greedily. transformers then scores the same tokens, in float32 and in bfloat16.
+mpk's logits may be at most twice as far from float32 as bfloat16's are, and a token may differ
+from float32's choice only at a tie that the bfloat16 error could turn.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
+
+ROOT = Path(__file__).resolve().parents[2]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTIONS = [
+    "What is the capital of France?",
+    "Write a Python function that reverses a string.",
+    "Explain in a few sentences why the sky is blue, and why sunsets are red.",
+]
+# hidden, heads, key heads, head size
+SHAPES = [(576, 9, 3, 64), (896, 14, 2, 64), (1024, 16, 8, 128), (5120, 40, 8, 128)]
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4.0}
+ORIGINAL = {"original_max_position_embeddings": 4096}
+FAMILIES = {
+    "llama": {"rope_scaling": LLAMA3 | ORIGINAL, "tie_word_embeddings": True},
+    "mistral": {"sliding_window": 300},
+    "qwen2": {"rope_scaling": YARN | ORIGINAL},
+    "qwen3": {},
+}
+
+
+class Case(NamedTuple):
+    name: str
+    folder: Path  # That transformers reads.
+    prompts: list
+    new_tokens: int
+    broken: Path | None = None  # That mpk reads instead, and that must fail.
+
+
+def write_random(folder, config):
+    """Weights large enough for attention to be selective, and for every tensor to matter."""
+    torch.manual_seed(0)
+    with torch.device(DEVICE):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    for name, weight in model.named_parameters():
+        if weight.dim() == 2:
+            weight.normal_(0, weight.shape[1] ** -0.5)
+        else:
+            weight.normal_(1 if "norm" in name else 0, 0.3)
+    model.save_pretrained(folder, max_shard_size="100MB")
+
+
+def random_prompts(lengths, vocabulary):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randint(vocabulary, (n,), generator=generator).tolist() for n in lengths]
+
+
+def altered_copy(folder, name, change_config, keeps=lambda _: True):
+    copy = folder.with_name(name)
+    copy.mkdir()
+    config = json.loads((folder / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | change_config))
+    shards = [load_file(shard) for shard in folder.glob("*.safetensors")]
+    tensors = {key: value for shard in shards for key, value in shard.items() if keeps(key)}
+    save_file(tensors, copy / "model.safetensors")
+    return copy
+
+
+def real_cases(_work, args):
+    folder = Path(snapshot_download(args.model, allow_patterns=["*.json", "*.safetensors"]))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
+    prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+    yield Case(args.model, folder, prompts, 32)
+
+
+def random_cases(work, args):
+    prompts = random_prompts(args.lengths, 1003)
+    for shape, family in itertools.product(SHAPES, FAMILIES):
+        keys = ["hidden_size", "num_attention_heads", "num_key_value_heads", "head_dim"]
+        config = transformers.AutoConfig.for_model(
+            family,
+            **dict(zip(keys, shape, strict=True)),
+            **FAMILIES[family],
+            intermediate_size=1536,
+            num_hidden_layers=2,
+            vocab_size=1003,
+            max_position_embeddings=16384,
+            rope_theta=100_000.0,
+        )
+        folder = work / f"{family}-{shape[0]}"
+        write_random(folder, config)
+        yield Case(f"{family} {shape}", folder, prompts, 8)
+
+    folder = work / "qwen3-1024"
+    rope = {"rope_parameters": {"rope_type": "default", "rope_theta": 10_000.0}}
+    prompts = random_prompts([33], 1003)
+    yield Case("wrong theta", folder, prompts, 8, altered_copy(folder, "theta", rope))
+    llama = {"architectures": ["LlamaForCausalLM"]}
+    unnormed = altered_copy(folder, "norm", llama, lambda key: "_norm." not in key)
+    yield Case("no Q/K norm", folder, prompts, 8, unnormed)
+
+
+def full_cases(work, args):
+    config = transformers.AutoConfig.from_pretrained(ROOT / "graphs/models/Qwen3-0.6B")
+    write_random(work / "full", config)
+    yield Case("Qwen3-0.6B", work / "full", random_prompts(args.lengths, config.vocab_size), 8)
+
+
+def generate(args, case, prompt, cc):
+    context = max(map(len, case.prompts)) + case.new_tokens  # So that all share their kernels.
+    with tempfile.TemporaryDirectory() as work:
+        logits = Path(work) / "logits.safetensors"
+        command = [args.build / "bin/mpk-generate", case.broken or case.folder, "--json"]
+        command += ["--tokens", ",".join(map(str, prompt)), "--max-new", case.new_tokens]
+        command += ["--ignore-eos", "--save-logits", logits, "--dim", f"context={context}"]
+        command += ["--device", args.device, *(["--cc", cc] if cc else [])]
+        result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        if result.returncode != 0:
+            sys.exit(f"{case.name}: {result.stderr}")
+        return json.loads(result.stdout)["tokens"], load_file(logits)["logits"].to(DEVICE)
+
+
+def judge(models, prompt, tokens, logits):
+    """The error as a share of bfloat16's, the tokens that differ, and whether both are allowed."""
+    ids = torch.tensor([prompt + tokens[:-1]], device=DEVICE)
+    exact, rough = (
+        model(ids, logits_to_keep=len(tokens), use_cache=False).logits[0].float()
+        for model in models
+    )
+    ratio = ((logits - exact).norm() / (rough - exact).norm()).item()
+    gaps = exact.amax(1) - exact[range(len(tokens)), tokens]
+    near_ties = gaps <= 2 * (rough - exact).abs().amax(1)
+    return ratio, int((gaps > 0).sum()), ratio <= 2 and bool(near_ties.all())
+
+
+def check(case, runs):
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    models = [load(case.folder, dtype=t).to(DEVICE) for t in (torch.float32, torch.bfloat16)]
+    results = [judge(models, prompt, *run.result()) for prompt, run in runs]
+    ratios, differing, verdicts = zip(*results, strict=True)
+    good = not any(verdicts) if case.broken else all(verdicts)
+    verdict = "FAILED" if not good else "rejected, as it must be" if case.broken else "PASSED"
+    print(
+        f"{case.name}: error {min(ratios):.2f} to {max(ratios):.2f} of bfloat16's; "
+        f"{sum(differing)} of {len(runs) * case.new_tokens} tokens differ: {verdict}",
+        flush=True,
+    )
+    return good
+
+
+SUITES = {"real": real_cases, "random": random_cases, "full": full_cases}
+
+
+@torch.no_grad()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--model", default=REAL_MODEL, help="the real suite's hub name")
+    parser.add_argument("--lengths", nargs="+", type=int, default=[1, 9, 31, 33, 1000, 8192])
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--cc", nargs="+", default=[None], help="rungs to run or rehearse")
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    args = parser.parse_args()
+    transformers.logging.disable_progress_bar()
+    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(os.cpu_count()) as pool:
+        cases = [case for suite in args.suites for case in SUITES[suite](Path(work), args)]
+        runs = [[] for _ in cases]
+        # Every first prompt starts before any second, which then finds its kernels in the cache.
+        for index in range(max(len(case.prompts) for case in cases)):
+            for (case, own), cc in itertools.product(zip(cases, runs, strict=True), args.cc):
+                for prompt in case.prompts[index : index + 1]:
+                    own.append((prompt, pool.submit(generate, args, case, prompt, cc)))
+        verdicts = [check(case, own) for case, own in zip(cases, runs, strict=True)]
+    sys.exit(0 if all(verdicts) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+// mpk-generate
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "compiler/check/data.h"
+#include "compiler/model/import.h"
+#include "runtime/device/gpu.h"
+#include "tools/cli/bench_decode.h"
+#include "tools/cli/common.h"
+#include "tools/cli/report.h"
+
+namespace mpk::cli {
+namespace {
+
+struct Arguments {
+  std::string model, save_logits;
+  std::optional<std::string> tokens;
+  Request request;
+  Device device = Device::automatic;
+  bool random_weights = false, ignore_eos = false, bench = false, json = false;
+  int batch = 1, context = 128;
+  CompileOptions options;
+};
+
+std::vector<int> parse_tokens(const std::string& text) {
+  std::vector<int> tokens;
+  for (const std::string& word : CLI::detail::split(text, ',')) {
+    tokens.push_back(parse_integer<int>(CLI::detail::trim_copy(word), "--tokens"));
+  }
+  return tokens;
+}
+
+/// Gives the model room for `tokens` in each sequence, unless --dim says how much.
+Plan compile_for(const Arguments& arguments, Device device, i64 tokens) {
+  CompileOptions options = arguments.options;
+  options.kernel = device == Device::gpu ? KernelFor::present_gpu : KernelFor::nothing;
+  options.dims.insert({{"batch", arguments.batch},
+                       {"context", std::clamp<i64>(tokens, 1, context_limit(arguments.model))}});
+  return compile_model(arguments.model, options);
+}
+
+void show_progress(const LoadProgress& progress) {
+  if (progress.done == 0) {
+    const auto size = [](size_t bytes) { return byte_count(static_cast<double>(bytes)); };
+    fmt::print(stderr, "needs {}: {} of weights, {} of KV cache, {} of activations\n",
+               size(progress.weight_bytes + progress.cache_bytes + progress.activation_bytes),
+               size(progress.weight_bytes), size(progress.cache_bytes),
+               size(progress.activation_bytes));
+  }
+  if (isatty(STDERR_FILENO) != 0) {
+    fmt::print(stderr, "\rloading {:3.0f}%{}", 100 * progress.done, progress.done == 1 ? "\n" : "");
+  }
+}
+
+std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Device device) {
+  return std::make_unique<Engine>(plan,
+                                  arguments.random_weights
+                                      ? random_weights(plan)
+                                      : checkpoint_weights(arguments.model, plan.weights()),
+                                  read_stop_tokens(arguments.model),
+                                  GeneratorOptions{.device = device, .progress = show_progress});
+}
+
+void bench(const Arguments& arguments, Device device, Report& report) {
+  if (arguments.context < 1) fail("--context must be at least 1, but it is {}", arguments.context);
+  const Plan plan = compile_for(arguments, device, i64{arguments.context} + kTimedSteps);
+  report.add_device(PlanData::of(plan), device);
+  const DecodeTiming timing = time_decoding(plan, *load(arguments, plan, device), arguments.batch,
+                                            arguments.context, arguments.request);
+  report.add_timing(timing.step_us, timing.bytes,
+                    fmt::format(", {:.0f} tokens/s", arguments.batch * 1e6 / timing.step_us));
+  report.add(fmt::format("first token of a {}-token prompt: {:.2f} ms", arguments.context,
+                         timing.first_token_us / 1000),
+             {{"first_token_us", timing.first_token_us}});
+}
+
+void generate(const Arguments& arguments, Device device, Report& report) {
+  if (!arguments.tokens) fail("give the prompt's token ids with --tokens, or ask for --bench");
+  check_not_overwritten(arguments.model, arguments.save_logits);
+  Request request = arguments.request;
+  request.prompt = parse_tokens(*arguments.tokens);
+  request.stop_at_eos = !arguments.ignore_eos;
+  request.keep_logits = !arguments.save_logits.empty();
+  const Plan plan = compile_for(arguments, device, std::ssize(request.prompt) + request.max_new);
+  // Loading can take minutes, so a bad request is refused first.
+  Sequences trial(read_model_limits(PlanData::of(plan)), {});
+  trial.submit(trial.open(), request);
+
+  report.add_device(PlanData::of(plan), device);
+  const auto engine = load(arguments, plan, device);
+  engine->sequences().submit(engine->sequences().open(), request);
+  std::vector<int> tokens;
+  const auto logits = std::make_shared<std::vector<float>>();
+  Finish finish = Finish::not_yet;
+  while (engine->run([&](const Token& token) {
+    if (!arguments.json) fmt::print("{}{}", tokens.empty() ? "" : ",", token.id);
+    std::fflush(stdout);
+    tokens.push_back(token.id);
+    logits->insert(logits->end(), token.logits.begin(), token.logits.end());
+    finish = token.finish;
+  })) {
+  }
+  report.add("", {{"tokens", tokens}, {"finish", finish == Finish::eos ? "eos" : "length"}});
+  if (!request.keep_logits) return;
+  const Shape shape{std::ssize(tokens), std::ssize(*logits) / std::ssize(tokens)};
+  const HostTensor rows{{"logits", DType::f32, shape},
+                        {logits, reinterpret_cast<const char*>(logits->data())}};
+  save_safetensors(arguments.save_logits, std::array{rows});
+}
+
+void define_flags(CLI::App& app, Arguments& arguments) {
+  Request& request = arguments.request;
+  app.name("mpk-generate")->description("Generates token ids from a Hugging Face checkpoint.");
+  app.add_option("MODEL_DIR", arguments.model, "The checkpoint's folder")->required();
+  const std::array generating{
+      app.add_option("--tokens", arguments.tokens, "The prompt")->type_name("1,2,3"),
+      add_integer<int>(app, "--max-new", request.max_new, "The most new tokens (default: 32)"),
+      app.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past an EOS id"),
+      app.add_option("--save-logits", arguments.save_logits, "Write each new token's logits")
+          ->type_name("OUT.safetensors")};
+  app.add_option("--temperature", request.temperature,
+                 "Sample at this temperature (default: 0, greedy)");
+  add_integer<int>(app, "--top-k", request.top_k, "Sample from the N likeliest tokens");
+  app.add_option("--top-p", request.top_p, "Sample from the likeliest tokens that weigh this much");
+  add_integer<u64>(app, "--seed", request.seed, "Of the sampling (default: 0)");
+  add_device_flag(app, arguments.device);
+  add_compile_flags(app, arguments.options);
+  app.add_flag("--random-weights", arguments.random_weights, "Read only the folder's config.json");
+  CLI::Option* bench =
+      app.add_flag("--bench", arguments.bench, "Report the median time of a decode step");
+  for (CLI::Option* option : generating) bench->excludes(option);
+  add_integer<int>(app, "--batch", arguments.batch, "Sequences to time (default: 1)")->needs(bench);
+  add_integer<int>(app, "--context", arguments.context, "Tokens in each (default: 128)")
+      ->needs(bench);
+  app.add_flag("--json", arguments.json, "Print one JSON object");
+}
+
+}  // namespace
+}  // namespace mpk::cli
+
+int main(int argc, char** argv) {
+  using namespace mpk::cli;
+  Arguments arguments;
+  return run_command(
+      argc, argv, [&](CLI::App& app) { define_flags(app, arguments); },
+      [&] {
+        Report report(arguments.json);
+        (arguments.bench ? bench : generate)(arguments, resolve(arguments.device), report);
+        report.finish();
+        return kSuccess;
+      });
+}
