@@ -33,7 +33,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
 # CUDA::nvrtc brings in the driver, which must not become a dependency.
 add_link_options(LINKER:--as-needed)
 if(MPK_SANITIZE)
-  add_compile_options(-fsanitize=${MPK_SANITIZE} -fno-sanitize-recover=all)
+  # Under a sanitizer GCC 12 sees uninitialised members inside std::regex.
+  add_compile_options(-fsanitize=${MPK_SANITIZE} -fno-sanitize-recover=all
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${MPK_SANITIZE})
 endif()
 
@@ -77,16 +79,18 @@ target_include_directories(mpk_compiler PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)
 target_link_libraries(mpk_compiler PUBLIC mpk_runtime PRIVATE mpk_internal CUDA::nvrtc)
 
-add_library(mpk_cli OBJECT tools/cli/common.cpp tools/cli/report.cpp)
-target_link_libraries(mpk_cli PUBLIC mpk_compiler mpk_internal CLI11::CLI11)
+add_library(mpk_cli OBJECT tools/cli/common.cpp tools/cli/report.cpp tools/cli/bench_graph.cpp)
+target_link_libraries(mpk_cli PUBLIC mpk_compiler mpk_internal CLI11::CLI11 CUDA::cudart_static)
 target_compile_definitions(mpk_cli PRIVATE MPK_VERSION="${PROJECT_VERSION}")
-add_executable(mpk-compile tools/cli/compile.cpp)
+add_executable(mpk-compile tools/cli/compile.cpp tools/cli/tune.cpp)
 target_link_libraries(mpk-compile PRIVATE mpk_cli)
-add_executable(mpk-run tools/cli/run.cpp tools/cli/bench_graph.cpp)
-target_link_libraries(mpk-run PRIVATE mpk_cli CUDA::cudart_static)
+add_executable(mpk-run tools/cli/run.cpp)
+target_link_libraries(mpk-run PRIVATE mpk_cli)
 add_executable(mpk-generate tools/cli/generate.cpp tools/cli/bench_decode.cpp)
 target_link_libraries(mpk-generate PRIVATE mpk_cli)
 
+# Source that works with one version works with all later ones, but must be compiled again.
+set_target_properties(mpk_runtime mpk_compiler PROPERTIES SOVERSION ${PROJECT_VERSION})
 set_target_properties(mpk_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(mpk_compiler PROPERTIES EXPORT_NAME compiler)
 install(TARGETS mpk_runtime mpk_compiler EXPORT mpk INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -3,6 +3,7 @@
 #include "compiler/kernel/builder.h"
 #include "compiler/model/import.h"
 #include "compiler/passes/passes.h"
+#include "compiler/recompile.h"
 #include "mpk/compiler.h"
 #include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
@@ -20,7 +21,7 @@ constexpr std::array kSmallBatches{1, 8};
 
 struct Target {
   Machine machine;
-  const Rung* kernel;  ///< Null for no kernel.
+  int kernel_cc;  ///< 0 for no kernel.
 };
 
 Target choose_target(const CompileOptions& options) {
@@ -35,10 +36,10 @@ Target choose_target(const CompileOptions& options) {
   if (workers < 1 || workers > kMaxWorkers) {
     fail("the number of SMs must be from 1 to {}, but it is {}", kMaxWorkers, workers);
   }
-  Target target{{rung, workers}, options.kernel == KernelFor::nothing ? nullptr : &rung};
+  Target target{{rung, workers}, options.kernel == KernelFor::nothing ? 0 : rung.cc};
   if (gpu && options.kernel == KernelFor::present_gpu) {
-    target.kernel = &find_rung(gpu->cc);
-    check_can_rehearse(rung, *target.kernel);
+    target.kernel_cc = gpu->cc;
+    check_can_rehearse(rung, find_rung(gpu->cc));
   }
   return target;
 }
@@ -68,10 +69,8 @@ PlanData compile(std::string_view json, const std::map<std::string, i64>& dims,
   plan.config = configure(plan.table, target.machine.rung);
   plan.config.loops = loops;
   verify(plan);
-  if (target.kernel != nullptr) {
-    plan.kernel_cc = target.kernel->cc;
-    plan.cubin = build_kernel(kernel_source(plan.config, plan.table.variants), *target.kernel);
-  }
+  plan.kernel_cc = target.kernel_cc;
+  attach_kernel(plan);
   return plan;
 }
 
@@ -80,17 +79,27 @@ PlanData compile(const ImportedModel& model, const Target& target) {
     return compile(model.decode, {{"batch", batch}, {"sequences", batch}}, target, true);
   };
   std::vector<std::future<PlanData>> companions;
+  for (const std::string& prefill : model.prefills) {
+    companions.push_back(
+        std::async(std::launch::async, [&] { return compile(prefill, {}, target); }));
+  }
   companions.push_back(
-      std::async(std::launch::async, [&] { return compile(model.prefill, {}, target); }));
+      std::async(std::launch::async, [&] { return compile(model.head, {}, target, true); }));
   for (const int batch : kSmallBatches) {
     if (batch < model.batch) companions.push_back(std::async(std::launch::async, decode, batch));
   }
   PlanData plan = decode(model.batch);
+  plan.settings = model.settings;
   for (auto& companion : companions) plan.companions.push_back(PlanData::wrap(companion.get()));
   return plan;
 }
 
 }  // namespace
+
+PlanData recompile(const PlanData& plan, const Rung& rung) {
+  const Target target{{rung, plan.table.workers}, plan.kernel_cc};
+  return compile(plan.source, plan.dims, target, plan.config.loops);
+}
 
 Plan compile_text(std::string_view json, const CompileOptions& options) {
   return PlanData::wrap(compile(json, options.dims, choose_target(options)));

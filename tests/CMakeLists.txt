@@ -24,6 +24,7 @@ add_suite(mpk_kernel_tests kernel kernel/kernel_test.cpp)
 add_suite(mpk_cli_tests cli cli/cli_test.cpp)
 add_dependencies(mpk_cli_tests mpk-compile mpk-run mpk-generate)
 add_suite(mpk_gpu_tests gpu executor/gpu_test.cpp)
+add_dependencies(mpk_gpu_tests mpk-compile mpk-run)
 target_link_libraries(mpk_gpu_tests PRIVATE CUDA::cudart_static)
 
 add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/installed_example.sh

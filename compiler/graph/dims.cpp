@@ -32,8 +32,10 @@ const Json& Dims::at(const std::string& name) const {
   const Json& value = found->second;
   if (!value.is_array()) return value;
   if (!index || *index >= std::ssize(value)) {
-    fail("dim {} is a list of {}, so it needs a repeat of at most as many", quote(name),
-         value.size());
+    fail(
+        "dim {} is a list of {}, so only the fields of an op can use it, in a repeat of at most as "
+        "many",
+        quote(name), value.size());
   }
   return value[*index];
 }

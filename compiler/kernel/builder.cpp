@@ -9,6 +9,7 @@
 #include "compiler/kernel/cache.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
+#include "runtime/plan/ladder.h"
 
 namespace mpk {
 namespace {
@@ -45,8 +46,6 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
   return cubin;
 }
 
-}  // namespace
-
 std::string kernel_source(const Config& config, std::span<const TaskVariant> variants) {
   std::set<std::string> includes;
   std::string tasks;
@@ -64,13 +63,13 @@ std::string kernel_source(const Config& config, std::span<const TaskVariant> var
   return fmt::format(R"(#include "runtime/kernel/worker.cuh"
 {}
 using namespace mpk;
-constexpr Config kConfig{{TaskSet::{}, {}, {}, {}, {}, {}, {}, {}}};
+constexpr Config kConfig{{TaskSet::{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};
 using PlanWorker = Worker<kConfig{}>;
 #include "runtime/kernel/entry.cuh"
 )",
                      fmt::join(includes, "\n"), to_string(config.task_set), config.bulk_copy,
-                     config.ring_bytes, config.bytes_in_flight, config.scratch_bytes,
-                     config.note_floats, config.bindings, config.loops, tasks);
+                     config.ring_bytes, config.bytes_in_flight, config.easing, config.scratch_bytes,
+                     config.note_floats, config.bindings, config.loops, config.traces, tasks);
 }
 
 std::string build_kernel(const std::string& source, const Rung& gpu) {
@@ -82,6 +81,15 @@ std::string build_kernel(const std::string& source, const Rung& gpu) {
   u64 key = checksum(fmt::format("{}.{} {} {}", major, minor, fmt::join(options, " "), source));
   for (const EmbeddedFile& header : embedded_headers()) key = checksum(header.text, key);
   return cached_kernel(key, [&] { return run_nvrtc(source, options); });
+}
+
+}  // namespace
+
+void attach_kernel(PlanData& plan) {
+  if (plan.kernel_cc == 0) return;
+  plan.cubin =
+      build_kernel(kernel_source(plan.config, plan.table.variants), find_rung(plan.kernel_cc));
+  plan.loaded = std::make_shared<LoadedKernel>();
 }
 
 }  // namespace mpk

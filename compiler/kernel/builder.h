@@ -1,18 +1,11 @@
-// Builds the persistent kernel with NVRTC, from only the task variants that a table uses.
 #pragma once
 
-#include <span>
-#include <string>
-
-#include "runtime/plan/ladder.h"
-#include "runtime/plan/table.h"
+#include "runtime/plan/plan_data.h"
 
 namespace mpk {
 
-/// A few includes and numbers. None of the user's text gets into it.
-std::string kernel_source(const Config& config, std::span<const TaskVariant> variants);
-
-/// The cubin for a GPU of this rung, from the cache on disk if it is there.
-std::string build_kernel(const std::string& source, const Rung& gpu);
+/// Builds the cubin for the plan's config and task variants, or takes it from the cache. A plan
+/// whose `kernel_cc` is 0 gets none.
+void attach_kernel(PlanData& plan);
 
 }  // namespace mpk

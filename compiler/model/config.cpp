@@ -17,14 +17,33 @@ struct Architecture {
   std::string_view name, model_type, family;
   enum { never, always, by_layer } slides;
   int head_size;  ///< 0 for hidden / heads.
+  int key_heads;  ///< 0 for as many as heads.
+  int context;
 };
 
 constexpr std::array<Architecture, 4> kArchitectures{{
-    {"LlamaForCausalLM", "llama", "graphs/llama.json", Architecture::never, 0},
-    {"MistralForCausalLM", "mistral", "graphs/llama.json", Architecture::always, 0},
-    {"Qwen2ForCausalLM", "qwen2", "graphs/qwen2.json", Architecture::by_layer, 0},
-    {"Qwen3ForCausalLM", "qwen3", "graphs/qwen3.json", Architecture::by_layer, 128},
+    {"LlamaForCausalLM", "llama", "graphs/llama.json", Architecture::never, 0, 0, 2048},
+    {"MistralForCausalLM", "mistral", "graphs/llama.json", Architecture::always, 0, 8, 131'072},
+    {"Qwen2ForCausalLM", "qwen2", "graphs/qwen2.json", Architecture::by_layer, 0, 32, 32'768},
+    {"Qwen3ForCausalLM", "qwen3", "graphs/qwen3.json", Architecture::by_layer, 128, 32, 32'768},
 }};
+
+/// The keys that change a model's results but not its tensors' names or shapes.
+constexpr std::array kSettings{"model_type",
+                               "hidden_act",
+                               "is_causal",
+                               "num_attention_heads",
+                               "rms_norm_eps",
+                               "rope_theta",
+                               "rope_scaling",
+                               "rope_parameters",
+                               "partial_rotary_factor",
+                               "max_position_embeddings",
+                               "original_max_position_embeddings",
+                               "sliding_window",
+                               "use_sliding_window",
+                               "max_window_layers",
+                               "layer_types"};
 
 /// A key's value, with null taken as absent.
 Json get(const Json& object, const char* key, const Json& otherwise = {}) {
@@ -42,18 +61,21 @@ double number_at(const Json& object, const char* key, const Json& otherwise = {}
 
 bool flag_at(const Json& config, const char* key) { return as_flag(get(config, key), quote(key)); }
 
+/// As in transformers, the model type decides where there is one.
 const Architecture& find_architecture(const Json& config) {
   const Json names = get(config, "architectures", Json::array());
-  const bool named = !names.empty();
-  const std::string given = named
-                                ? as_name(as_list(names, "\"architectures\"")[0], "an architecture")
-                                : as_name(require(config, "model_type"), "\"model_type\"");
+  const std::string name =
+      names.empty() ? "" : as_name(as_list(names, "\"architectures\"")[0], "an architecture");
+  const bool typed = name.empty() || config.contains("model_type");
+  const std::string type = typed ? as_name(require(config, "model_type"), "\"model_type\"") : "";
   std::vector<std::string_view> known;
   for (const Architecture& architecture : kArchitectures) {
-    if (given == (named ? architecture.name : architecture.model_type)) return architecture;
+    if (typed ? type == architecture.model_type : name == architecture.name) return architecture;
     known.push_back(architecture.name);
   }
-  fail("the architecture {} is not supported; the supported ones are {}", quote(given),
+  fail("the architecture {}{} is not supported; the supported ones are {}",
+       quote(name.empty() ? type : name),
+       typed && !name.empty() ? ", of model type " + quote(type) + "," : "",
        fmt::join(known, ", "));
 }
 
@@ -62,6 +84,8 @@ void refuse_other_features(const Json& config) {
     fail("quantised checkpoints are not supported, and this one's method is {}",
          to_text(get(scheme, "quant_method")).substr(0, 100));
   }
+  if (get(config, "is_causal", true) != true)
+    fail("attention that is not causal (is_causal) is not supported");
   const std::string activation = as_name(get(config, "hidden_act", "silu"), "\"hidden_act\"");
   if (activation != "silu" && activation != "swish") {
     fail("the activation {} is not supported; only silu is", quote(activation));
@@ -78,8 +102,13 @@ void read_rope(const Json& config, ModelConfig& model) {
   if (number_at(rope, "partial_rotary_factor", get(config, "partial_rotary_factor", 1)) != 1) {
     fail("RoPE on part of a head (partial_rotary_factor) is not supported");
   }
-  const Json theta = get(get(config, "rope_parameters"), "rope_theta", 10'000);
-  model.dims["theta"] = number_at(rope, "rope_theta", get(config, "rope_theta", theta));
+  const Json theta = get(rope, "rope_theta", get(config, "rope_theta"));
+  if (theta.is_null() && get(config, "rope_parameters").contains("rope_theta")) {
+    fail(
+        R"("rope_scaling" replaces "rope_parameters", but only that has a theta: keep one of them)");
+  }
+  model.dims["theta"] =
+      as_positive_number(theta.is_null() ? Json(10'000) : theta, "\"rope_theta\"");
   Json& scaling = model.dims["rope_scaling"];
   const std::string kind =
       as_name(get(rope, "rope_type", get(rope, "type", "default")), "\"rope_type\"");
@@ -96,10 +125,11 @@ void read_rope(const Json& config, ModelConfig& model) {
   if (kind == "llama3") {
     for (const char* key : {"low_freq_factor", "high_freq_factor"})
       scaling[key] = number_at(rope, key);
+    return;
   }
-  if (kind != "yarn") return;
   model.context =
       std::max(model.context, static_cast<i64>(std::min<double>(factor * original, kMaxSize)));
+  if (kind == "linear") return;
   if (get(rope, "mscale", 0) != 0 && get(rope, "mscale_all_dim", 0) != 0) {
     const auto length = [&](const char* key) {
       return 1 + 0.1 * number_at(rope, key) * std::log(std::max(factor, 1.0));
@@ -115,9 +145,10 @@ void read_rope(const Json& config, ModelConfig& model) {
 Json read_window(const Json& config, const Architecture& architecture, i64 layers) {
   if (architecture.slides == Architecture::never) return {};
   Json window = config.value("sliding_window", Json(4096));
-  if (architecture.slides == Architecture::always) return window;
-  if (!flag_at(config, "use_sliding_window")) return {};
   const Json types = get(config, "layer_types");
+  if (architecture.slides == Architecture::always && types.is_null()) return window;
+  if (architecture.slides == Architecture::by_layer && !flag_at(config, "use_sliding_window"))
+    return {};
   if (!types.is_null() && std::ssize(as_list(types, "\"layer_types\"")) != layers) {
     fail("\"layer_types\" has {} entries, but the model has {} layers", types.size(), layers);
   }
@@ -139,13 +170,16 @@ ModelConfig read_config(const Json& config) {
   const i64 heads = size_at(config, "num_attention_heads");
   const i64 layers = size_at(config, "num_hidden_layers");
   const i64 head_size = architecture.head_size != 0 ? architecture.head_size : hidden / heads;
-  const double context = number_at(config, "max_position_embeddings");
+  const double context = number_at(config, "max_position_embeddings", architecture.context);
+  // Null is not the same as absent here.
+  const bool defaults = architecture.key_heads != 0 && !config.contains("num_key_value_heads");
   ModelConfig model{architecture.family,
                     {{"hidden", hidden},
                      {"inter", size_at(config, "intermediate_size")},
                      {"layers", layers},
                      {"heads", heads},
-                     {"kv_heads", size_at(config, "num_key_value_heads", heads)},
+                     {"kv_heads", size_at(config, "num_key_value_heads",
+                                          defaults ? architecture.key_heads : heads)},
                      {"head_size", size_at(config, "head_dim", head_size)},
                      {"vocab", size_at(config, "vocab_size")},
                      {"eps", number_at(config, "rms_norm_eps", 1e-6)},
@@ -155,6 +189,7 @@ ModelConfig read_config(const Json& config) {
                      {"mlp_bias", flag_at(config, "mlp_bias")}},
                     static_cast<i64>(std::min<double>(context, kMaxSize))};
   read_rope(config, model);
+  for (const char* key : kSettings) model.settings[key] = get(config, key);
   return model;
 }
 

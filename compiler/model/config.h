@@ -10,6 +10,7 @@ struct ModelConfig {
   std::string_view family;  ///< The path of its graph.
   Json dims;                ///< A family's graph takes those that it declares.
   i64 context;              ///< The most tokens that the model is made for.
+  Json settings;  ///< What a checkpoint must share with this one, besides its tensors' shapes.
 };
 
 /// Throws for anything that would change the model's results and that mpk does not have.

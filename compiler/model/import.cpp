@@ -6,6 +6,7 @@
 #include "compiler/graph/fields.h"
 #include "compiler/model/config.h"
 #include "runtime/generate/checkpoint.h"
+#include "runtime/generate/feed.h"
 #include "runtime/io/fail.h"
 #include "runtime/kernel/loop.h"
 #include "tasks/attention/params.h"
@@ -18,8 +19,10 @@ using attention::kPageTokens;
 
 /// A model's whole context can take more memory than its weights.
 constexpr i64 kDefaultContext = 8192;
-/// The most rows of one linear tile: a chunk then reads each weight once.
-constexpr i64 kPrefillRows = 128;
+/// A short chunk is one tile of rows, and reads each weight once. A long one has enough tiles to
+/// keep them square, which halves the traffic to L2, and a quarter of the hand-offs.
+constexpr i64 kShortChunk = 128;
+constexpr i64 kLongChunk = 512;
 
 ModelConfig config_in(const fs::path& folder) {
   const fs::path path = folder / "config.json";
@@ -77,13 +80,30 @@ ImportedModel import_model(const fs::path& folder, const std::map<std::string, i
   if (Checkpoint::exists(folder)) consult_weights(Checkpoint(folder), graph);
   set_capacity(dims, model.context, graph["dims"]);
 
-  Json prefill = graph;
-  const auto room =
-      std::min(graph["dims"]["context"].get<i64>(), graph["dims"]["cache"].get<i64>());
-  prefill["dims"]["batch"] = std::min(kPrefillRows, round_up(room, kPageTokens));
-  prefill["dims"]["sequences"] = 1;
-  prefill["outputs"] = Json::array();
-  return {to_text(graph), to_text(prefill), graph["dims"]["batch"].get<int>()};
+  ImportedModel imported{.decode = to_text(graph),
+                         .batch = graph["dims"]["batch"].get<int>(),
+                         .settings = to_text(model.settings)};
+  const i64 room =
+      round_up(std::min(graph["dims"]["context"].get<i64>(), graph["dims"]["cache"].get<i64>()),
+               kPageTokens);
+  graph["dims"].update({{"batch", 1}, {"sequences", 1}});
+  const Json layers = graph["layers"];
+  const auto tail = std::find_if(layers.rbegin(), layers.rend(), [](const Json& layer) {
+                      return layer.contains("repeat");
+                    }).base();
+
+  Json head = graph;
+  head["inputs"][kHiddenName] = {{"shape", {"batch", "hidden"}}};
+  head["layers"] = Json(tail, layers.end());
+  imported.head = to_text(head);
+
+  graph["layers"] = Json(layers.begin(), tail);
+  graph["outputs"] = {kHiddenName};
+  for (const i64 rows : {std::min(kShortChunk, room), kLongChunk}) {
+    graph["dims"]["batch"] = rows;
+    if (rows <= room) imported.prefills.push_back(to_text(graph));
+  }
+  return imported;
 }
 
 }  // namespace mpk

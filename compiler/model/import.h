@@ -4,15 +4,19 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "tasks/common/base.h"
 
 namespace mpk {
 
 struct ImportedModel {
-  std::string decode;   ///< The family's graph, with the config as its dims.
-  std::string prefill;  ///< The same for many tokens of one sequence, with no outputs.
+  std::string decode;  ///< The family's graph, with the config as its dims.
+  std::vector<std::string>
+      prefills;      ///< Its layers through the last repeat, for chunks of one sequence.
+  std::string head;  ///< The layers after that, for one row.
   int batch;
+  std::string settings;  ///< See PlanData.
 };
 
 /// The most tokens in a sequence that the model is made for.

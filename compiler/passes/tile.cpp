@@ -4,8 +4,6 @@
 
 namespace mpk {
 
-constexpr double kLongTaskBytes = 768 * 1024;
-
 Tiled tile(const Graph& graph, const Fused& fused, const Machine& machine) {
   std::vector<bool> added(fused.values.size());
   for (const Wave& wave : fused.waves) {
@@ -36,10 +34,13 @@ Config configure(const Table& table, const Rung& rung) {
     config.note_floats = std::max(config.note_floats, needs.note_floats);
   }
   config.ring_bytes = (rung.shared_bytes - shared_bytes(config)) / kStageAlign * kStageAlign;
-  // SMs drift apart over a long task. Those that lag must use the bandwidth that the others leave
-  // while they wait, which is worth slightly slower hand-offs.
-  const double task_bytes = table.streamed_bytes() / static_cast<double>(table.tasks.size());
-  if (task_bytes > kLongTaskBytes) config.bytes_in_flight += rung.stage_weight_bytes;
+  // Steps that are short beside the ring spend their time in hand-offs, and long ones in the
+  // stream.
+  const double rings = table.streamed_bytes() / static_cast<double>(table.steps.size()) /
+                       table.workers / config.ring_bytes;
+  config.easing = rung.easing == 0
+                      ? 0
+                      : static_cast<int>(std::lround(std::clamp(rung.easing * rings, 2.0, 16.0)));
   return config;
 }
 

@@ -12,9 +12,8 @@ namespace {
 
 using namespace attention;
 
-/// A split of fewer pages would leave some of a task's warps without keys. A batch fills the SMs
-/// by itself, so it splits later, up to where an item's start and end no longer show.
-constexpr int kLeastSplitPages = 2;
+/// A batch fills the SMs by itself, so its splits are longer, up to where an item's start and end
+/// no longer show.
 constexpr int kAmpleSplitPages = 16;
 
 int pack_cache(ValueId cache, TableBuilder& builder) {
@@ -27,8 +26,7 @@ void add_tasks(const Variant& v, int rows, int key_heads, TableBuilder& builder)
   const int tile_rows = kTileSequences * v.sequence_rows;
   for (int row = 0; row < rows; row += tile_rows) {
     const int count = lesser(tile_rows, rows - row);
-    const i64 most_items = i64{count / v.sequence_rows} * v.most_splits *
-                           ceil_div(v.sequence_rows * v.group, v.item_queries());
+    const i64 most_items = i64{count / v.sequence_rows} * v.most_splits * v.query_blocks();
     const auto shares =
         static_cast<int>(std::clamp<i64>(builder.machine().workers / key_heads, 1, most_items));
     for (int share = 0; share < shares; ++share) {
@@ -53,35 +51,31 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
             .group = heads / key_heads,
             .sequence_rows = sequence_rows(shape, builder.value(positions)),
             .norm = query.gain != kNoValue,
-            .rope = query.rotates()};
-  v.least_pages = std::clamp(rows / v.sequence_rows, kLeastSplitPages, kAmpleSplitPages);
-  const int query_blocks = ceil_div(v.sequence_rows * v.group, v.item_queries());
-  v.most_splits = std::clamp(builder.machine().workers / key_heads / query_blocks, 1, kMaxSplits);
+            .rope = query.rotates(),
+            .output = shape.dtype};
+  v.least_pages = std::min(rows / v.sequence_rows, kAmpleSplitPages);
+  v.most_splits =
+      std::clamp(builder.machine().workers / key_heads / v.query_blocks(), 1, kMaxSplits);
 
   const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
-  const int partials = builder.temporary(rows, v.partial_column(heads, 0) * 4);
+  const bool splits = v.most_splits > 1;
+  const int partials = splits ? builder.temporary(rows, v.partial_column(heads, 0) * 4) : kNoBuffer;
+  const int arrivals =
+      splits ? builder.counters(rows / v.sequence_rows, i64{key_heads} * v.query_blocks())
+             : kNoBuffer;
   const std::array<int, kMaxScalars> scalars{
       window, std::bit_cast<int>(query.epsilon), std::bit_cast<int>(key.epsilon),
       static_cast<int>(builder.value(pages).shape.back()),
       static_cast<int>(builder.value(key_cache).shape.front())};
-  builder.add_step(
-      {label,
-       {"attention", to_fields(v)},
-       result,
-       {buffer(query.input), buffer(key.input), buffer(value), buffer(positions), buffer(pages),
-        pack_cache(key_cache, builder), pack_cache(value_cache, builder), buffer(query.gain),
-        buffer(key.gain), builder.constant(query.rotation.table), partials},
-       scalars,
-       false});
+  builder.add_step({label,
+                    {"attention", to_fields(v)},
+                    result,
+                    {buffer(query.input), buffer(key.input), buffer(value), buffer(positions),
+                     buffer(pages), pack_cache(key_cache, builder),
+                     pack_cache(value_cache, builder), buffer(query.gain), buffer(key.gain),
+                     builder.constant(query.rotation.table), partials, arrivals, buffer(result)},
+                    scalars});
   add_tasks(v, rows, key_heads, builder);
-
-  v.output = shape.dtype;
-  std::vector<int> operands(kMaxOperands, kNoBuffer);
-  operands[kOutput] = buffer(result);
-  operands[kPositions] = buffer(positions);
-  operands[kPartials] = partials;
-  builder.add_step({own_label, {"attention", to_fields(v)}, result, operands, scalars});
-  builder.add_small_tasks(rows, heads, kMathWarps);
 }
 
 }  // namespace mpk

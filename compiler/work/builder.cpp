@@ -40,6 +40,10 @@ int TableBuilder::temporary(i64 rows, i64 row_bytes) {
   return add_buffer({Buffer::workspace, 0, rows, round_up(row_bytes, 128)});
 }
 
+int TableBuilder::counters(i64 rows, i64 columns) {
+  return add_buffer({Buffer::counters, 0, rows, 4 * columns});
+}
+
 Stored TableBuilder::stored(ValueId id) {
   if (id == kNoValue) return {};
   const Value& v = values_[id];

@@ -50,6 +50,7 @@ class TableBuilder {
   /// The buffer for an f32 copy of a result, or kNoBuffer if nothing would read it.
   int exact_output(ValueId id);
   int temporary(i64 rows, i64 row_bytes);
+  int counters(i64 rows, i64 columns);
   /// The buffer that these weights fill together. `Packing::weight` is a ValueId here.
   int packed(std::vector<Packing> parts);
 

@@ -21,7 +21,7 @@ constexpr int kStagerLines = 64;
 
 /// Sets the stage's length, or returns false if even the shortest does not fit.
 bool size_stage(Variant& v, int depth, const Rung& rung) {
-  const int most_bytes = (rung.shared_bytes - kReservedBytes) / kMinStages;
+  const int most_bytes = (rung.shared_bytes - kReservedBytes) / least_stages(rung.task_set);
   const int fold = v.fold();
   v.stage_blocks = fold;
   if (v.stage_bytes() > most_bytes) return false;

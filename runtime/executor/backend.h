@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "mpk/executor.h"
-#include "runtime/kernel/loop.h"
+#include "runtime/kernel/launch.h"
 #include "runtime/plan/plan_data.h"
 
 namespace mpk {
@@ -26,6 +26,7 @@ class Backend {
                       Stream stream) = 0;
   [[nodiscard]] virtual bool is_running(Stream stream) const = 0;
   virtual void synchronize(Stream stream) = 0;
+  [[nodiscard]] virtual std::vector<TaskTimes> times() const = 0;
 };
 
 /// With a seed, one thread runs the tasks in a random order that the events allow.

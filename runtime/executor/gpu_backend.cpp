@@ -50,7 +50,10 @@ Memory upload(const std::vector<T>& items) {
 class GpuBackend final : public Backend {
  public:
   GpuBackend(const PlanData& plan, int deadline_ms)
-      : gpu_(require_gpu()), shared_bytes_(shared_bytes(plan.config)), deadline_ms_(deadline_ms) {
+      : gpu_(require_gpu()),
+        shared_bytes_(shared_bytes(plan.config)),
+        deadline_ms_(deadline_ms),
+        traces_(plan.config.traces) {
     check_fits(plan, gpu_);
     cudaLibrary_t library = load_library(plan);
     check_cuda(cudaLibraryGetKernel(&worker_, library, "mpk_worker"), "find the plan's kernel");
@@ -69,12 +72,20 @@ class GpuBackend final : public Backend {
     std::vector<Descriptor> lists((std::ranges::max(lengths) + 1) * workers,
                                   {.variant = kEndOfList});
     std::ranges::fill(lengths, 0);
+    std::vector<int> previous_step(workers);
+    std::vector<int> signalling_step(table.events.size());  // The last.
     for (int t = 0; t < std::ssize(table.tasks); ++t) {
-      const int worker = table.tasks[t].worker;
-      lists[lengths[worker]++ * workers + worker] = describe(table, t, buffers);
+      const Task& task = table.tasks[t];
+      Descriptor& entry = lists[lengths[task.worker]++ * workers + task.worker];
+      entry = describe(table, t, buffers);
+      entry.overlaps =
+          task.wait == kNoEvent || signalling_step[task.wait] < previous_step[task.worker];
+      previous_step[task.worker] = task.step;
+      for (const int event : table.signals_of(task)) signalling_step[event] = task.step;
     }
     tasks_ = upload(lists);
     signals_ = upload(table.signals);
+    if (traces_) times_ = Memory(Device::gpu, table.tasks.size() * sizeof(TaskTimes));
     counters_ = Memory(Device::gpu, (1 + workers + table.events.size()) * sizeof(Counter));
   }
 
@@ -121,7 +132,8 @@ class GpuBackend final : public Backend {
                   .faults = faults().data(),
                   .live_items = live_items,
                   .deadline_ms = deadline_ms_,
-                  .loop = loop};
+                  .loop = loop,
+                  .times = reinterpret_cast<TaskTimes*>(times_.data())};
     void* arguments[] = {&launch, const_cast<u64*>(bindings.data())};
     // A cooperative launch starts all workers together, or fails.
     check_cuda(cudaLaunchCooperativeKernel(worker_, dim3(table_->workers), dim3(kWorkerThreads),
@@ -140,6 +152,12 @@ class GpuBackend final : public Backend {
     faults_.fill(0);
     counters_.fill(0);
     throw RunError(cause);
+  }
+
+  [[nodiscard]] std::vector<TaskTimes> times() const override {
+    std::vector<TaskTimes> times(times_.size() / sizeof(TaskTimes));
+    copy_bytes(Device::gpu, times.data(), times_.data(), times_.size());
+    return times;
   }
 
  private:
@@ -175,10 +193,11 @@ class GpuBackend final : public Backend {
   Gpu gpu_;
   int shared_bytes_;
   int deadline_ms_;
+  bool traces_;
   const Table* table_ = nullptr;
   cudaKernel_t worker_ = nullptr;
   cudaKernel_t pack_ = nullptr;
-  Memory faults_, tasks_, signals_, counters_, staging_;
+  Memory faults_, tasks_, signals_, counters_, times_, staging_;
 };
 
 }  // namespace

@@ -84,6 +84,11 @@ class Scheduler {
   std::condition_variable changed_;
 };
 
+u32 nanoseconds() {
+  return static_cast<u32>(std::chrono::steady_clock::now().time_since_epoch() /
+                          std::chrono::nanoseconds(1));
+}
+
 class HostBackend final : public Backend {
  public:
   explicit HostBackend(std::optional<u64> order_seed) : order_seed_(order_seed) {}
@@ -91,6 +96,7 @@ class HostBackend final : public Backend {
   void load(const Table& table, std::span<const Operand> buffers) override {
     table_ = &table;
     buffers_ = buffers;
+    times_.resize(table.tasks.size());
   }
 
   void check_pointer(const void* /*pointer*/) const override {}
@@ -120,14 +126,17 @@ class HostBackend final : public Backend {
 
   [[nodiscard]] bool is_running(Stream /*stream*/) const override { return false; }
   void synchronize(Stream /*stream*/) override {}
+  [[nodiscard]] std::vector<TaskTimes> times() const override { return times_; }
 
  private:
-  void run_table(std::span<const u64> bindings, int live_items) const {
+  void run_table(std::span<const u64> bindings, int live_items) {
     Scheduler scheduler(*table_, order_seed_);
     parallel_for(order_seed_ ? 1 : table_->workers, 1, [&](i64 /*begin*/, i64 /*end*/) {
       while (const std::optional<int> task = scheduler.take()) {
         try {
+          const u32 start = nanoseconds();
           run_task(*task, bindings, live_items);
+          times_[*task] = {start, start, nanoseconds()};
         } catch (...) {
           scheduler.finish(*task, false);
           throw;
@@ -151,6 +160,7 @@ class HostBackend final : public Backend {
   std::optional<u64> order_seed_;
   const Table* table_ = nullptr;
   std::span<const Operand> buffers_;
+  std::vector<TaskTimes> times_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "runtime/executor/session.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
@@ -40,29 +41,34 @@ Session::Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store
 
 void Session::allocate() {
   const Table& table = plan().table;
-  u64 constant_bytes = 0;
-  u64 workspace_bytes = 0;
-  for (const Buffer& buffer : table.buffers) {
-    Operand& operand = buffers_.emplace_back(Operand{0, static_cast<u32>(buffer.pitch), 0});
-    if (buffer.kind == Buffer::constant || buffer.kind == Buffer::workspace) {
-      u64& end = buffer.kind == Buffer::constant ? constant_bytes : workspace_bytes;
-      operand.address = end;
-      end += round_up(buffer.rows * buffer.pitch, kBufferAlign);
+  buffers_.resize(table.buffers.size());
+  const auto lay_out = [&](Buffer::Kind kind) {
+    u64 end = 0;
+    for (size_t b = 0; b < buffers_.size(); ++b) {
+      const Buffer& buffer = table.buffers[b];
+      if (buffer.kind == kind)
+        buffers_[b].address =
+            std::exchange(end, end + round_up(buffer.rows * buffer.pitch, kBufferAlign));
     }
-  }
-  constants_ = Memory(device_, constant_bytes);
-  workspace_ = Memory(device_, workspace_bytes);
+    Memory memory(device_, end);
+    for (size_t b = 0; b < buffers_.size(); ++b) {
+      if (table.buffers[b].kind == kind)
+        buffers_[b].address += reinterpret_cast<u64>(memory.data());
+    }
+    return memory;
+  };
+  constants_ = lay_out(Buffer::constant);
+  counters_ = lay_out(Buffer::counters);
+  workspace_ = lay_out(Buffer::workspace);
   for (int b = 0; b < std::ssize(buffers_); ++b) {
     const Buffer& buffer = table.buffers[b];
     Operand& operand = buffers_[b];
+    operand.pitch = static_cast<u32>(buffer.pitch);
     if (buffer.is_packed()) {
       operand.address = store_->address(plan(), b);
-    } else if (buffer.kind == Buffer::workspace) {
-      operand.address += reinterpret_cast<u64>(workspace_.data());
     } else if (buffer.kind == Buffer::constant) {
-      operand.address += reinterpret_cast<u64>(constants_.data());
       copy_bytes(device_, operand.row(0), table.constants[buffer.tensor].data(), buffer.pitch);
-    } else {
+    } else if (buffer.kind == Buffer::input || buffer.kind == Buffer::output) {
       operand.binding = static_cast<u32>(binding_of(buffer.kind, buffer.tensor));
     }
   }
@@ -112,6 +118,15 @@ void Session::check_no_overlap() const {
   }
 }
 
+/// A run that failed may have left counters halfway.
+template <class Action>
+void Session::recovering(const Action& action) try {
+  action();
+} catch (const RunError&) {
+  counters_.fill(0);
+  throw;
+}
+
 void Session::run(Stream stream, int live_rows, const Loop& loop) {
   if (live_rows < 0 || live_rows > plan().batch) {
     fail("{} live rows were asked for, but the plan's batch is {}", live_rows, plan().batch);
@@ -123,7 +138,11 @@ void Session::run(Stream stream, int live_rows, const Loop& loop) {
     check_no_overlap();
     checked_ = true;
   }
-  backend_->launch(bindings_, live_rows, loop, stream);
+  recovering([&] { backend_->launch(bindings_, live_rows, loop, stream); });
+}
+
+void Session::synchronize(Stream stream) {
+  recovering([&] { backend_->synchronize(stream); });
 }
 
 }  // namespace mpk

@@ -26,7 +26,9 @@ class Session {
 
   void run(Stream stream, int live_rows, const Loop& loop = {});
   [[nodiscard]] bool is_running(Stream stream) const { return backend_->is_running(stream); }
-  void synchronize(Stream stream) { backend_->synchronize(stream); }
+  void synchronize(Stream stream);
+  /// Of the latest run of the table, if the plan traces.
+  [[nodiscard]] std::vector<TaskTimes> times() const { return backend_->times(); }
 
   /// Runs `table` from now on. It has the plan's buffers, and outlives its use.
   void load(const Table& table) { backend_->load(table, buffers_); }
@@ -38,13 +40,15 @@ class Session {
  private:
   void allocate();
   void check_no_overlap() const;
+  template <class Action>
+  void recovering(const Action& action);
 
   Plan plan_;
   Device device_;
   Role inputs_, outputs_;
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Store> store_;
-  Memory constants_, workspace_;
+  Memory constants_, counters_, workspace_;
   std::vector<Operand> buffers_;
   std::vector<u64> bindings_;
   bool checked_ = false;  ///< Whether the current bindings have passed the checks of a run.

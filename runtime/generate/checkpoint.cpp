@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/device/threads.h"
+#include "runtime/generate/feed.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/json.h"
 #include "tasks/common/numbers.h"
@@ -12,6 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kConfigFile = "config.json";
+constexpr const char* kGenerationFile = "generation_config.json";
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 
@@ -37,6 +40,17 @@ HostTensor converted(const HostTensor& tensor, const TensorInfo& wanted) {
 
 bool Checkpoint::exists(const fs::path& folder) {
   return is_there(folder / kSingleFile) || is_there(folder / kIndexFile);
+}
+
+std::vector<fs::path> Checkpoint::files(const fs::path& folder) {
+  std::vector<fs::path> files{folder / kConfigFile, folder / kGenerationFile, folder / kIndexFile,
+                              folder / kSingleFile};
+  if (is_there(folder / kIndexFile) && !is_there(folder / kSingleFile)) {
+    for (const Json& file : read_json_object(folder / kIndexFile).value("weight_map", Json())) {
+      if (file.is_string()) files.push_back(folder / file.get<std::string>());
+    }
+  }
+  return files;
 }
 
 Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder.string()) {
@@ -84,9 +98,18 @@ void Checkpoint::check_holds(const std::vector<TensorInfo>& weights) const {
   }
 }
 
-WeightSource checkpoint_weights(const fs::path& folder, const std::vector<TensorInfo>& weights) {
+WeightSource checkpoint_weights(const fs::path& folder, const Plan& plan) {
+  read_model_limits(PlanData::of(plan));
+  const Json config = read_json_object(folder / kConfigFile);
+  const Json settings = parse_json(PlanData::of(plan).settings);
+  for (const auto& [key, value] : settings.items()) {
+    if (config.value(key, Json()) != value) {
+      fail("{}: its {} is not that of the model which the plan was compiled for",
+           (folder / kConfigFile).string(), quote(key));
+    }
+  }
   const auto checkpoint = std::make_shared<Checkpoint>(folder);
-  checkpoint->check_holds(weights);
+  checkpoint->check_holds(plan.weights());
   return [checkpoint](const TensorInfo& weight) {
     return converted(checkpoint->tensor(weight.name), weight);
   };
@@ -94,7 +117,7 @@ WeightSource checkpoint_weights(const fs::path& folder, const std::vector<Tensor
 
 std::vector<int> read_stop_tokens(const fs::path& folder) {
   std::set<int> ids;
-  for (const fs::path& path : {folder / "config.json", folder / "generation_config.json"}) {
+  for (const fs::path& path : {folder / kConfigFile, folder / kGenerationFile}) {
     if (!is_there(path)) continue;
     // Iterating over a number visits it, and over null nothing.
     for (const Json& id : read_json_object(path).value("eos_token_id", Json())) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "mpk/plan.h"
 #include "runtime/io/safetensors.h"
 
 namespace mpk {
@@ -14,6 +15,8 @@ class Checkpoint {
 
   /// Whether the folder has any weights.
   static bool exists(const std::filesystem::path& folder);
+  /// All that mpk may read in the folder.
+  static std::vector<std::filesystem::path> files(const std::filesystem::path& folder);
 
   [[nodiscard]] bool has(const std::string& name) const { return homes_.contains(name); }
   [[nodiscard]] HostTensor tensor(const std::string& name) const;
@@ -33,9 +36,8 @@ constexpr const char* kHeadName = "lm_head.weight";
 /// Gives a weight's values in the type that is asked for.
 using WeightSource = std::function<HostTensor(const TensorInfo&)>;
 
-/// Checks at once that the folder holds these weights.
-WeightSource checkpoint_weights(const std::filesystem::path& folder,
-                                const std::vector<TensorInfo>& weights);
+/// Checks at once that the folder holds the model that the plan was compiled for.
+WeightSource checkpoint_weights(const std::filesystem::path& folder, const Plan& plan);
 
 /// The EOS ids of config.json and generation_config.json together.
 std::vector<int> read_stop_tokens(const std::filesystem::path& folder);

@@ -66,49 +66,69 @@ Engine::Engine(const Plan& plan, const WeightSource& weights, std::vector<int> s
   }
 }
 
-/// The decode plan follows from the number of open sequences, which only the caller changes. Plans
-/// round differently, so the number that are replying would let one's EOS move another's logits.
-Engine::Runner& Engine::find_runner(bool decodes) {
+/// The smallest with room for this many rows.
+Engine::Runner& Engine::find_runner(Duty duty, int rows) {
   return *std::ranges::min_element(runners_, {}, [&](const Runner& runner) {
     const PlanData& plan = runner.session.plan();
-    const bool fits =
-        decodes ? plan.config.loops && plan.batch >= sequences_.open_count() : !plan.config.loops;
-    return std::pair(!fits, plan.batch);
+    return std::pair(duty_of(plan) != duty || plan.batch < rows, plan.batch);
+  });
+}
+
+/// It follows from the number of open sequences, which only the caller changes. Plans round
+/// differently, so the number that are replying would let one's EOS move another's logits.
+Engine::Runner& Engine::find_decoder() {
+  return find_runner(Duty::decode, sequences_.open_count());
+}
+
+/// The longest chunk that the tokens mostly fill, or else the shortest.
+Engine::Runner& Engine::find_prefiller(int tokens) {
+  return *std::ranges::min_element(runners_, {}, [&](const Runner& runner) {
+    const PlanData& plan = runner.session.plan();
+    return std::pair(duty_of(plan) != Duty::prefill,
+                     4 * tokens > 3 * plan.batch ? -plan.batch : plan.batch);
   });
 }
 
 bool Engine::run(const OnToken& on_token) {
-  prefill();
+  prefill(on_token);
   std::vector<Sequence*> rows = sequences_.replying();
-  std::erase_if(rows, [](const Sequence* sequence) { return sequence->unfilled() > 0; });
-  if (!rows.empty()) decode(std::move(rows), on_token);
+  std::erase_if(rows, [](const Sequence* sequence) { return sequence->uncached() > 1; });
+  if (!rows.empty()) decode(find_decoder(), std::move(rows), kMostSteps, on_token);
   return !sequences_.replying().empty();
 }
 
-void Engine::prefill() {
+void Engine::prefill(const OnToken& on_token) {
   const auto end = std::chrono::steady_clock::now() + kSlice;
-  Runner& runner = find_runner(false);
   for (Sequence* sequence : sequences_.replying()) {
-    while (sequence->unfilled() > 0 && sequences_.is_replying(*sequence)) {
-      const int count = std::min(sequence->unfilled(), runner.session.plan().batch);
+    while (sequence->uncached() > 1 && sequences_.is_replying(*sequence)) {
+      Runner& runner = find_prefiller(sequence->uncached());
+      const int count = std::min(sequence->uncached(), runner.session.plan().batch);
       runner.feed.set_prefill(*sequence, count);
       runner.feed.upload(stream_);
       runner.session.run(stream_, count);
       runner.session.synchronize(stream_);
       sequence->cached += count;
+      if (sequence->uncached() == 0) {
+        // The last token counts once its successor is accepted, as in a step of decoding.
+        --sequence->cached;
+        Runner& head = find_runner(Duty::head, 1);
+        head.feed.take_hidden(runner.feed, count - 1, stream_);
+        decode(head, {sequence}, 1, on_token);
+      }
       if (std::chrono::steady_clock::now() > end) return;
     }
   }
 }
 
-void Engine::decode(std::vector<Sequence*> rows, const OnToken& on_token) {
+void Engine::decode(Runner& runner, std::vector<Sequence*> rows, int steps,
+                    const OnToken& on_token) {
   const bool keeps =
       std::ranges::any_of(rows, [](const Sequence* s) { return s->request.keep_logits; });
   const int count = static_cast<int>(rows.size());
-  Runner& runner = find_runner(true);
-  Flight flight{runner, std::move(rows), runner.feed.make_loop(keeps ? kMostKeptSteps : 0)};
+  if (keeps) steps = std::min(steps, kMostKeptSteps);
+  Flight flight{runner, std::move(rows), runner.feed.make_loop(keeps ? steps : 0)};
   Loop& loop = flight.loop;
-  loop.steps = keeps ? kMostKeptSteps : kMostSteps;
+  loop.steps = steps;
   loop.slice_ms = kSlice.count();
   loop.interrupted = &interrupted();
   loop.outbox = reinterpret_cast<int*>(mailbox_.data() + sizeof(Counter));

@@ -17,6 +17,8 @@ class Engine {
 
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] Sequences& sequences() { return sequences_; }
+  /// The session that decodes while this many sequences are open.
+  [[nodiscard]] const Session& decoder() { return find_decoder().session; }
 
   /// As Generator's.
   bool run(const OnToken& on_token);
@@ -37,9 +39,11 @@ class Engine {
     std::vector<int> failed;  ///< Sequences whose logits were NaN.
   };
 
-  Runner& find_runner(bool decodes);
-  void prefill();
-  void decode(std::vector<Sequence*> rows, const OnToken& on_token);
+  Runner& find_runner(Duty duty, int rows);
+  Runner& find_decoder();
+  Runner& find_prefiller(int tokens);
+  void prefill(const OnToken& on_token);
+  void decode(Runner& runner, std::vector<Sequence*> rows, int steps, const OnToken& on_token);
   void receive(Flight& flight, const OnToken& on_token);
   /// kNoToken if the launch ended without it.
   int await_token(Flight& flight, int step, int row);

@@ -10,23 +10,24 @@ namespace {
 
 using attention::kPageTokens;
 
-enum Outputs { kLogits, kNext };
+constexpr int kLogits = 0;  ///< Among the outputs.
 
-void check_interface(const PlanData& plan, const ModelLimits& limits) {
+void check_interface(const PlanData& plan, const ModelLimits& limits, const TensorInfo& hidden) {
   const i64 rows = plan.batch;
   const i64 sequences = plan.config.loops ? rows : 1;
   using enum DType;
-  const std::vector<TensorInfo> inputs{
-      {"pages", i32, {sequences, ceil_div(limits.context, kPageTokens)}},
-      {"positions", i32, {sequences}},
-      {"seed", i32, {sequences}},
-      {"temperature", f32, {sequences}},
-      {"tokens", i32, {rows}},
-      {"top_k", i32, {sequences}},
-      {"top_p", f32, {sequences}}};
+  std::vector<TensorInfo> inputs{{"pages", i32, {sequences, ceil_div(limits.context, kPageTokens)}},
+                                 {"positions", i32, {sequences}},
+                                 {"seed", i32, {sequences}},
+                                 {"temperature", f32, {sequences}},
+                                 {"tokens", i32, {rows}},
+                                 {"top_k", i32, {sequences}},
+                                 {"top_p", f32, {sequences}}};
   std::vector<TensorInfo> outputs{{"logits", f32, {rows, limits.vocabulary}},
                                   {"next", i32, {rows}}};
-  if (!plan.config.loops) outputs.clear();
+  const TensorInfo own_hidden{kHiddenName, hidden.dtype, {rows, hidden.shape.back()}};
+  if (duty_of(plan) == Duty::prefill) outputs = {own_hidden};
+  if (duty_of(plan) == Duty::head) inputs.push_back(own_hidden);
   if (plan.inputs != inputs || plan.outputs != outputs ||
       (plan.config.loops && rows > kMaxLoopRows)) {
     fail("the plan's inputs and outputs are not those of a model");
@@ -35,19 +36,31 @@ void check_interface(const PlanData& plan, const ModelLimits& limits) {
 
 }  // namespace
 
+Duty duty_of(const PlanData& plan) {
+  if (!plan.config.loops) return Duty::prefill;
+  return !plan.inputs.empty() && plan.inputs.back().name == kHiddenName ? Duty::head : Duty::decode;
+}
+
 ModelLimits read_model_limits(const PlanData& plan) {
-  const auto is_prefill = [](const Plan& other) { return !PlanData::of(other).config.loops; };
-  if (!plan.config.loops || std::ranges::none_of(plan.companions, is_prefill)) {
-    fail("the plan is of a graph, not of a model: compile the checkpoint's folder");
-  }
+  const auto find = [&](Duty duty) {
+    const auto found = std::ranges::find(
+        plan.companions, duty, [](const Plan& other) { return duty_of(PlanData::of(other)); });
+    if (duty_of(plan) != Duty::decode || found == plan.companions.end()) {
+      fail("the plan is of a graph, not of a model: compile the checkpoint's folder");
+    }
+    return *found;
+  };
+  find(Duty::prefill);
+  const TensorInfo hidden = find(Duty::head).inputs().back();
   const auto dim = [&](const char* name) {
     return static_cast<int>(
         std::clamp<i64>(plan.dims.contains(name) ? plan.dims.at(name) : 1, 1, kMaxSize));
   };
   const ModelLimits limits{plan.batch, dim("context"), ceil_div(dim("cache"), kPageTokens),
                            dim("vocab")};
-  check_interface(plan, limits);
-  for (const Plan& companion : plan.companions) check_interface(PlanData::of(companion), limits);
+  check_interface(plan, limits, hidden);
+  for (const Plan& companion : plan.companions)
+    check_interface(PlanData::of(companion), limits, hidden);
   return limits;
 }
 
@@ -59,7 +72,7 @@ Feed::Feed(Session& session) : session_(session) {
     end += round_up(bytes, sizeof(Counter));
   };
   for (const TensorInfo& input : plan.inputs) {
-    add(input.name, input.bytes());
+    if (input.name != kHiddenName) add(input.name, input.bytes());
     if (input.name == "pages") table_pages_ = input.shape.back();
   }
   add("next", plan.batch * sizeof(int));
@@ -68,9 +81,13 @@ Feed::Feed(Session& session) : session_(session) {
   add("decisions", sizeof(Counter));
   host_.resize(end);
   device_ = Memory(session.device(), end);
-  for (const TensorInfo& input : plan.inputs)
-    session.bind(Buffer::input, input, device<char>(input.name));
-  if (plan.config.loops) session.bind(Buffer::output, plan.outputs[kNext], device<char>("next"));
+  const auto place = [&](const TensorInfo& tensor) {
+    if (tensor.name != kHiddenName) return device<char>(tensor.name);
+    hidden_ = Memory(session.device(), tensor.bytes());
+    return hidden_.data();
+  };
+  for (const TensorInfo& input : plan.inputs) session.bind(Buffer::input, input, place(input));
+  session.bind(Buffer::output, plan.outputs.back(), place(plan.outputs.back()));
 }
 
 void Feed::set_sequence(int row, const Sequence& sequence) {
@@ -97,6 +114,12 @@ void Feed::set_row(int row, const Sequence& sequence) {
 
 void Feed::upload(Stream stream) {
   copy_bytes(session_.device(), device_.data(), host_.data(), host_.size(), stream);
+}
+
+void Feed::take_hidden(const Feed& prefill, int row, Stream stream) {
+  const i64 bytes = row_bytes(session_.plan().inputs.back());
+  copy_bytes(session_.device(), hidden_.data(), prefill.hidden_.data() + row * bytes, bytes,
+             stream);
 }
 
 Loop Feed::make_loop(int kept_steps) {

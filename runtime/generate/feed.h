@@ -6,6 +6,17 @@
 
 namespace mpk {
 
+/// What a family's graph calls the result of its last repeat.
+constexpr const char* kHiddenName = "x";
+
+/// What one of a model's plans does.
+enum class Duty {
+  decode,   ///< From each sequence's last token to its next.
+  prefill,  ///< From a chunk of a prompt to its hidden rows.
+  head,     ///< From the last of those rows to the first new token.
+};
+Duty duty_of(const PlanData& plan);
+
 /// Throws unless the plan and its companions have the tensors of a model's graph.
 ModelLimits read_model_limits(const PlanData& plan);
 
@@ -20,6 +31,8 @@ class Feed {
   /// Describes the sequence in one row to a decode plan.
   void set_row(int row, const Sequence& sequence);
   void upload(Stream stream);
+  /// Gives the head one of the rows that a prefill plan made.
+  void take_hidden(const Feed& prefill, int row, Stream stream);
 
   /// The device's part of a loop, with logits kept for up to `kept_steps` steps.
   Loop make_loop(int kept_steps);
@@ -41,7 +54,7 @@ class Feed {
   std::map<std::string, size_t> offsets_;
   i64 table_pages_ = 0;
   std::vector<char> host_;
-  Memory device_, logits_;
+  Memory device_, hidden_, logits_;
 };
 
 }  // namespace mpk

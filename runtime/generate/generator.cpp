@@ -7,7 +7,7 @@ namespace mpk {
 
 Generator::Generator(const Plan& plan, const std::filesystem::path& checkpoint,
                      const GeneratorOptions& options)
-    : engine_(std::make_unique<Engine>(plan, checkpoint_weights(checkpoint, plan.weights()),
+    : engine_(std::make_unique<Engine>(plan, checkpoint_weights(checkpoint, plan),
                                        read_stop_tokens(checkpoint), options)) {}
 Generator::Generator(Generator&&) noexcept = default;
 Generator& Generator::operator=(Generator&&) noexcept = default;

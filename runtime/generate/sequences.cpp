@@ -31,7 +31,7 @@ Sequences::Sequences(const ModelLimits& limits, std::vector<int> stop_tokens)
          kMaxStopTokens);
   }
   for (int page = limits.pool_pages; page-- > 0;) free_pages_.push_back(page);
-  std::ranges::fill(cancelled_, -1);
+  std::ranges::fill(live_, -1);
 }
 
 int Sequences::open_count() const {
@@ -86,8 +86,8 @@ void Sequences::submit(int number, const Request& request) {
   const i64 room = (std::ssize(sequence.pages) + std::ssize(free_pages_)) * kPageTokens;
   if (end > room) {
     fail(
-        "the KV cache is full: the sequence and its reply need room for {} tokens, but other "
-        "sequences leave {} of {}",
+        "the KV cache is full: the sequence and its reply need room for {} tokens, but it can "
+        "have {} of the cache's {}",
         end, room, limits_.pool_pages * kPageTokens);
   }
   resize_pages(sequence, end);
@@ -95,19 +95,16 @@ void Sequences::submit(int number, const Request& request) {
   sequence.request = request;
   sequence.request.prompt = std::vector<int>();
   sequence.left = end - static_cast<int>(length) + 1;
-  cancelled_[number % kMaxLoopRows] = -1;
+  live_[number % kMaxLoopRows] = number;
 }
 
 void Sequences::cancel(int number) noexcept {
-  if (number < 0) return;
-  // A late call for a closed sequence must not undo one for the slot's present owner.
-  std::atomic<int>& slot = cancelled_[number % kMaxLoopRows];
-  for (int seen = slot; seen < number && !slot.compare_exchange_weak(seen, number);) {
-  }
+  int uncancelled = number;
+  if (number >= 0) live_[number % kMaxLoopRows].compare_exchange_strong(uncancelled, -1);
 }
 
 bool Sequences::is_replying(Sequence& sequence) {
-  if (sequence.left > 0 && cancelled_[sequence.number % kMaxLoopRows] == sequence.number)
+  if (sequence.left > 0 && live_[sequence.number % kMaxLoopRows] != sequence.number)
     end_reply(sequence);
   return sequence.left > 0;
 }

@@ -24,8 +24,8 @@ struct Sequence {
   Request request;  ///< Without its prompt.
   int left = 0;     ///< Tokens that the reply may still have; 0 between replies.
 
-  /// A step of decoding takes the last token. Prefill takes those before it.
-  [[nodiscard]] int unfilled() const { return static_cast<int>(tokens.size()) - 1 - cached; }
+  /// A step of decoding takes one. More need prefill.
+  [[nodiscard]] int uncached() const { return static_cast<int>(tokens.size()) - cached; }
 };
 
 class Sequences {
@@ -61,7 +61,8 @@ class Sequences {
   std::vector<int> free_pages_;
   /// A sequence's slot is its number modulo the size, so a closed number is not valid again.
   std::array<Sequence, kMaxLoopRows> slots_;
-  std::array<std::atomic<int>, kMaxLoopRows> cancelled_;  ///< The number, or -1.
+  std::array<std::atomic<int>, kMaxLoopRows>
+      live_;  ///< The number of a reply that is not cancelled.
   int next_number_ = 0;
 };
 

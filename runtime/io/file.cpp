@@ -63,7 +63,10 @@ void write_file(const fs::path& path, const std::vector<std::string_view>& parts
   const fs::path target = fs::weakly_canonical(path, error);
   if (error) fail_to("write", path, error.value());
   const fs::path temporary = fmt::format("{}.{:08x}.tmp", target.string(), std::random_device{}());
-  if (!write_all(temporary, parts) || std::rename(temporary.c_str(), target.c_str()) != 0) {
+  const fs::file_status old = fs::status(target, error);
+  const bool written = write_all(temporary, parts);
+  if (written && fs::exists(old)) fs::permissions(temporary, old.permissions(), error);
+  if (!written || std::rename(temporary.c_str(), target.c_str()) != 0) {
     const int code = errno;
     fs::remove(temporary, error);
     fail_to("write", path, code);

@@ -24,6 +24,8 @@ Safetensors::Safetensors(const std::filesystem::path& path)
 void Safetensors::read_header() {
   std::string_view rest = file_->bytes();
   u64 length = 0;
+  if (rest.starts_with("version https://git-lfs"))
+    fail("it is a Git LFS pointer: run `git lfs pull`");
   if (rest.size() < sizeof length) fail("too short to be a safetensors file");
   std::memcpy(&length, rest.data(), sizeof length);
   rest.remove_prefix(sizeof length);

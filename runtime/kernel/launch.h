@@ -22,6 +22,15 @@ struct Fault {
   int seen;  ///< The count at that time, or the index.
 };
 
+/// In nanoseconds, on a clock that wraps.
+struct TaskTimes {
+  u32 start;  ///< The math warps take up the task.
+  u32 fired;  ///< Its worker sees its event, which may be before that.
+  u32 end;
+  u32 input_wait;   ///< For activations to be staged, with the wait for the event.
+  u32 weight_wait;  ///< For weights to land, beyond that.
+};
+
 struct Launch {
   const Descriptor* tasks;  ///< Task i of worker w is at i * workers + w.
   const int* signals;
@@ -34,6 +43,7 @@ struct Launch {
   int live_items;
   int deadline_ms;
   Loop loop;
+  TaskTimes* times;  ///< One for each task, in a kernel that traces.
 };
 
 /// The second kernel parameter: the caller's buffers. Entry 0 is null.

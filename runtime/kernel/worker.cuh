@@ -1,12 +1,13 @@
 // The persistent kernel. Each SM is a worker whose warps walk one list of tasks in four roles:
 //
 //   loader    queues descriptors and streams weights, as far ahead as the ring allows
-//   sentinel  waits for each task's event
+//   sentinel  waits for each task's event, and signals for it when it has finished
 //   stagers   bring activations into the ring
-//   math      computes, stores and signals
+//   math      computes and stores
 #pragma once
 
 #include "runtime/kernel/sentinel.cuh"
+#include "runtime/kernel/timeline.cuh"
 #include "tasks/pipeline/loader.cuh"
 #include "tasks/ptx/memory.cuh"
 
@@ -21,24 +22,22 @@ class Worker {
     const int warp = Thread::current().warp;
     ptx::Bits128 first{};
     if (warp == kLoaderWarp) first = fetch(launch, 0);
-    initialise(launch, warp);
+    initialise(warp);
     __syncthreads();
     if (warp < kMathWarps) {
       compute(launch);
     } else if (warp < kSentinelWarp) {
       stage();
     } else if (warp == kSentinelWarp) {
-      watch(launch);
+      Sentinel<C>(launch).run();
     } else {
       load(launch, bindings, first);
     }
   }
 
  private:
-  static constexpr int kPieces = sizeof(Descriptor) / 16;
-
   /// Warp w sets up slot w. The lanes of one warp would take turns, for 3 us in all.
-  static MPK_DEVICE void initialise(const Launch& launch, int warp) {
+  static MPK_DEVICE void initialise(int warp) {
     static_assert(kStageSlots == kWorkerThreads / 32);
     if (lane_index() != 0) return;
     Control& control = Pipe::control();
@@ -49,10 +48,10 @@ class Worker {
     if (warp < kQueueSlots) {
       ptx::init_barrier(control.posted[warp], 1);
       ptx::init_barrier(control.ready[warp], 1);
-      ptx::init_barrier(control.retired[warp], kLoaderWarp);
+      ptx::init_barrier(control.finished[warp], kMathWarps);
+      ptx::init_barrier(control.retired[warp], kStagerWarps + 1);
     }
-    // A late event stalls these barriers too; it is the one to report.
-    if (warp == 0) control.patience_ms = 2 * launch.deadline_ms;
+    if (warp == 0) control.stalled = 0;
     if (warp == 1) control.bad_index = 0;
     if constexpr (C.bulk_copy) ptx::fence_barrier_init();
   }
@@ -73,14 +72,13 @@ class Worker {
       const Descriptor& task = Pipe::control().queue[pipe.task.slot()];
       if (__any_sync(kAllLanes, task.variant == kEndOfList || Pipe::stalled())) return;
       visit(task);
-      Pipe::arrive(Pipe::control().retired, pipe.task);
     }
   }
 
-  /// Each lane fetches 16 bytes of a descriptor.
   static MPK_DEVICE ptx::Bits128 fetch(const Launch& launch, u32 number) {
     const Descriptor* task = launch.tasks + static_cast<u64>(number) * gridDim.x + blockIdx.x;
-    return ptx::load128(reinterpret_cast<const ptx::Bits128*>(task) + lane_index() % kPieces);
+    return ptx::load128(reinterpret_cast<const ptx::Bits128*>(task) +
+                        lane_index() % kDescriptorPieces);
   }
 
   static MPK_DEVICE void load(const Launch& launch, const Bindings<C.bindings>& bindings,
@@ -92,7 +90,7 @@ class Worker {
     for (Loader<C> loader;; ++loader.task.number) {
       Descriptor& task = loader.free_task();
       if (__any_sync(kAllLanes, Pipe::stalled())) break;
-      if (lane < kPieces) reinterpret_cast<ptx::Bits128*>(&task)[lane] = piece;
+      if (lane < kDescriptorPieces) reinterpret_cast<ptx::Bits128*>(&task)[lane] = piece;
       __syncwarp();
       if (const u32 binding = lane < kMaxOperands ? task.operands[lane].binding : 0; binding != 0) {
         const bool kept = C.loops && binding == launch.loop.kept_binding;
@@ -143,49 +141,24 @@ class Worker {
     return Pipe::control().goes_on != 0;
   }
 
-  static MPK_DEVICE void watch(const Launch& launch) {
-    Sentinel<C> sentinel(launch);
-    Pipe pipe;
-    for_each_task(pipe, [&](const Descriptor& task) {
-      sentinel.await(task);
-      Pipe::arrive(Pipe::control().ready, pipe.task);
-    });
-    sentinel.finish();
-  }
-
   static MPK_DEVICE void stage() {
     Pipe pipe;
     for_each_task(pipe, [&](const Descriptor& task) {
       dispatch(task, [&](auto kind) { kind.stage(pipe, task, Thread::current()); });
+      Pipe::arrive(Pipe::control().retired, pipe.task);
     });
   }
 
   static MPK_DEVICE void compute(const Launch& launch) {
     Pipe pipe;
-    const int thread = static_cast<int>(threadIdx.x);
+    Timeline<C> timeline(launch);
     for_each_task(pipe, [&](const Descriptor& task) {
-      if (C.loops && task.variant == kEndOfStep) {
-        if (thread == 0) ptx::increment_release(launch.loop.arrivals);
-        return;
-      }
-      const int* signals = launch.signals + task.first_signal;
-      const u32 event = thread < task.signals ? ptx::load32(signals + thread) : 0;
+      timeline.start(task);
       dispatch(task, [&](auto kind) { kind.compute(pipe, task, Thread::current()); });
-      pipe.await_inputs();  // A task with no live rows still passes on what it waited for.
-      Pipe::sync_math();
-      if (thread < task.signals) ptx::increment_release(launch.events + event);
-      for (int i = thread + kMathThreads; i < task.signals; i += kMathThreads) {
-        ptx::increment_release(launch.events + signals[i]);
-      }
+      timeline.end(pipe, task);
+      Pipe::arrive(Pipe::control().finished, pipe.task);
+      Pipe::sync_math();  // The next task takes over the scratch, and may skip stages.
     });
-    if (thread != 0) return;
-    if (const u64 bad = Pipe::control().bad_index; bad != 0) {
-      launch.faults[blockIdx.x] = {Fault::index, static_cast<int>(bad >> 32) - 1,
-                                   static_cast<int>(bad)};
-    }
-    if (!Pipe::stalled()) return;
-    const Descriptor& last = Pipe::control().queue[(pipe.task.number - 1) % kQueueSlots];
-    launch.faults[blockIdx.x] = {Fault::pipeline, pipe.task.number > 0 ? last.id : 0, 0};
   }
 };
 

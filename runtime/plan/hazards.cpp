@@ -105,7 +105,7 @@ class Tracker {
   }
 
  private:
-  /// Only outputs and activations order anything. State belongs to one step.
+  /// Only outputs and activations order anything. State and counters belong to one step.
   template <class Visit>
   void for_each_region(const Task& task, Visit visit) const {
     for (const Access& a : table_.accesses_of(task)) {

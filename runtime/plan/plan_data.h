@@ -34,7 +34,9 @@ struct PlanData {
   double estimate_us = 0;  ///< The cost model's time for one run.
   std::string cubin;
   std::shared_ptr<LoadedKernel> loaded = std::make_shared<LoadedKernel>();
-  /// Of a model: the same graph for smaller batches, and for prefill.
+  /// Of a model: a JSON object with the values that its config.json must have.
+  std::string settings;
+  /// Of a model: the same graph for smaller batches, and its parts for a prompt.
   std::vector<Plan> companions;
 
   [[nodiscard]] const TensorInfo& source_of(const Packing& packing) const {

@@ -14,7 +14,7 @@ namespace mpk {
 // These field names are the format.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight,
-                                   scratch_bytes, note_floats, bindings, loops)
+                                   scratch_bytes, note_floats, bindings, loops, easing, traces)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Packing, layout, weight, first, count, interleave, buffer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, family, fields)
@@ -23,7 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, label, variant, rows_per_item, operands
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tile, row, rows, column, columns, k, depth, slice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, constants, variants, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, states, outputs, batch,
-                                   cc, kernel_cc, config, table, estimate_us)
+                                   cc, kernel_cc, config, table, estimate_us, settings)
 
 namespace {
 

@@ -18,7 +18,8 @@ constexpr int kBufferAlign = 1024;
 /// Two-dimensional memory. Buffers never overlap.
 struct Buffer {
   /// State is packed as a weight is, but one step writes it, and it lasts from run to run.
-  enum Kind { input, output, weight, workspace, state, constant };
+  /// Counters belong to one step too, which finds them at zero and leaves them so.
+  enum Kind { input, output, weight, workspace, state, constant, counters };
   Kind kind = workspace;
   int tensor = 0;  ///< For an input, an output or a constant, its index among the plan's.
   i64 rows = 0;

@@ -44,7 +44,7 @@ void check_buffers(const PlanData& plan) {
   const Table& table = plan.table;
   for (const Buffer& b : table.buffers) {
     bool valid = within(b.rows, 1, kMaxSize) && within(b.pitch, 1, 0xffffffff) &&
-                 within(b.kind, Buffer::input, Buffer::constant);
+                 within(b.kind, Buffer::input, Buffer::counters);
     if (b.kind == Buffer::input || b.kind == Buffer::output) {
       const auto& tensors = b.kind == Buffer::input ? plan.inputs : plan.outputs;
       valid = indexes(b.tensor, tensors) && b.rows == rows_of(tensors[b.tensor]) &&
@@ -125,7 +125,7 @@ void check_steps(const PlanData& plan) {
       check_task(table, next, family);
     }
     const Footprint needs = family.footprint(variant.fields);
-    if (needs.stage_bytes * kMinStages > plan.config.ring_bytes ||
+    if (needs.stage_bytes * least_stages(plan.config.task_set) > plan.config.ring_bytes ||
         needs.scratch_bytes > plan.config.scratch_bytes ||
         needs.note_floats > plan.config.note_floats) {
       fail("{} needs more shared memory than the kernel sets aside", step.label);
@@ -134,12 +134,15 @@ void check_steps(const PlanData& plan) {
   if (next != std::ssize(table.tasks)) fail("task {} belongs to no step", next);
 }
 
-/// The loader reads state ahead of any event, so no other step may write it.
+/// The loader reads state ahead of any event, so no other step may write it. Nor does any event
+/// guard counters.
 void check_state_owners(const Table& table) {
   std::set<int> owned;
   for (const Step& step : table.steps) {
     for (const int b : step.operands) {
-      if (b != kNoBuffer && table.buffers[b].kind == Buffer::state && !owned.insert(b).second) {
+      if (b == kNoBuffer) continue;
+      const Buffer::Kind kind = table.buffers[b].kind;
+      if ((kind == Buffer::state || kind == Buffer::counters) && !owned.insert(b).second) {
         fail("{} uses state that another operand has too", step.label);
       }
     }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <numbers>
 
@@ -17,47 +18,47 @@ bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int>
   const auto v = from_fields<Variant>(fields);
   const auto within = [](i64 value, i64 most) { return value > 0 && value <= most; };
   constexpr i64 kMost = 1 << 23;
-  if (!is_half(v.type) || !is_float_or_absent(v.output) || !has_head_size(v.head_size) ||
+  if (!is_half(v.type) || !is_float(v.output) || !has_head_size(v.head_size) ||
       !within(v.group, kMost) || !within(v.sequence_rows, kMost / v.group) ||
       !within(v.least_pages, kMost) || !within(v.most_splits, kMaxSplits) ||
       !within(scalars[kWindow], kNoWindow) || !within(scalars[kTablePages], kMost / kPageTokens) ||
       !within(scalars[kPoolPages], kMost / kPageTokens)) {
     return false;
   }
-  if (v.output != kAbsent) return i64{tile.rows} * tile.columns <= 1 << 30;
   return tile.row % v.sequence_rows == 0 && tile.rows <= kTileSequences * v.sequence_rows &&
          tile.slice < tile.depth && i64{tile.column} * v.group * v.head_size < kMost;
 }
 
 Footprint footprint(const VariantFields& fields) {
   const auto v = from_fields<Variant>(fields);
-  if (v.output != kAbsent) return {};
   return {v.stage_bytes(), v.wide() ? 0 : v.scratch_bytes()};
 }
 
 std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
                              std::span<const int> scalars) {
   const auto v = from_fields<Variant>(fields);
-  const bool merges = v.output != kAbsent;
-  const auto heads = [&](int operand, bool write, DType type, i64 first, i64 count) {
-    return tile_access(operand, write, type, tile, first * v.head_size,
-                       (first + count) * v.head_size, true);
+  const auto heads = [&](int operand, bool write, DType type, i64 count) {
+    Access access = tile_access(operand, write, type, tile, tile.column * count * v.head_size,
+                                (tile.column + 1) * count * v.head_size, true);
+    access.sparse = write;
+    return access;
   };
-  const int first = merges ? tile.column : tile.column * v.group;
-  const int count = merges ? tile.columns : v.group;
-  Access partials = tile_access(kPartials, !merges, DType::f32, tile, v.partial_column(first, 0),
-                                v.partial_column(first + count, 0), true);
   const Access positions = sequence_access(kPositions, tile, v.sequence_rows);
-  if (merges) return {partials, positions, heads(kOutput, true, v.output, first, count)};
-
-  partials.sparse = true;
-  std::vector<Access> all{partials,
-                          positions,
+  std::vector<Access> all{positions,
                           {kPages, false, positions.row_begin * scalars[kTablePages],
                            positions.row_end * scalars[kTablePages], 0, 4, 4},
-                          heads(kQueries, false, v.type, first, count),
-                          heads(kKeys, false, v.type, tile.column, 1),
-                          heads(kValues, false, v.type, tile.column, 1)};
+                          heads(kQueries, false, v.type, v.group),
+                          heads(kKeys, false, v.type, 1),
+                          heads(kValues, false, v.type, 1),
+                          heads(kOutput, true, v.output, v.group)};
+  if (v.most_splits > 1) {
+    all.push_back({kPartials, true, tile.row, i64{tile.row} + tile.rows,
+                   4 * v.partial_column(tile.column * v.group, 0),
+                   4 * v.partial_column((tile.column + 1) * v.group, 0), 16, true});
+    const i64 bytes = i64{4} * v.query_blocks();
+    all.push_back({kArrivals, true, positions.row_begin, positions.row_end, tile.column * bytes,
+                   (tile.column + 1) * bytes, 4, true});
+  }
   const i64 block = i64{tile.column} * v.head_size / linear::kBlockK;
   for (const int cache : {kKeyCache, kValueCache}) {
     all.push_back({cache, true, block, block + v.blocks(), 0,
@@ -87,7 +88,21 @@ class ItemRun {
                        activation(kValues, row, item_.head)});
       if (item_.appends(v_)) append(keys_.back());
     }
-    for (int query = 0; query < item_.queries(v_); ++query) attend(item_.first_query + query);
+    for (int query = 0; query < item_.queries(v_); ++query) {
+      const Floats partial = attend(item_.first_query + query);
+      if (item_.splits == 1) {
+        merge(query, {partial});
+      } else {
+        set_elements(DType::f32, item_.partial(v_, task_, query, item_.split), 0, partial);
+      }
+    }
+    if (item_.splits == 1 || !arrives_last()) return;
+    std::vector partials(item_.splits, Floats(v_.partial_floats()));
+    for (int query = 0; query < item_.queries(v_); ++query) {
+      for (int s = 0; s < item_.splits; ++s)
+        get_elements(DType::f32, item_.partial(v_, task_, query, s), 0, partials[s]);
+      merge(query, partials);
+    }
   }
 
  private:
@@ -144,7 +159,8 @@ class ItemRun {
     return values;
   }
 
-  void attend(int query) const {
+  /// The partial result of one of the sequence's queries.
+  [[nodiscard]] Floats attend(int query) const {
     const int row = query / v_.group;
     const int head = item_.head * v_.group + query % v_.group;
     const Floats q = transformed(kQueries, row, head);
@@ -165,8 +181,30 @@ class ItemRun {
       for (int d = 0; d < v_.head_size; ++d) partial[d] += factor * (*value)[d];
       partial[v_.head_size + 1] += weight;
     }
-    set_elements(DType::f32, task_.operands[kPartials].row(item_.row + row),
-                 v_.partial_column(head, item_.split), partial);
+    return partial;
+  }
+
+  [[nodiscard]] bool arrives_last() const {
+    const std::atomic_ref arrivals(*item_.arrivals(v_, task_));
+    if (++arrivals < item_.splits) return false;
+    arrivals = 0;
+    return true;
+  }
+
+  void merge(int query, const std::vector<Floats>& partials) const {
+    float largest = kNoScore;
+    for (const Floats& partial : partials) largest = std::max(largest, partial[v_.head_size]);
+    const auto factor = [&](const Floats& partial) {
+      return std::exp2(partial[v_.head_size] - largest);
+    };
+    float weight = 0;
+    for (const Floats& partial : partials) weight += partial[v_.head_size + 1] * factor(partial);
+    Floats sum(v_.head_size);
+    for (const Floats& partial : partials) {
+      const float share = weight == 0 ? 0 : factor(partial) / weight;
+      for (int d = 0; d < v_.head_size; ++d) sum[d] += partial[d] * share;
+    }
+    set_elements(v_.output, item_.output(v_, task_, query), 0, sum);
   }
 
   const Variant& v_;
@@ -175,58 +213,20 @@ class ItemRun {
   std::vector<Entry> keys_;
 };
 
-int position_of(const Variant& v, const Descriptor& task, int row) {
-  return get_integer(task.operands[kPositions].row(row / v.sequence_rows));
-}
-
-void run_items(const Variant& v, const Descriptor& task) {
+void run(const VariantFields& fields, const Descriptor& task) {
+  const auto v = from_fields<Variant>(fields);
   const Tile& tile = task.tile;
   const int window = task.scalars[kWindow];
   int index = tile.slice;
   for (int row = tile.row; row < tile.row + tile.rows; row += v.sequence_rows) {
     const int rows = lesser(v.sequence_rows, tile.row + tile.rows - row);
-    const int position = position_of(v, task, row);
+    const int position = get_integer(task.operands[kPositions].row(row / v.sequence_rows));
     if (position > task.scalars[kTablePages] * kPageTokens - rows) throw BadIndex{position};
     const int count = Item::count(v, rows, position, window);
     for (; index < count; index += tile.depth) {
       ItemRun(v, task, Item::at(index, v, row, rows, tile.column, position, window)).run();
     }
     index -= count;
-  }
-}
-
-void merge(const Variant& v, const Descriptor& task, int row, int head) {
-  const int position = position_of(v, task, row);
-  const int splits = position < 0 ? 0 : History(v, position, task.scalars[kWindow]).splits;
-  std::vector<Floats> partials(splits, Floats(v.partial_floats()));
-  float largest = kNoScore;
-  for (int s = 0; s < splits; ++s) {
-    get_elements(DType::f32, task.operands[kPartials].row(row), v.partial_column(head, s),
-                 partials[s]);
-    largest = std::max(largest, partials[s][v.head_size]);
-  }
-  const auto factor = [&](const Floats& partial) {
-    return std::exp2(partial[v.head_size] - largest);
-  };
-  float weight = 0;
-  for (const Floats& partial : partials) weight += partial[v.head_size + 1] * factor(partial);
-  Floats sum(v.head_size);
-  for (const Floats& partial : partials) {
-    const float share = factor(partial) / weight;
-    for (int d = 0; d < v.head_size; ++d) sum[d] += partial[d] * share;
-  }
-  set_elements(v.output, task.operands[kOutput].row(row), i64{head} * v.head_size, sum);
-}
-
-void run(const VariantFields& fields, const Descriptor& task) {
-  const auto v = from_fields<Variant>(fields);
-  const Tile& tile = task.tile;
-  if (v.output == kAbsent) {
-    run_items(v, task);
-    return;
-  }
-  for (int i = 0; i < tile.rows * tile.columns; ++i) {
-    merge(v, task, tile.row + i / tile.columns, tile.column + i % tile.columns);
   }
 }
 

@@ -15,10 +15,10 @@ struct ItemLoader {
     const int window = task.scalars[kWindow];
     const int lane = lane_index();
     // Lane s looks after the tile's sequence s.
-    const int rows = lesser(V.sequence_rows, tile.rows - lane * V.sequence_rows);
+    const int rows = lesser(V.sequence_rows, greater(0, tile.rows - lane * V.sequence_rows));
     int position =
         rows > 0 ? load_integer(task.operands[kPositions], tile.row / V.sequence_rows + lane) : -1;
-    if (position > task.scalars[kTablePages] * kPageTokens - greater(rows, 0)) {
+    if (position > task.scalars[kTablePages] * kPageTokens - rows) {
       Pipeline<C>::report_index(task, position);
       position = -1;
     }
@@ -31,7 +31,6 @@ struct ItemLoader {
     }
     const int total = __shfl_sync(kAllLanes, end, 31);
 
-    const int signals = task.signals;
     __syncwarp();
     if (tile.slice >= total) {
       if (lane == 0) task.tile.rows = 0;
@@ -45,7 +44,7 @@ struct ItemLoader {
       Descriptor& part = index == tile.slice ? task : loader.repeat_task();
       if (lane == 0) {
         item.put_in(part);
-        part.signals = index + tile.depth < total ? 0 : signals;
+        part.goes_on = index + tile.depth < total;
       }
       loader.post();
       stream(loader, part, item);
@@ -64,7 +63,7 @@ struct ItemLoader {
       return own < end ? load_integer(task.operands[kPages], row) : 0;
     };
     int pages = load_pages(item.first_key);
-    for (int q = 0; q < item.queries(V); q += kWarpQueries) loader.grant(V.query_stage_bytes());
+    for (int i = 0; i < item.query_stages(V); ++i) loader.grant(V.query_stage_bytes());
     for (int t = 0; t < item.new_keys(V); t += V.stage_tokens()) loader.grant(V.stage_bytes());
 
     const int first_block = item.head * V.head_size / linear::kBlockK;

@@ -1,6 +1,7 @@
 // The math warps' part of an item.
 #pragma once
 
+#include "tasks/attention/merge.cuh"
 #include "tasks/attention/softmax.cuh"
 
 namespace mpk::attention {
@@ -13,32 +14,33 @@ class Math {
   static MPK_DEVICE void run(Pipe& pipe, const Descriptor& task, Thread me) {
     const Item item = Item::of(task);
     const int own_query = V.wide() ? me.warp * kWarpQueries : 0;
-    const int queries = item.queries(V);
+    const int query_count = item.query_stages(V);
+    const int count = V.stages_for(item.new_keys(V)) + V.stages_for(item.old_keys);
+    const auto queries = pipe.template take_stages<V.query_stage_bytes()>(query_count);
+    const auto keys = pipe.template take_stages<V.stage_bytes()>(count);
     Softmax<V> softmax(item, own_query, task.scalars[kWindow], me.lane);
-    for (int first = 0; first < queries; first += kWarpQueries) {
-      const Stage stage = pipe.next_stage(V.query_stage_bytes());
-      Pipe::await_stage(stage);
-      if (first == own_query) softmax.take_queries(stage.address);
-      release(stage);
+    for (int i = 0; i < query_count; ++i) {
+      Pipe::await_stage(queries[i]);
+      if (i * kWarpQueries == own_query) softmax.take_queries(queries[i].address);
+      release<1>(queries[i]);
     }
-    int turn = V.wide() ? 0 : me.warp;  // Tiles of keys until this warp's next.
 #pragma unroll 1
-    for (int old = 0; old < 2; ++old) {
-      const Item keys = Item::of(task);
-      int key = old ? keys.first_key : keys.position;
-      const int end = key + (old ? keys.old_keys : keys.new_keys(V));
-      for (; key < end; key += V.stage_tokens()) {
-        const Stage stage = pipe.next_stage(V.stage_bytes());
-        Pipe::await_stage(stage);
-        for (; turn < kStageTiles; turn += V.wide() ? 1 : kMathWarps) {
-          const int line = turn * kWarpKeys;
-          if (key + line < end && own_query < queries) {
-            softmax.add(stage.address, line, key + line, end - key - line);
-          }
-        }
-        turn -= kStageTiles;
-        release(stage);
+    for (int i = me.warp / kTeamWarps; i < count; i += kTeams) {
+      const Item own = Item::of(task);  // Read again, since the softmax needs the registers.
+      const int new_count = V.stages_for(own.new_keys(V));
+      const int key = i < new_count ? own.position + i * V.stage_tokens()
+                                    : own.first_key + (i - new_count) * V.stage_tokens();
+      const int end = i < new_count ? own.position + own.new_keys(V) : own.first_key + own.old_keys;
+      const bool has_queries = !V.wide() || own_query < own.queries(V);
+      const Stage stage = keys[i];
+      Pipe::await_stage(stage);
+#pragma unroll 1
+      for (int tile = 0; tile < (V.wide() ? kStageTiles : 1); ++tile) {
+        const int line = (V.wide() ? tile : me.warp % kTeamWarps) * kWarpKeys;
+        if (has_queries && key + line < end)
+          softmax.add(stage.address, line, key + line, end - key - line);
       }
+      release<kTeams>(stage);
     }
     softmax.finish();
     if constexpr (V.wide()) {
@@ -46,28 +48,21 @@ class Math {
     } else {
       store_shared(softmax, task, me);
     }
+    if constexpr (V.most_splits > 1) Merge<C, V>::run(task, me);
   }
 
  private:
   static constexpr int kStageTiles = V.stage_tokens() / kWarpKeys;
+  /// Warps that share their queries form teams, which take the stages in turn, a tile for each
+  /// warp.
+  static constexpr int kTeamWarps = V.wide() ? kMathWarps : kStageTiles;
+  static constexpr int kTeams = kMathWarps / kTeamWarps;
 
+  template <int Warps>
   static MPK_DEVICE void release(const Stage& stage) {
     // ldmatrix reads through the generic proxy; fence before a bulk copy may refill the stage.
     if constexpr (C.bulk_copy) ptx::fence_async_shared();
-    Pipe::arrive(Pipe::control().emptied, stage);
-  }
-
-  /// Where the partial result of one of the item's queries goes.
-  static MPK_DEVICE char* partial(const Descriptor& task, int query) {
-    const Item item = Item::of(task);
-    query += item.first_query;
-    return task.operands[kPartials].row(item.row + query / V.group) +
-           V.partial_column(item.head * V.group + query % V.group, item.split) * 4;
-  }
-
-  static MPK_DEVICE void store_totals(char* to, float largest, float weight) {
-    ptx::store128(to + V.head_size * 4,
-                  {{__float_as_uint(largest), __float_as_uint(weight), 0, 0}});
+    Pipe::template arrive<Warps>(Pipe::control().emptied, stage);
   }
 
   static MPK_DEVICE void store_own(const Softmax<V>& softmax, const Descriptor& task, Thread me) {
@@ -75,12 +70,12 @@ class Math {
     for (int e = 0; e < 2; ++e) {
       const int query = me.warp * kWarpQueries + softmax.query(e);
       if (query >= Item::of(task).queries(V)) continue;
-      char* to = partial(task, query);
+      const Result<V> result(task, query);
 #pragma unroll
       for (int i = 0; i < V.head_size / 8; ++i) {
-        store_element<DType::f32>(to, 8 * i + me.lane / 4, softmax.sums[i / 2][i % 2 * 2 + e]);
+        result.store(8 * i + me.lane / 4, softmax.sums[i / 2][i % 2 * 2 + e], softmax.weight[e]);
       }
-      if (me.lane < 4) store_totals(to, softmax.largest[e], softmax.weight[e]);
+      if (me.lane < 4) result.store_totals(softmax.largest[e], softmax.weight[e]);
     }
   }
 
@@ -95,7 +90,7 @@ class Math {
     const int query = me.index() / kRound;
     const int column = me.index() % kRound;
     const bool finishes = query < Item::of(task).queries(V);
-    char* to = partial(task, query);
+    const Result<V> result(task, query);
 #pragma unroll
     for (int first = 0; first < V.head_size; first += kRound) {
       if (first > 0) Pipe::sync_math();
@@ -126,8 +121,8 @@ class Math {
         sum += theirs[column] * factor;
         weight += theirs[kRound + 1] * factor;
       }
-      store_element<DType::f32>(to, first + column, sum);
-      if (first == 0 && column == 0) store_totals(to, largest, weight);
+      result.store(first + column, sum, weight);
+      if (first == 0 && column == 0) result.store_totals(largest, weight);
     }
   }
 };

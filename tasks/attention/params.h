@@ -1,9 +1,8 @@
 // Causal attention of new rows over their sequences' paged caches and over each other.
 //
-// The first phase leaves partial results, and adds the new keys and values to the caches. Its tile
-// is up to 32 whole sequences and one key head (`column`). That work is cut into items as the
-// positions say, and of `depth` tasks number `slice` takes every `depth`th item. The second phase
-// merges the partial results; its tile's columns are query heads.
+// It also adds the new keys and values to the caches. A tile is up to 32 whole sequences and one
+// key head (`column`). That work is cut into items as the positions say, and of `depth` tasks
+// number `slice` takes every `depth`th item.
 //
 // A cache is packed as a weight with a row for each token, so old keys stream as weights do.
 #pragma once
@@ -25,7 +24,8 @@ enum Operands {
   kKeyGain,
   kFrequencies,
   kPartials,
-  kOutput = kQueries,  ///< In the second phase.
+  kArrivals,  ///< For each sequence, key head and block of queries: the splits that have finished.
+  kOutput,
 };
 
 enum Scalars {
@@ -35,14 +35,16 @@ enum Scalars {
   kTablePages,  ///< In one sequence's page table.
   kPoolPages,   ///< In a cache.
   kPosition,    ///< Of an item's first row; the table holds 0.
+  kSplits,      ///< Of an item's history; the table holds 0.
 };
 
 constexpr int kPageTokens = 64;
 constexpr int kNoWindow = 1 << 30;
 constexpr int kTileSequences = 32;  ///< One for each lane of the loader.
 constexpr int kMaxSplits = 32;
-constexpr int kWarpQueries = 8;  ///< The tensor core's narrow operand.
-constexpr int kWarpKeys = 16;    ///< And its wide one.
+constexpr int kUnsplitPages = 3;  ///< One SM is through these before a merge would be.
+constexpr int kWarpQueries = 8;   ///< The tensor core's narrow operand.
+constexpr int kWarpKeys = 16;     ///< And its wide one.
 
 /// Below any score. A finite value needs no special case for a query that has seen no key.
 constexpr float kNoScore = -0x1p127F;
@@ -60,13 +62,16 @@ struct Variant {
   int most_splits;
   int norm;
   int rope;
-  DType output;  ///< Absent in the first phase.
+  DType output;
 
   /// With many queries each warp takes eight of them, and all keys. With few, the warps share
   /// eight and take the keys in turn. A sequence's query j is row j / group, head j % group.
   [[nodiscard]] MPK_SHARED constexpr bool wide() const { return sequence_rows * group > 32; }
   [[nodiscard]] MPK_SHARED constexpr int item_queries() const {
     return kWarpQueries * (wide() ? kMathWarps : 1);
+  }
+  [[nodiscard]] MPK_SHARED constexpr int query_blocks() const {
+    return ceil_div(sequence_rows * group, item_queries());
   }
 
   /// A stage holds the blocks of a key head for some tokens, then those of its values. A head of
@@ -78,6 +83,9 @@ struct Variant {
     return head * (head_size / 8 % 8) % 8;
   }
   [[nodiscard]] MPK_SHARED constexpr int stage_tokens() const { return kPageTokens / blocks(); }
+  [[nodiscard]] MPK_SHARED constexpr int stages_for(u32 tokens) const {
+    return static_cast<int>(ceil_div(tokens, stage_tokens()));
+  }
   [[nodiscard]] MPK_SHARED constexpr int block_bytes() const {
     return stage_tokens() * linear::kLineBytes;
   }
@@ -116,10 +124,12 @@ struct History {
 
   MPK_SHARED History(const Variant& v, int position, int window)
       : first_page(greater(0, position - window + 1) / kPageTokens),
-        pages(static_cast<int>(ceil_div(static_cast<u32>(position), kPageTokens)) - first_page),
+        pages(static_cast<int>(ceil_div(static_cast<u32>(greater(position, 0)), kPageTokens)) -
+              first_page),
         splits(1) {
     // Powers of two share out evenly over the tasks.
-    while (splits < v.most_splits && 2 * splits * v.least_pages <= pages) splits *= 2;
+    while (pages > kUnsplitPages && splits < v.most_splits && 2 * splits * v.least_pages <= pages)
+      splits *= 2;
     splits = lesser(splits, v.most_splits);
   }
 
@@ -136,12 +146,11 @@ struct Item {
   int head;
   int first_query;
   int first_key, old_keys;
-  int split;
+  int split, splits;
   int position;
 
-  /// How many items a sequence has. A negative position marks one that takes no part.
+  /// How many items a sequence has. One with a negative position sees no key, and gives zeros.
   static MPK_SHARED int count(const Variant& v, int rows, int position, int window) {
-    if (position < 0) return 0;
     return ceil_div(rows * v.group, v.item_queries()) * History(v, position, window).splits;
   }
 
@@ -150,23 +159,36 @@ struct Item {
     const History history(v, position, window);
     const int split = index % history.splits;
     const int first_key = history.first_key(split);
-    const int old_keys = lesser(history.first_key(split + 1), position) - first_key;
+    const int old_keys = lesser(history.first_key(split + 1), greater(position, 0)) - first_key;
     return {row,       rows,     head,  index / history.splits * v.item_queries(),
-            first_key, old_keys, split, position};
+            first_key, old_keys, split, history.splits,
+            position};
   }
 
   static MPK_SHARED Item of(const Descriptor& task) {
     const Tile& t = task.tile;
-    return {t.row, t.rows, t.column, t.columns, t.k, t.depth, t.slice, task.scalars[kPosition]};
+    return {t.row,
+            t.rows,
+            t.column,
+            t.columns,
+            t.k,
+            t.depth,
+            t.slice,
+            task.scalars[kSplits],
+            task.scalars[kPosition]};
   }
 
   MPK_SHARED void put_in(Descriptor& task) const {
     task.tile = {row, rows, head, first_query, first_key, old_keys, split};
     task.scalars[kPosition] = position;
+    task.scalars[kSplits] = splits;
   }
 
   [[nodiscard]] MPK_SHARED int queries(const Variant& v) const {
     return lesser(v.item_queries(), rows * v.group - first_query);
+  }
+  [[nodiscard]] MPK_SHARED int query_stages(const Variant& v) const {
+    return v.wide() ? ceil_div(queries(v), kWarpQueries) : 1;
   }
   [[nodiscard]] MPK_SHARED int new_keys(const Variant& v) const {
     return first_key + old_keys == position ? (first_query + queries(v) - 1) / v.group + 1 : 0;
@@ -177,6 +199,23 @@ struct Item {
   /// The row of the page table that holds the page of a token.
   [[nodiscard]] MPK_SHARED int table_row(const Variant& v, int table_pages, int token) const {
     return row / v.sequence_rows * table_pages + token / kPageTokens;
+  }
+
+  // Addresses for the item's query number `query`.
+  [[nodiscard]] MPK_SHARED char* output(const Variant& v, const Descriptor& task, int query) const {
+    query += first_query;
+    return task.operands[kOutput].row(row + query / v.group) +
+           (head * v.group + query % v.group) * v.head_size * size_of(v.output);
+  }
+  [[nodiscard]] MPK_SHARED char* partial(const Variant& v, const Descriptor& task, int query,
+                                         int of_split) const {
+    query += first_query;
+    return task.operands[kPartials].row(row + query / v.group) +
+           v.partial_column(head * v.group + query % v.group, of_split) * 4;
+  }
+  [[nodiscard]] MPK_SHARED int* arrivals(const Variant& v, const Descriptor& task) const {
+    return reinterpret_cast<int*>(task.operands[kArrivals].row(row / v.sequence_rows)) +
+           head * v.query_blocks() + first_query / v.item_queries();
   }
 };
 

@@ -19,7 +19,9 @@ class Softmax {
       : lane_(lane), window_(window), first_chunk_(V.first_chunk(item.head)) {
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
-      position_[e] = item.position + (item.first_query + first_query + query(e)) / V.group;
+      const int row =
+          V.sequence_rows == 1 ? 0 : (item.first_query + first_query + query(e)) / V.group;
+      position_[e] = item.position + row;
     }
   }
 
@@ -38,6 +40,8 @@ class Softmax {
   MPK_DEVICE void add(u32 stage, int line, int first_key, int count) {
     // A line's swizzle does not depend on its multiple of eight.
     stage = ptx::opaque(stage + line * linear::kLineBytes);
+    // The largest head leaves no registers for what follows from the lane.
+    if constexpr (V.head_size > 128) lane_ = static_cast<int>(ptx::opaque(lane_) % 32);
     float scores[4];
     score(scores, stage);
     float keep[2];

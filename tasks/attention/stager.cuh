@@ -14,6 +14,7 @@ class Stager {
   static constexpr int kHalfChunks = V.head_size / 16;
   static constexpr int kHeadLanes = kHalfChunks == 6 ? 8 : kHalfChunks;
   static constexpr int kPassHeads = 32 / kHeadLanes;
+  static constexpr bool kOneRow = V.sequence_rows == 1;
 
   struct Part {
     ptx::Bits128 half[2];
@@ -34,6 +35,8 @@ class Stager {
       const char* table = task.operands[kFrequencies].row(0);
       frequencies_ = Eight::load<DType::f32, false>(table, has_chunk() ? chunk_ * 8 : 0, 8);
       length_ = load_element<DType::f32>(table, V.head_size / 2);
+#pragma unroll
+      for (int i = 0; i < (kOneRow ? 8 : 0); ++i) rotations_[i] = rotation(i, 0);
     }
   }
 
@@ -101,6 +104,11 @@ class Stager {
     return {{ptx::load128(head + chunk_ * 16), ptx::load128(head + chunk_ * 16 + V.head_size)}};
   }
 
+  [[nodiscard]] MPK_DEVICE heads::Rotation rotation(int pair, int row) const {
+    return heads::Rotation::by(static_cast<float>(item_.position + row) * frequencies_.at[pair],
+                               length_);
+  }
+
   [[nodiscard]] MPK_DEVICE Part transform(const Part& part, int row) const {
     if constexpr (!V.norm && !V.rope) return part;
     Eight low = Eight::unpack<V.type>(part.half[0]);
@@ -120,10 +128,9 @@ class Stager {
       }
     }
     if constexpr (V.rope) {
-      const auto position = static_cast<float>(item_.position + row);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        heads::rotate(low.at[i], high.at[i], position * frequencies_.at[i], length_);
+        (kOneRow ? rotations_[i] : rotation(i, row)).apply(low.at[i], high.at[i]);
       }
     }
     return {{low.pack<V.type>(), high.pack<V.type>()}};
@@ -156,6 +163,7 @@ class Stager {
   float epsilon_ = 0;
   Eight frequencies_{};
   float length_ = 1;
+  heads::Rotation rotations_[8];  ///< Of the only row.
 };
 
 }  // namespace mpk::attention

@@ -3,17 +3,12 @@
 
 #include "tasks/attention/loader.cuh"
 #include "tasks/attention/math.cuh"
-#include "tasks/attention/merge.cuh"
 #include "tasks/attention/stager.cuh"
 
 namespace mpk::attention {
 
 template <Config C, Variant V>
-struct Task : Merge<C, V> {};
-
-template <Config C, Variant V>
-  requires(V.output == kAbsent)
-struct Task<C, V> {
+struct Task {
   using Pipe = Pipeline<C>;
 
   static MPK_DEVICE void expand(Loader<C>& loader, Descriptor& task) {
@@ -22,20 +17,21 @@ struct Task<C, V> {
 
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
     const Item item = Item::of(task);
-    for (int first = 0; first < item.queries(V); first += kWarpQueries) {
-      const Stage stage = pipe.next_stage(V.query_stage_bytes());
-      if (!stage.is_turn_of(me)) continue;
-      Stager<C, V>(task, false, me.lane).move_queries(pipe, stage, first);
-      Pipe::arrive(Pipe::control().staged, stage);
+    const int query_count = item.query_stages(V);
+    const int new_count = V.stages_for(item.new_keys(V));
+    const auto queries = pipe.template take_stages<V.query_stage_bytes()>(query_count);
+    const auto keys =
+        pipe.template take_stages<V.stage_bytes()>(new_count + V.stages_for(item.old_keys));
+#pragma unroll 1
+    for (int i = me.warp - kMathWarps; i < query_count + new_count; i += kStagerWarps) {
+      const Stager<C, V> stager(task, i >= query_count, me.lane);
+      if (i < query_count) {
+        stager.move_queries(pipe, queries[i], i * kWarpQueries);
+      } else {
+        stager.move_keys(pipe, keys[i - query_count], (i - query_count) * V.stage_tokens());
+      }
+      Pipe::arrive(Pipe::control().staged, Turn<kStageSlots>{queries[0].number + i});
     }
-    for (int first = 0; first < item.new_keys(V); first += V.stage_tokens()) {
-      const Stage stage = pipe.next_stage(V.stage_bytes());
-      if (!stage.is_turn_of(me)) continue;
-      Stager<C, V>(task, true, me.lane).move_keys(pipe, stage, first);
-      Pipe::arrive(Pipe::control().staged, stage);
-    }
-    for (int key = 0; key < item.old_keys; key += V.stage_tokens())
-      pipe.next_stage(V.stage_bytes());
   }
 
   static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {

@@ -5,8 +5,8 @@
 
 namespace mpk {
 
-constexpr int kMaxOperands = 11;
-constexpr int kMaxScalars = 6;
+constexpr int kMaxOperands = 14;
+constexpr int kMaxScalars = 8;
 
 /// The part of a step that one task computes. A family defines the units of all but the rows.
 struct Tile {
@@ -22,8 +22,8 @@ struct Operand {
   u32 pitch;    ///< Bytes from one row to the next.
   u32 binding;  ///< Index of the caller's buffer that `address` is relative to; 0 for none.
 
-  [[nodiscard]] MPK_SHARED char* row(int index) const {
-    return reinterpret_cast<char*>(address + static_cast<u64>(index) * pitch);
+  [[nodiscard]] MPK_SHARED char* row(u32 index) const {
+    return reinterpret_cast<char*>(address + u64{index} * pitch);
   }
 };
 
@@ -38,6 +38,10 @@ struct alignas(16) Descriptor {
   int wait_event;
   int wait_count;
   int first_signal, signals;
+  /// Its event needs nothing of its worker's previous task or of that task's step, so it may start
+  /// to read before that task has signalled.
+  int overlaps;
+  int goes_on;  ///< The loader has cut the task into parts, and this is not the last.
   Tile tile;
   int scalars[kMaxScalars];
   Operand operands[kMaxOperands];
@@ -48,6 +52,6 @@ struct alignas(16) Descriptor {
     return greater(0, lesser(tile.rows, items * rows_per_item - tile.row));
   }
 };
-static_assert(sizeof(Descriptor) == 256);
+static_assert(sizeof(Descriptor) == 320);
 
 }  // namespace mpk

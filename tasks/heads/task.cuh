@@ -40,7 +40,7 @@ struct Task : MathOnly<C> {
       for (int i = lane; i < size / 2; i += 32) {
         float low = value(i);
         float high = value(i + size / 2);
-        rotate(low, high, position * load_element<DType::f32>(table, i), length);
+        Rotation::by(position * load_element<DType::f32>(table, i), length).apply(low, high);
         store_element<V.output>(output, i, low);
         store_element<V.output>(output, i + size / 2, high);
       }

@@ -23,10 +23,10 @@ struct Product<TaskSet::ampere, C, V> {
 #pragma unroll
     for (int step = 0; step < V.steps(); ++step) {
 #pragma unroll
-      for (int half = 0; half < (V.splits_k() ? 1 : 2); ++half) {
+      for (int half = 0; half < 2; ++half) {
         add_half_block(sums, stage + step * V.step_weight_lines() * kLineBytes,
-                       inputs + step * V.step_input_lines() * kLineBytes,
-                       4 * (V.splits_k() ? group : half), me.warp % 4 * 16, me.lane);
+                       inputs + step * V.step_input_lines() * kLineBytes, 4 * half,
+                       me.warp % 4 * 16, me.lane);
       }
     }
     // ldmatrix reads through the generic proxy; fence before a bulk copy may refill the stage.

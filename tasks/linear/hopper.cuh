@@ -15,18 +15,17 @@ struct Product<TaskSet::hopper, C, V> {
   /// WGMMA reads through the async proxy what the stager wrote through the generic one.
   static MPK_DEVICE void publish_inputs() { ptx::fence_async_shared(); }
 
-  /// Starts to add this warp's share of a stage. On return all earlier stages have been read.
+  /// Starts to add this warp's share of a stage. On return its earlier stages have been read.
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
-    const int group = me.warp / 4;
-    const u64 weights = ptx::swizzled_matrix(stage + (V.splits_k() ? group * kLineBytes / 2 : 0));
-    const u64 inputs =
-        ptx::swizzled_matrix(stage + V.stage_weight_bytes() +
-                             group * kLineBytes * (V.splits_k() ? 1 : V.batch_tile) / 2);
+    const u32 weights = ptx::swizzled_matrix(stage);
+    const u32 inputs = ptx::advance_matrix(
+        weights,
+        V.stage_weight_bytes() + (V.splits_k() ? 0 : me.warp / 4 * V.batch_tile / 2 * kLineBytes));
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < V.steps(); ++step) {
 #pragma unroll
-      for (int k = 0; k < (V.splits_k() ? kLineBytes / 2 : kLineBytes); k += 32) {
+      for (int k = 0; k < kLineBytes; k += 32) {
 #pragma unroll
         for (int tile = 0; tile < V.mma_tiles(); ++tile) {
           const int line = step * V.step_weight_lines() + tile * kMmaRows;

@@ -30,7 +30,7 @@ struct Variant {
   DType output;
   int exact_output;  ///< Also writes the result in f32.
 
-  /// With few activation rows the two warpgroups take half of each block of K. With many they
+  /// With few activation rows the two warpgroups take the stages in turn. With many they
   /// take half of the rows, and need no sum at the end.
   [[nodiscard]] MPK_SHARED constexpr bool splits_k() const { return batch_tile <= 8; }
 
@@ -63,9 +63,10 @@ struct Variant {
     return stage_weight_bytes() + steps() * step_input_lines() * kLineBytes;
   }
 
-  /// Scratch is the two warpgroups' partial sums, then a scale for each row.
-  [[nodiscard]] MPK_SHARED constexpr int partial_floats() const {
-    return splits_k() ? 2 * mma_tiles() * kMmaRows * batch_tile : 0;
+  /// A warpgroup's partial sums for one row, padded to spread them over the banks. The padding
+  /// holds its sum of squares.
+  [[nodiscard]] MPK_SHARED constexpr int partial_pitch() const {
+    return mma_tiles() * kMmaRows + 4;
   }
 
   /// A partly filled MMA tile reads on past its weights, into results that are dropped. From the
@@ -75,7 +76,7 @@ struct Variant {
   }
 
   [[nodiscard]] MPK_SHARED constexpr int scratch_bytes() const {
-    return greater((partial_floats() + batch_tile) * 4, overhang_bytes());
+    return greater((splits_k() ? 2 * partial_pitch() : 1) * batch_tile * 4, overhang_bytes());
   }
 
   [[nodiscard]] MPK_SHARED constexpr bool fits_registers() const {

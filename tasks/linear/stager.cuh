@@ -1,4 +1,4 @@
-// One warp moves one stage's activations from L2 into the ring.
+// One warp moves a stage's activations from L2 into the ring.
 //
 // They pass through registers, where a fused norm multiplies them by its gain and sums their
 // squares. Eight lanes cover a line, so a warp covers four lines at a time.
@@ -27,17 +27,56 @@ class Stager {
         gain_(task.operands[kGain].row(0) + kGainHeaderBytes),
         pitch_(task.operands[kInput].pitch),
         rows_(task.tile.rows),
+        start_(task.tile.k * kBlockK),
         end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kBlockK)) {}
 
-  /// Stages the blocks of K that start at `block`.
-  MPK_DEVICE void run(const Stage& stage, int block) const {
+  /// Stages that a warp loads in one trip. With two, the six warps cover a ring that filled up
+  /// while the task waited.
+  static constexpr int kAtOnce = !V.ragged && kChunks <= 4 && V.batch_tile == kRows ? 2 : 1;
+
+  /// Fills stage `first` and this warp's next ones below `count`, and calls `publish` with each.
+  template <class Publish>
+  MPK_DEVICE void run(const Pipe& pipe, const Stages<C.ring_bytes, V.stage_bytes()>& stages,
+                      int first, int count, Publish publish) const {
+    if constexpr (kAtOnce > 1) {
+      Chunks chunks[kAtOnce];
+      pipe.await_inputs();
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) chunks[i] = fetch(first + i * kStagerWarps, 0, 0);
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (i > 0 && first + i * kStagerWarps >= count) break;
+        const Stage stage = stages[first + i * kStagerWarps];
+        float squares[kRowsPerLane] = {};
+        Pipe::wait(Pipe::control().granted, stage);
+        put(chunks[i], stage, 0, 0, squares);
+        note_squares(stage, 0, squares);
+        publish(stage);
+      }
+    } else {
+      const Stage stage = stages[first];
+      pipe.await_inputs();
 #pragma unroll 1
-    for (int row = 0; row < V.batch_tile; row += kRows) {
-      move_rows(stage, row, block * kBlockK);
+      for (int row = 0; row < V.batch_tile; row += kRows) {
+        float squares[kRowsPerLane] = {};
+#pragma unroll
+        for (int chunk = 0; chunk < kChunks; chunk += kBatch) {
+          Chunks chunks = fetch(first, row, chunk);
+          if (chunk == 0) Pipe::wait(Pipe::control().granted, stage);
+          put(chunks, stage, row, chunk, squares);
+        }
+        note_squares(stage, row, squares);
+      }
+      publish(stage);
     }
   }
 
  private:
+  struct Chunks {
+    ptx::Bits128 values[kBatch];
+    ptx::Bits128 gains[kBatch];
+  };
+
   // Lines count rows first and then blocks. A lane's chunk c lies in line 4 c + lane / 8, and
   // each of these functions of that line is the sum of its values at those two terms.
   static MPK_DEVICE constexpr int row_of(int line) { return line % kRows; }
@@ -52,45 +91,48 @@ class Stager {
     return line + 3 < kLines || line + own_line() < kLines;
   }
 
-  MPK_DEVICE void move_rows(const Stage& stage, int first_row, int first_column) const {
-    const int row = first_row + row_of(own_line());
-    const int column = first_column + column_of(own_line()) + lane_ % 8 * 8;
-    const int rows_left = rows_ - row;
+  /// Loads this lane's chunks from `first` on, of the task's stage `index`. Past the end they are
+  /// zero.
+  [[nodiscard]] MPK_DEVICE Chunks fetch(int index, int first_row, int first) const {
+    const u32 row = first_row + row_of(own_line());
+    const int column =
+        start_ + index * V.stage_blocks * kBlockK + column_of(own_line()) + lane_ % 8 * 8;
+    const int rows_left = rows_ - static_cast<int>(row);
     const int columns_left = end_ - column;
-    const char* source = input_ + static_cast<u64>(row) * pitch_ + i64{column} * 2;
-    const u32 target = stage.address + V.stage_weight_bytes() + first_row * kLineBytes;
+    const char* source = input_ + u64{row} * pitch_ + i64{column} * 2;
     // Otherwise every chunk's offset is computed ahead of the loop, and held in registers.
     const u32 pitch = ptx::opaque(pitch_);
-    float squares[kRowsPerLane] = {};
+    Chunks chunks;
 #pragma unroll
-    for (int first = 0; first < kChunks; first += kBatch) {
-      ptx::Bits128 values[kBatch];
-      ptx::Bits128 gains[kBatch];
-#pragma unroll
-      for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
-        const int line = 4 * (first + i);
-        const bool inside = exists(line) && column_of(line) < columns_left;
-        const char* from = source + static_cast<u64>(row_of(line)) * pitch + column_of(line) * 2;
-        values[i] = inside && row_of(line) < rows_left ? load(from, columns_left - column_of(line))
-                                                       : ptx::Bits128{};
-        if (V.norm && (i == 0 || row_of(line) == 0)) {
-          gains[i] =
-              inside ? ptx::load128(gain_ + i64{column} * 2 + column_of(line) * 2) : ptx::Bits128{};
-        } else if (V.norm) {
-          gains[i] = gains[i - 1];
-        }
-      }
-      if (first == 0) Pipe::wait(Pipe::control().granted, stage);
-#pragma unroll
-      for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
-        const int line = 4 * (first + i);
-        if constexpr (V.norm) apply_gain(values[i], gains[i], squares[row_of(line) / 4]);
-        const u32 offset = staged_line(line) / 8 * 8 * kLineBytes +
-                           chunk_offset(staged_line(line) % 8 + staged_line(own_line()), lane_ % 8);
-        if (exists(line)) ptx::store_shared128(target + offset, values[i]);
+    for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
+      const int line = 4 * (first + i);
+      const bool inside = exists(line) && column_of(line) < columns_left;
+      const char* from = source + static_cast<u64>(row_of(line)) * pitch + column_of(line) * 2;
+      chunks.values[i] = inside && row_of(line) < rows_left
+                             ? load(from, columns_left - column_of(line))
+                             : ptx::Bits128{};
+      if (V.norm && (i == 0 || row_of(line) == 0)) {
+        chunks.gains[i] =
+            inside ? ptx::load128(gain_ + i64{column} * 2 + column_of(line) * 2) : ptx::Bits128{};
+      } else if (V.norm) {
+        chunks.gains[i] = chunks.gains[i - 1];
       }
     }
-    if constexpr (V.norm) note_squares(Pipe::notes(stage) + row, squares);
+    return chunks;
+  }
+
+  MPK_DEVICE void put(Chunks& chunks, const Stage& stage, int first_row, int first,
+                      float (&squares)[kRowsPerLane]) const {
+    const u32 target = stage.address + V.stage_weight_bytes() + first_row * kLineBytes;
+#pragma unroll
+    for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
+      const int line = 4 * (first + i);
+      if constexpr (V.norm)
+        apply_gain(chunks.values[i], chunks.gains[i], squares[row_of(line) / 4]);
+      const u32 offset = staged_line(line) / 8 * 8 * kLineBytes +
+                         chunk_offset(staged_line(line) % 8 + staged_line(own_line()), lane_ % 8);
+      if (exists(line)) ptx::store_shared128(target + offset, chunks.values[i]);
+    }
   }
 
   static MPK_DEVICE ptx::Bits128 load(const char* first, int count) {
@@ -118,10 +160,12 @@ class Stager {
   }
 
   /// Leaves each row's sum of squares in the stage's notes.
-  MPK_DEVICE void note_squares(float* notes, const float (&squares)[kRowsPerLane]) const {
+  MPK_DEVICE void note_squares(const Stage& stage, int first_row,
+                               const float (&squares)[kRowsPerLane]) const {
+    float* notes = Pipe::notes(stage) + first_row + row_of(own_line());
     constexpr int kSameRow = 31 - (lesser(kRows, 4) - 1) * 8;
 #pragma unroll
-    for (int i = 0; i < kRowsPerLane; ++i) {
+    for (int i = 0; i < (V.norm ? kRowsPerLane : 0); ++i) {
       const float sum = sum_lanes<kSameRow>(squares[i]);
       if ((lane_ & kSameRow) == 0) notes[4 * i] = sum;
     }
@@ -132,7 +176,7 @@ class Stager {
   const char* gain_;
   u32 pitch_;
   int rows_;
-  int end_;
+  int start_, end_;  ///< Columns.
 };
 
 }  // namespace mpk::linear

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "tasks/linear/ampere.cuh"
-#include "tasks/linear/epilogue.cuh"
+#include "tasks/linear/epilogue_few.cuh"
+#include "tasks/linear/epilogue_many.cuh"
 #include "tasks/linear/hopper.cuh"
 #include "tasks/linear/stager.cuh"
 #include "tasks/pipeline/loader.cuh"
@@ -16,52 +17,71 @@ struct Task {
 
   static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& task) {
     const Tile tile = task.tile;
-    Operand weights = task.operands[kWeights];
-    weights.address += static_cast<u64>(tile.column) * kLineBytes;
-    const int last = tile.k + tile.depth - 1;
-    for (int block = tile.k; block <= last; block += V.stage_blocks) {
+    const Operand weights = task.operands[kWeights];
+    const char* block = weights.row(tile.k) + static_cast<u64>(tile.column) * kLineBytes;
+    for (int left = tile.depth; left > 0;) {
+      const bool is_first = left == tile.depth;
       // Every stage is full: past the end, the last block repeats against inputs of zero.
       loader.template fill<V.stage_blocks, V.weight_rows * kLineBytes>(
-          V.stage_bytes(), tile.columns * kLineBytes,
-          [&](int i) { return weights.row(lesser(block + i, last)); });
-      if (V.norm && block == tile.k) {
+          V.stage_bytes(), tile.columns * kLineBytes, [&](int /*piece*/) {
+            const char* source = block;
+            block += --left > 0 ? weights.pitch : 0;
+            return source;
+          });
+      if (V.norm && is_first) {
         loader.prefetch(task.operands[kGain].row(0), kGainHeaderBytes + task.scalars[kDepth] * 2);
       }
     }
   }
 
+  /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
-    const Stager<C, V> inputs(task, me.lane);
-    const int end = task.tile.k + task.tile.depth;
-    for (int block = task.tile.k; block < end; block += V.stage_blocks) {
-      const Stage stage = pipe.next_stage(V.stage_bytes());
-      if (!stage.is_turn_of(me)) continue;
-      pipe.await_inputs();
-      inputs.run(stage, block);
-      Mma::publish_inputs();
-      Pipe::arrive(Pipe::control().staged, stage);
+    using Inputs = Stager<C, V>;
+    const Inputs inputs(task, me.lane);
+    const int count = stage_count(task);
+    const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
+#pragma unroll 1
+    for (int first = me.warp - kMathWarps; first < count; first += kStagerWarps * Inputs::kAtOnce) {
+      inputs.run(pipe, stages, first, count, [](const Stage& stage) {
+        Mma::publish_inputs();
+        Pipe::arrive(Pipe::control().staged, stage);
+      });
     }
   }
 
   static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {
-    Epilogue<C, V> epilogue(pipe, task, me);
+    constexpr int kStride = V.splits_k() ? 2 : 1;
+    const auto release = [](Turn<kStageSlots> stage) {
+      Pipe::template arrive<kStride>(Pipe::control().emptied, stage);
+    };
+    const int count = stage_count(task);
+    const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
+    const int first = V.splits_k() ? me.warp / 4 : 0;
+    Epilogue<V.splits_k(), C, V> epilogue(pipe, task, me);
     Sums<V> sums = {};
     float squares = 0;
-    Stage stage{};
-    const int depth = task.tile.depth;
-    for (int block = 0; block < depth; block += V.stage_blocks) {
-      const Stage previous = stage;
-      stage = pipe.next_stage(V.stage_bytes());
+    int index = first;
+#pragma unroll 1
+    for (; index < count; index += kStride) {
+      const Stage stage = stages[index];
       Pipe::await_stage(stage);
-      if (V.norm && me.index() < V.batch_tile) squares += Pipe::notes(stage)[me.index()];
+      const float noted = V.norm ? Pipe::notes(stage)[me.index() % V.batch_tile] : 0;
       Mma::add(sums, stage.address, me);
-      if (!Mma::kAsynchronous || block > 0) {
-        Pipe::arrive(Pipe::control().emptied, Mma::kAsynchronous ? previous : stage);
+      squares += noted;
+      if constexpr (!Mma::kAsynchronous) {
+        release(stage);
+      } else if (index > first) {
+        release({stage.number - kStride});
       }
     }
     Mma::finish(sums);
-    if constexpr (Mma::kAsynchronous) Pipe::arrive(Pipe::control().emptied, stage);
+    if (Mma::kAsynchronous && index > first) release({stages[0].number + index - kStride});
     epilogue.run(sums, squares);
+  }
+
+ private:
+  static MPK_DEVICE int stage_count(const Descriptor& task) {
+    return static_cast<int>(ceil_div(static_cast<u32>(task.tile.depth), V.stage_blocks));
   }
 };
 

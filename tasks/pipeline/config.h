@@ -16,10 +16,13 @@ constexpr int kWorkerThreads = 32 * (kLoaderWarp + 1);
 constexpr int kQueueSlots = 8;     ///< Tasks that the loader may be ahead of the math.
 constexpr int kStageSlots = 16;    ///< Stages that the ring may hold.
 constexpr int kStageAlign = 1024;  ///< One period of the 128-byte swizzle.
-/// Any two neighbouring stages fit at once, wherever the ring wraps, if three of the largest do.
-constexpr int kMinStages = 3;
+constexpr int kLeastInFlight = 16 * 1024;
 
 enum class TaskSet { ampere, hopper };
+
+/// Any two neighbouring stages fit at once, wherever the ring wraps, if three of the largest do.
+/// A warpgroup on WGMMA holds a stage until its next has landed, which may be two further on.
+MPK_SHARED constexpr int least_stages(TaskSet set) { return set == TaskSet::hopper ? 4 : 3; }
 
 /// Constants that a kernel is built with.
 struct Config {
@@ -27,25 +30,32 @@ struct Config {
   int bulk_copy;  ///< Whether bulk copies, suspending waits and proxy fences exist.
   int ring_bytes;
   int bytes_in_flight;  ///< Cap on weight bytes requested but not yet landed.
+  /// Ahead of an event, the cap is at most kLeastInFlight plus this many sixteenths of the free
+  /// ring. 0 turns that off.
+  int easing;
   int scratch_bytes;
   int note_floats;  ///< Floats that a stager may attach to each stage.
   int bindings;     ///< Caller's buffers, plus one.
   int loops;        ///< Whether the kernel holds the decode loop.
+  int traces;       ///< Whether it records a timeline.
 };
 
 /// Barriers and task queue. Shared memory is: ring, scratch, notes, control.
 struct Control {
   Descriptor queue[kQueueSlots];
-  u64 posted[kQueueSlots];   ///< Loader to all: the descriptor is in the queue.
-  u64 ready[kQueueSlots];    ///< Sentinel to stagers and math: the task's event has fired.
-  u64 retired[kQueueSlots];  ///< All to loader: the descriptor is no longer needed.
-  u64 granted[kStageSlots];  ///< Loader to stager: the stage's bytes are free.
-  u64 loaded[kStageSlots];   ///< Copy engine to math: the weights have landed.
-  u64 staged[kStageSlots];   ///< Stager to math: the activations are in place.
-  u64 emptied[kStageSlots];  ///< Math to loader: the stage has been read.
-  u64 bad_index;    ///< 0, or a task's id plus one above an index that it found out of range.
-  int goes_on;      ///< Sentinel to loader: the table runs again.
-  int patience_ms;  ///< Deadline of a wait on these barriers; 0 once one was missed.
+  u64 posted[kQueueSlots];    ///< Loader to all: the descriptor is in the queue.
+  u64 ready[kQueueSlots];     ///< Sentinel to stagers and math: the task's event has fired.
+  u64 finished[kQueueSlots];  ///< Math to sentinel: the task has made all its stores.
+  u64 retired[kQueueSlots];   ///< Stagers and sentinel to loader: the descriptor is no longer
+                              ///< needed.
+  u64 granted[kStageSlots];   ///< Loader to stager: the stage's bytes are free.
+  u64 loaded[kStageSlots];    ///< Copy engine to math: the weights have landed.
+  u64 staged[kStageSlots];    ///< Stager to math: the activations are in place.
+  u64 emptied[kStageSlots];   ///< Math to loader: the stage has been read.
+  u64 bad_index;  ///< 0, or a task's id plus one above an index that it found out of range.
+  u32 input_wait_ns, weight_wait_ns;  ///< Of the current task, when tracing.
+  int goes_on;                        ///< Sentinel to loader: the table runs again.
+  int stalled;  ///< Sentinel to all: a wait on these barriers has missed its deadline.
 };
 
 MPK_SHARED constexpr int notes_offset(const Config& c) { return c.ring_bytes + c.scratch_bytes; }

@@ -6,6 +6,9 @@
 
 namespace mpk {
 
+/// A lane moves 16 bytes of a descriptor.
+constexpr int kDescriptorPieces = sizeof(Descriptor) / 16;
+
 template <Config C>
 class Loader : public Pipeline<C> {
   using Base = Pipeline<C>;
@@ -24,13 +27,18 @@ class Loader : public Pipeline<C> {
 
   /// Makes a copy of the task just posted the current one. It has no event left to wait for.
   MPK_DEVICE Descriptor& repeat_task() {
-    const auto* words = reinterpret_cast<const u64*>(&Base::control().queue[Base::task.slot()]);
-    const u64 word = words[lane_index()];
+    const auto* pieces =
+        reinterpret_cast<const ptx::Bits128*>(&Base::control().queue[Base::task.slot()]);
+    const ptx::Bits128 piece = pieces[lane_index() % kDescriptorPieces];
     ++Base::task.number;
     Descriptor& copy = free_task();
-    reinterpret_cast<u64*>(&copy)[lane_index()] = word;
+    if (lane_index() < kDescriptorPieces)
+      reinterpret_cast<ptx::Bits128*>(&copy)[lane_index()] = piece;
     __syncwarp();
-    if (lane_index() == 0) copy.wait_event = kNoEvent;
+    if (lane_index() == 0) {
+      copy.wait_event = kNoEvent;
+      copy.overlaps = true;
+    }
     return copy;
   }
 
@@ -42,9 +50,13 @@ class Loader : public Pipeline<C> {
   }
 
   /// Takes the next `stage_bytes` of the ring and starts to fill them with `Pieces` runs of
-  /// `piece_bytes`. Run i comes from `source(i)` and lands `i * Spacing` bytes into the stage.
+  /// `piece_bytes`. Run i comes from `source(i)`, called in order, and lands `i * Spacing` bytes
+  /// into the stage.
   template <int Pieces, u32 Spacing, class Source>
   MPK_DEVICE Stage fill(u32 stage_bytes, u32 piece_bytes, Source source) {
+    const char* sources[Pieces];
+#pragma unroll
+    for (int i = 0; i < Pieces; ++i) sources[i] = source(i);
     const Stage stage = reserve(stage_bytes, Pieces * piece_bytes);
     u64& loaded = Base::control().loaded[stage.slot()];
     if constexpr (C.bulk_copy) {
@@ -53,18 +65,19 @@ class Loader : public Pipeline<C> {
         ptx::arrive_expecting(loaded, Pieces * piece_bytes);
 #pragma unroll
         for (int i = 0; i < Pieces; ++i) {
-          ptx::bulk_copy(stage.address + i * Spacing, source(i), piece_bytes, loaded, policy);
+          ptx::bulk_copy(stage.address + i * Spacing, sources[i], piece_bytes, loaded, policy);
         }
       }
     } else {
+      // Otherwise every copy's offset is computed ahead of the loop, and held in registers.
+      const u32 own = ptx::opaque(lane_index() * 16);
 #pragma unroll
       for (int i = 0; i < Pieces; ++i) {
-        const u32 to = stage.address + i * Spacing + lane_index() * 16;
-        const char* from = source(i) + lane_index() * 16;
 #pragma unroll
         for (u32 offset = 0; offset < Spacing; offset += 32 * 16) {
-          if (offset + lane_index() * 16 < piece_bytes)
-            ptx::async_copy16(to + offset, from + offset);
+          if (own + offset < piece_bytes)
+            ptx::async_copy16(stage.address + i * Spacing + own + offset,
+                              sources[i] + own + offset);
         }
       }
       ptx::arrive_after_copies(loaded);
@@ -75,15 +88,17 @@ class Loader : public Pipeline<C> {
 
   /// Brings a small weight that other warps will load themselves into L2.
   static MPK_DEVICE void prefetch(const char* begin, int bytes) {
-    for (int offset = lane_index() * 128; offset < bytes; offset += 32 * 128) {
-      ptx::prefetch_l2(begin + offset);
+    for (int first = 0; first < bytes; first += 32 * 128) {
+      const int offset = first + lane_index() * 128;
+      if (offset < bytes) ptx::prefetch_l2(begin + offset);
     }
   }
 
  private:
   /// Waits until the next stage's bytes are free, and `copy_bytes` more may be in flight. Weight
   /// requests share queues with every hand-off between SMs, so more in flight than the bandwidth
-  /// needs only makes the hand-offs slower.
+  /// needs only makes the hand-offs slower. While the task's event is still to come, the cap
+  /// also falls as the ring fills: a stream that is about to stop anyway has nothing to lose.
   ///
   /// Both conditions say that no open stage starts too far back, in the ring or in the stream of
   /// copies. Lane s checks the first for slot s, and lane 16 + s the second.
@@ -96,12 +111,27 @@ class Loader : public Pipeline<C> {
     const u32 slot = lane_index() % kStageSlots;
     const u32 start = ring_lane ? lap_start_ + offset : requested_;
     const u32 reach = start + (ring_lane ? stage_bytes : copy_bytes) - open_start_;
-    const u32 limit = ring_lane ? C.ring_bytes : C.bytes_in_flight;
-    if (open_ && (slot == stage.slot() || reach > limit)) {
-      Base::wait((ring_lane ? Base::control().emptied : Base::control().loaded)[slot],
-                 open_parity_);
-      open_ = false;
+    u32 in_flight = C.bytes_in_flight;
+    if constexpr (C.easing > 0) {
+      if (ring_lane && open_ && ptx::test_wait(Base::control().emptied[slot], open_parity_))
+        open_ = false;
+      const bool fired =
+          ptx::test_wait(Base::control().ready[Base::task.slot()], Base::task.parity());
+      const u32 held =
+          __reduce_max_sync(kAllLanes, ring_lane && open_ ? lesser(reach, C.ring_bytes) : 0);
+      if (!fired)
+        in_flight = lesser(in_flight, kLeastInFlight + (C.ring_bytes - held) * C.easing / 16);
     }
+    const u32 limit = ring_lane ? C.ring_bytes : in_flight;
+    const bool waits = open_ && (slot == stage.slot() || reach > limit);
+    const u32 parities = __ballot_sync(kAllLanes, open_parity_ != 0);
+    for (u32 lanes = __ballot_sync(kAllLanes, waits); lanes != 0; lanes &= lanes - 1) {
+      const int lane = __ffs(static_cast<int>(lanes)) - 1;
+      Base::wait((lane < kStageSlots ? Base::control().emptied
+                                     : Base::control().loaded)[lane % kStageSlots],
+                 parities >> lane & 1);
+    }
+    open_ = open_ && !waits;
     if (slot == stage.slot()) {
       open_ = true;
       open_start_ = start;

@@ -1,4 +1,7 @@
 // What every warp of a worker shares: its shared memory, and its place in the queue and the ring.
+//
+// A warp issues a dependent instruction only every few cycles, and at batch 1 a stage's product
+// takes about 130. So what runs once a stage, or between an event and a store, is kept short.
 #pragma once
 
 #include "tasks/pipeline/config.h"
@@ -13,6 +16,13 @@ constexpr u32 kAllLanes = 0xffffffffU;
 
 MPK_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % 32); }
 
+/// Tells the compiler that a value is the same in every lane. What follows from it can then stay
+/// in the uniform registers that WGMMA and bulk copies take, and branch with no reconvergence.
+template <class T>
+MPK_DEVICE T uniform(T value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
 /// A thread's place in the worker. Tasks derive their addresses from this and not from threadIdx,
 /// which would let the compiler work out those of every variant at the start, and spill them.
 struct Thread {
@@ -21,29 +31,9 @@ struct Thread {
 
   static MPK_DEVICE Thread current() {
     const u32 index = ptx::opaque(threadIdx.x);
-    // The shuffle tells the compiler that the warp is the same in every lane.
-    return {static_cast<int>(__shfl_sync(kAllLanes, index / 32, 0) % 16),
-            static_cast<int>(index % 32)};
+    return {static_cast<int>(uniform(index / 32) % 16), static_cast<int>(index % 32)};
   }
   [[nodiscard]] MPK_DEVICE int index() const { return warp * 32 + lane; }
-};
-
-/// Counts the clock ticks that a spinning thread sees, so time spent preempted counts as one.
-class Stopwatch {
- public:
-  /// Whether another millisecond has passed.
-  MPK_DEVICE bool tick() {
-    const u32 now = ptx::millisecond_tick();
-    if (now == last_) return false;
-    last_ = now;
-    ++elapsed_ms_;
-    return true;
-  }
-  [[nodiscard]] MPK_DEVICE int elapsed_ms() const { return elapsed_ms_; }
-
- private:
-  u32 last_ = 0;
-  int elapsed_ms_ = 0;
 };
 
 /// The `number`th use of a circular array of barriers.
@@ -54,14 +44,34 @@ struct Turn {
   [[nodiscard]] MPK_DEVICE u32 parity() const { return number / Slots % 2; }
 };
 
-/// A run of bytes in the ring. Stages are handed out and released in order.
+/// A run of bytes in the ring. Stages are handed out in order.
 struct Stage : Turn<kStageSlots> {
   u32 address;
+};
 
-  /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
-  [[nodiscard]] MPK_DEVICE bool is_turn_of(Thread stager) const {
-    return static_cast<int>(number % kStagerWarps) == stager.warp - kMathWarps;
+/// Consecutive stages of one size, of which a warp may take any.
+///
+/// A barrier shows only the parity of its phase. So a warp may wait for a stage only if it knows
+/// that the same barrier is done with the stage 16 before.
+template <u32 RingBytes, u32 Bytes>
+class Stages {
+ public:
+  MPK_DEVICE Stages(u32 first, u32 head)
+      : first_(first), head_(head), in_first_lap_((RingBytes - head) / Bytes) {}
+
+  MPK_DEVICE Stage operator[](u32 index) const {
+    return {{first_ + index}, ptx::shared_address(mpk_shared_memory) + offset(index)};
   }
+
+  [[nodiscard]] MPK_DEVICE u32 offset(u32 index) const {
+    return index < in_first_lap_ ? head_ + index * Bytes
+                                 : (index - in_first_lap_) % (RingBytes / Bytes) * Bytes;
+  }
+
+ private:
+  u32 first_;
+  u32 head_;
+  u32 in_first_lap_;
 };
 
 /// Every warp walks the same tasks and stages, each with its own copy of this cursor.
@@ -79,17 +89,10 @@ class Pipeline {
            stage.slot() * C.note_floats;
   }
 
-  /// Waits for a barrier inside the worker. Past the deadline this and all later waits fall
-  /// through, so that the kernel runs to its end and reports the fault.
+  /// Waits for a barrier inside the worker. The sentinel keeps the deadline: once it declares a
+  /// stall, all these waits fall through, so that the kernel ends and reports the fault.
   static MPK_DEVICE void wait(u64& barrier, u32 parity) {
-    if (passed(barrier, parity)) return;
-    volatile int& patience_ms = control().patience_ms;
-    for (Stopwatch watch; !passed(barrier, parity);) {
-      if (watch.tick() && watch.elapsed_ms() > patience_ms) {
-        patience_ms = 0;
-        break;
-      }
-    }
+    ptx::wait_unless<C.bulk_copy != 0>(barrier, parity, control().stalled);
   }
 
   template <int Slots>
@@ -97,18 +100,18 @@ class Pipeline {
     wait(barriers[turn.slot()], turn.parity());
   }
 
-  /// Waits for a stage's weights and its activations. The first two tests overlap.
+  /// Waits for a stage's activations and its weights.
   static MPK_DEVICE void await_stage(const Stage& stage) {
-    const bool loaded = passed(control().loaded[stage.slot()], stage.parity());
-    const bool staged = passed(control().staged[stage.slot()], stage.parity());
-    if (loaded && staged) return;
-    wait(control().loaded, stage);
-    wait(control().staged, stage);
+    timed_wait(control().staged, stage, control().input_wait_ns);
+    timed_wait(control().loaded, stage, control().weight_wait_ns);
   }
 
-  static MPK_DEVICE bool stalled() {
-    return *static_cast<volatile int*>(&control().patience_ms) == 0;
+  /// Returns once the current task may read its activations.
+  MPK_DEVICE void await_inputs() const {
+    timed_wait(control().ready, task, control().input_wait_ns);
   }
+
+  static MPK_DEVICE bool stalled() { return *static_cast<volatile int*>(&control().stalled) != 0; }
 
   /// Makes the run end in an error that names this index.
   static MPK_DEVICE void report_index(const Descriptor& task, int index) {
@@ -123,18 +126,27 @@ class Pipeline {
     return 0;
   }
 
-  /// One arrival for the whole warp.
-  template <int Slots>
+  /// One arrival for the whole warp, or `Count` where it stands for that many.
+  template <int Count = 1, int Slots>
   static MPK_DEVICE void arrive(u64 (&barriers)[Slots], Turn<Slots> turn) {
     __syncwarp();
-    if (lane_index() == 0) ptx::arrive(barriers[turn.slot()]);
+    if (lane_index() < Count) ptx::arrive(barriers[turn.slot()]);
   }
 
   static MPK_DEVICE void sync_math() { ptx::named_barrier<1, kMathThreads>(); }
+  static MPK_DEVICE bool any_math(bool vote) {
+    return ptx::named_barrier_any<1, kMathThreads>(vote);
+  }
 
-  /// Returns once the current task may read its activations.
-  MPK_DEVICE void await_inputs() const { wait(control().ready, task); }
+  template <u32 Bytes>
+  MPK_DEVICE Stages<C.ring_bytes, Bytes> take_stages(u32 count) {
+    const Stages<C.ring_bytes, Bytes> stages(uniform(stages_), uniform(head_));
+    stages_ += count;
+    if (count > 0) head_ = stages.offset(count - 1) + Bytes;
+    return stages;
+  }
 
+  /// The same for one.
   MPK_DEVICE Stage next_stage(u32 bytes) {
     if (head_ + bytes > C.ring_bytes) head_ = 0;
     const Stage stage{{stages_++}, ptx::shared_address(mpk_shared_memory) + head_};
@@ -145,13 +157,16 @@ class Pipeline {
   Turn<kQueueSlots> task{0};
 
  private:
-  static MPK_DEVICE bool passed(u64& barrier, u32 parity) {
-    if constexpr (C.bulk_copy) {
-      return ptx::try_wait(barrier, parity);
+  /// When tracing, the first thread adds up its time in such waits.
+  template <int Slots>
+  static MPK_DEVICE void timed_wait(u64 (&barriers)[Slots], Turn<Slots> turn, u32& total_ns) {
+    if constexpr (C.traces) {
+      if (ptx::test_wait(barriers[turn.slot()], turn.parity())) return;
+      const u32 start = ptx::nanoseconds();
+      wait(barriers, turn);
+      if (threadIdx.x == 0) total_ns += ptx::nanoseconds() - start;
     } else {
-      if (ptx::test_wait(barrier, parity)) return true;
-      __nanosleep(20);  // Leaves issue slots to the warps that have work.
-      return false;
+      wait(barriers, turn);
     }
   }
 

@@ -33,18 +33,7 @@ MPK_DEVICE void arrive_expecting(u64& barrier, u32 bytes) {
       : "memory");
 }
 
-/// Whether the phase with this parity is complete. May suspend the thread for a short while.
-MPK_DEVICE bool try_wait(u64& barrier, u32 parity) {
-  u32 done = 0;
-  asm volatile(
-      "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
-      : "=r"(done)
-      : "r"(shared_address(&barrier)), "r"(parity)
-      : "memory");
-  return done != 0;
-}
-
-/// The same, but returns at once.
+/// Whether the phase with this parity is complete.
 MPK_DEVICE bool test_wait(u64& barrier, u32 parity) {
   u32 done = 0;
   asm volatile(
@@ -55,9 +44,61 @@ MPK_DEVICE bool test_wait(u64& barrier, u32 parity) {
   return done != 0;
 }
 
+/// The same, but it leaves its issue slots to other warps for a short while if not. Only GPUs with
+/// bulk copies can suspend a thread on the barrier itself.
+template <bool Suspends>
+MPK_DEVICE bool poll(u64& barrier, u32 parity) {
+  u32 done = 0;
+  if constexpr (Suspends) {
+    asm volatile(
+        "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, "
+        "p;}"
+        : "=r"(done)
+        : "r"(shared_address(&barrier)), "r"(parity)
+        : "memory");
+  } else {
+    done = test_wait(barrier, parity) ? 1 : 0;
+    if (done == 0) __nanosleep(20);
+  }
+  return done != 0;
+}
+
+#define MPK_WAIT(test, pause)                                          \
+  asm volatile("{.reg .pred p; .reg .b32 f; again: mbarrier." test     \
+               ".parity.shared.b64 p, [%0], %1;"                       \
+               "@p bra done;" pause                                    \
+               "ld.volatile.shared.b32 f, [%2]; setp.eq.b32 p, f, 0;"  \
+               "@p bra again; done:}" ::"r"(shared_address(&barrier)), \
+               "r"(parity), "r"(shared_address(&give_up))              \
+               : "memory")
+
+/// Polls until that, or until `give_up` is not zero. As one block it is never unrolled.
+template <bool Suspends>
+MPK_DEVICE void wait_unless(u64& barrier, u32 parity, const int& give_up) {
+  if constexpr (Suspends) {
+    MPK_WAIT("try_wait", "");
+  } else {
+    MPK_WAIT("test_wait", "nanosleep.u32 20;");
+  }
+}
+
+#undef MPK_WAIT
+
 template <int Id, int Threads>
 MPK_DEVICE void named_barrier() {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory");
+}
+
+/// The same, and whether any of the threads votes yes.
+template <int Id, int Threads>
+MPK_DEVICE bool named_barrier_any(bool vote) {
+  u32 any = 0;
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, %2, %3, p; selp.b32 %0, 1, 0, p;}"
+      : "=r"(any)
+      : "r"(static_cast<u32>(vote)), "n"(Id), "n"(Threads)
+      : "memory");
+  return any != 0;
 }
 
 /// Orders this thread's ordinary shared-memory accesses with those of bulk copies and WGMMA.
@@ -75,12 +116,14 @@ MPK_DEVICE bool elect_one() {
   return elected != 0;
 }
 
-/// A wrapping wall clock that ticks every 2^20 ns.
-MPK_DEVICE u32 millisecond_tick() {
-  u32 nanoseconds = 0;
-  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(nanoseconds));
-  return nanoseconds >> 20;
+/// A wall clock that wraps. An H100 advances it in steps of 32, and some GPUs in steps of 1,024.
+MPK_DEVICE u32 nanoseconds() {
+  u32 now = 0;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now)::"memory");
+  return now;
 }
+
+MPK_DEVICE u32 millisecond_tick() { return nanoseconds() >> 20; }
 
 /// Correct for about four seconds.
 MPK_DEVICE int ticks_since(u32 tick) {

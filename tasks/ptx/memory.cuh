@@ -63,6 +63,17 @@ MPK_DEVICE u32 load_acquire(const u32* counter) {
   return value;
 }
 
+/// Whether this is the last of `count` arrivals, which sees what the others wrote before theirs and
+/// leaves the counter at zero.
+MPK_DEVICE bool count_arrival(void* counter, int count) {
+  int before = 0;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(count - 1)
+               : "memory");
+  return before == count - 1;
+}
+
 MPK_DEVICE void increment_release(void* counter, u32 by = 1) {
   asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(by) : "memory");
 }

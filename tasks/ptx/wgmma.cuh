@@ -5,16 +5,23 @@
 
 namespace mpk::ptx {
 
-/// Describes rows of 64 16-bit values in the 128-byte swizzle, starting at `address`.
-MPK_DEVICE u64 swizzled_matrix(u32 address) {
-  constexpr u64 kLeadingOffset = u64{1} << 16;  // Unused with this swizzle.
-  constexpr u64 kEightRows = u64{1024 / 16} << 32;
-  constexpr u64 kSwizzle128 = u64{1} << 62;
-  return (address & 0x3ffffU) / 16 | kLeadingOffset | kEightRows | kSwizzle128;
+/// Describes rows of 64 16-bit values in the 128-byte swizzle, starting at `address`. This is the
+/// descriptor's low word; the high one is the same for all.
+MPK_DEVICE u32 swizzled_matrix(u32 address) {
+  constexpr u32 kLeadingOffset = 1U << 16;  // Unused with this swizzle.
+  return (address & 0x3ffffU) / 16 | kLeadingOffset;
 }
 
 /// The matrix that starts `bytes` later.
-MPK_DEVICE u64 advance_matrix(u64 matrix, int bytes) { return matrix + bytes / 16; }
+MPK_DEVICE u32 advance_matrix(u32 matrix, u32 bytes) { return matrix + bytes / 16; }
+
+MPK_DEVICE u64 whole_descriptor(u32 matrix) {
+  constexpr u32 kEightRows = 1024 / 16;
+  constexpr u32 kSwizzle128 = 1U << 30;
+  u64 descriptor = 0;
+  asm("mov.b64 %0, {%1, %2};" : "=l"(descriptor) : "r"(matrix), "n"(kEightRows | kSwizzle128));
+  return descriptor;
+}
 
 MPK_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 MPK_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -40,11 +47,11 @@ MPK_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" MPK_R##blocks \
                "}, " matrices ", 1, 1, 1, 0, 0;"                                                  \
                : MPK_D##blocks(0)                                                                 \
-               : "l"(a), "l"(b)                                                                   \
+               : "l"(whole_descriptor(a)), "l"(whole_descriptor(b))                               \
                : "memory")
 #define MPK_WGMMA(n, blocks, matrices)                         \
   template <DType T>                                           \
-  MPK_DEVICE void wgmma(float (&d)[blocks][4], u64 a, u64 b) { \
+  MPK_DEVICE void wgmma(float (&d)[blocks][4], u32 a, u32 b) { \
     if constexpr (T == DType::bf16) {                          \
       MPK_WGMMA_TYPED("bf16", n, blocks, matrices);            \
     } else {                                                   \

@@ -3,6 +3,7 @@
 #include "runtime/io/json.h"
 #include "runtime/io/safetensors.h"
 #include "tests/support/catch.h"
+#include "tests/support/executor_checks.h"
 #include "tests/support/model.h"
 
 namespace mpk::test {
@@ -61,6 +62,17 @@ TEST_CASE("mpk-compile reports, and writes its files") {
   check_outcome(run({dir.put("cut", contents(dir / "p").substr(0, 999))}), 2, "truncated");
 }
 
+TEST_CASE("a trace has every task, under its layer's own name") {
+  const TempDir dir;
+  Json graph = Json::parse(contents(shipped("diamond")));
+  graph["layers"].back()["output"] = graph["outputs"].back() = R"(D"}, {\)";
+  const std::string path = dir.put("g.json", graph.dump());
+  const Outcome outcome =
+      run({path, "--cc", "90", "--sms", "7", "--dim", "hidden=256", "--trace", dir / "t"});
+  check_outcome(outcome, 0, "the critical path");
+  check_trace(contents(dir / "t"), compile_file(path, host_options(7, {{"hidden", 256}})));
+}
+
 TEST_CASE("tensors come from a file, and go to one") {
   const TempDir dir;
   const std::string graph = dir.put("g.json", R"({"version": 1,
@@ -108,6 +120,13 @@ TEST_CASE("mpk-generate generates, saves logits and times") {
                 tokens.dump().substr(1, tokens.dump().size() - 2));
   CHECK(result({"--tokens", "4,5,6", "--max-new", "3", "--temperature", "2"})["tokens"] != tokens);
 
+  REQUIRE(compile({model.folder(), "--dim", "context=64", "-o", model.dir / "p"}).status == 0);
+  for (int again = 0; again < 2; ++again) {
+    CHECK(result({"--plan", model.dir / "p", "--tokens", "4", "--save-logits",
+                  model.dir / "l"})["tokens"]
+              .size() == 32);
+  }
+
   const Json timing = result({"--random-weights", "--bench", "--batch", "2", "--context", "9"});
   CHECK(timing["median_us"] > 0);
   CHECK(timing["bytes"] > 500'000);
@@ -132,6 +151,8 @@ TEST_CASE("bad usage and bad input give status 2") {
   check_outcome(compile({mlp, "--dim", "batch=-3"}), 2, "positive integer");
   check_outcome(compile({mlp, "--dim", "batch=99999999999999999999"}), 2, "too large");
   check_outcome(compile({mlp, "-o", dir / "no/p"}), 2, "cannot write");
+  check_outcome(compile({mlp, "-o", ""}), 2, "empty");
+  check_outcome(compile({mlp, "-o", dir / "p", "--dot", dir / "./p"}), 2, "another output");
   check_outcome(compile({dir / "absent.json"}), 2, "No such file");
   check_outcome(compile({dir / "."}), 2, "config.json: No such file");
   check_outcome(compile({dir.put("bad.json", "{")}), 2, "bad.json: not valid JSON");

@@ -41,7 +41,11 @@ TEST_CASE("configs of transformers 4 and 5 mean the same") {
 TEST_CASE("a config's silences follow its architecture") {
   CHECK(dims_of(R"({"head_dim": null})")["head_size"] == 128);
   CHECK(dims_of(R"({"head_dim": null, "architectures": ["LlamaForCausalLM"]})")["head_size"] == 24);
-  CHECK(dims_of(R"({"num_key_value_heads": null})")["kv_heads"] == 4);
+  CHECK(dims_of(R"({"num_key_value_heads": null})")["kv_heads"] == 32);
+  CHECK(dims_of(R"({"num_key_value_heads": null, "model_type": "llama"})")["kv_heads"] == 4);
+  CHECK(dims_of(
+            R"({"model_type": "mistral", "layer_types": ["sliding_attention", "full_attention"]})")
+            ["window"] == Json::parse("[4096, null]"));
   CHECK(dims_of(R"({"sliding_window": 9, "use_sliding_window": false})")["window"].is_null());
   CHECK(dims_of(R"({"sliding_window": 9, "architectures": ["MistralForCausalLM"]})")["window"] ==
         9);
@@ -50,21 +54,26 @@ TEST_CASE("a config's silences follow its architecture") {
 }
 
 TEST_CASE("what a config asks for and mpk lacks is refused by name") {
-  for (const auto& [change, message] : std::vector<std::pair<const char*, const char*>>{
-           {R"({"architectures": ["GPT2LMHeadModel"]})", R"(architecture "GPT2LMHeadModel")"},
-           {R"({"rope_scaling": {"rope_type": "longrope"}})", R"(RoPE of kind "longrope")"},
-           {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-           {R"({"hidden_act": "gelu"})", R"(activation "gelu")"},
-           {R"({"quantization_config": {"quant_method": "awq"}})", "awq"},
-           {R"({"head_dim": 80})", "head_size is 80"},
-           {R"({"hidden_size": null})", "hidden_size"},
-           {R"({"vocab_size": "many"})", "vocab_size"},
-           {R"({"eos_token_id": "end"})", "eos_token_id"},
-           {R"({"num_hidden_layers": 3})", R"("model.layers.2.input_layernorm.weight" is missing)"},
-           {R"({"num_hidden_layers": 1})",
-            R"("model.layers.1.input_layernorm.weight" is unexpected)"},
-           {R"({"intermediate_size": 208})",
-            "is bf16 [200, 96], but the model's config asks for"}}) {
+  for (
+      const auto& [change, message] : std::vector<std::pair<const char*, const char*>>{
+          {R"({"architectures": ["GPT2LMHeadModel"]})", R"(architecture "GPT2LMHeadModel")"},
+          {R"({"rope_scaling": {"rope_type": "longrope"}})", R"(RoPE of kind "longrope")"},
+          {R"({"model_type": "granite"})", R"(of model type "granite")"},
+          {R"({"is_causal": false})", "not causal"},
+          {R"({"rope_theta": null, "rope_parameters": {"rope_theta": 9}, "rope_scaling": {"type": "yarn"}})",
+           "keep one"},
+          {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+          {R"({"hidden_act": "gelu"})", R"(activation "gelu")"},
+          {R"({"quantization_config": {"quant_method": "awq"}})", "awq"},
+          {R"({"head_dim": 80})", "head_size is 80"},
+          {R"({"hidden_size": null})", "hidden_size"},
+          {R"({"vocab_size": "many"})", "vocab_size"},
+          {R"({"eos_token_id": "end"})", "eos_token_id"},
+          {R"({"num_hidden_layers": 3})", R"("model.layers.2.input_layernorm.weight" is missing)"},
+          {R"({"num_hidden_layers": 1})",
+           R"("model.layers.1.input_layernorm.weight" is unexpected)"},
+          {R"({"intermediate_size": 208})",
+           "is bf16 [200, 96], but the model's config asks for"}}) {
     const Json patch = Json::parse(change);
     check_has(refusal_after([&](Model& model) { model.config.merge_patch(patch); }), message);
   }
@@ -117,6 +126,11 @@ TEST_CASE("loading states its memory first, and a saved plan generates the same"
   generator.submit(generator.open(), {.prompt = {4, 5, 6}, .max_new = 2, .keep_logits = true});
   CHECK((finish_replies(generator).at(0) == expected));
   check_has(error_of([&] { generator.open(); }), "the batch is full");
+
+  const Model other(Json{{"rope_theta", 500}});
+  check_has(error_of([&] { Generator(Plan::load(model.dir / "plan"), other.folder()); }),
+            R"(its "rope_theta" is not)");
+  check_has(error_of([&] { Generator(small_stack(), model.folder()); }), "not of a model");
 }
 
 TEST_CASE("a model's capacity is checked") {

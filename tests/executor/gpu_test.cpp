@@ -11,6 +11,7 @@
 #include "tests/support/decoder_graphs.h"
 #include "tests/support/executor_checks.h"
 #include "tests/support/generator_checks.h"
+#include "tests/support/model.h"
 
 namespace mpk::test {
 namespace {
@@ -94,8 +95,7 @@ TEST_CASE("argmax and sampling", "[choice]") {
 
 TEST_CASE("generation", "[generation]") {
   for (const int cc : rungs()) {
-    CAPTURE(cc);
-    check_generation(gpu_options(cc), Device::gpu);
+    DYNAMIC_SECTION("cc" << cc) { check_generation(gpu_options(cc), Device::gpu); }
   }
 }
 
@@ -120,6 +120,48 @@ TEST_CASE("10,000 launches give the same bits", "[repeat]") {
       CHECK(differing == 0);
     }
   }
+}
+
+TEST_CASE("100,000 decode steps repeat, also while another process has the GPU", "[soak]") {
+  const Model model(Json{{"hidden_size", 512}, {"intermediate_size", 1536}});
+  Generator generator(compile_model(model.folder(), gpu_options(rungs()[0])), model.folder());
+  // A changed bit in any step's cache reaches the last step's logits.
+  const auto round = [&](int seed) {
+    const int sequence = generator.open();
+    generator.submit(sequence,
+                     {.prompt = random_tokens(9, seed), .max_new = 499, .temperature = 1});
+    const Reply text = finish_replies(generator).at(sequence);
+    generator.submit(sequence, {.max_new = 1, .keep_logits = true});
+    const Reply last = finish_replies(generator).at(sequence);
+    generator.close(sequence);
+    return std::pair(text, last);
+  };
+  // Two texts take turns, so that what one left in the cache is wrong for the other.
+  const std::array expected{round(0), round(1)};
+  REQUIRE(expected[0].first.tokens.size() == 499);
+  int rounds = 0;
+  int differing = 0;
+  auto other = std::async(std::launch::async, [] {
+    return run_program(
+        {MPK_BIN_DIR "/mpk-run", shipped("mlp_stack"), "--dim", "layers=6", "--bench"});
+  });
+  for (; rounds < 200 || other.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+       ++rounds) {
+    differing += round(rounds % 2) == expected[rounds % 2] ? 0 : 1;
+  }
+  CHECK(other.get().status == 0);
+  CHECK(differing == 0);
+}
+
+TEST_CASE("a tuned plan and a traced one pass", "[tools]") {
+  const TempDir dir;
+  const Outcome tuned =
+      run_program({MPK_BIN_DIR "/mpk-compile", shipped("mlp"), "--tune", "-o", dir / "p"});
+  check_has(tuned.output, "KiB in flight");
+  const Outcome traced =
+      run_program({MPK_BIN_DIR "/mpk-run", dir / "p", "--test", "--trace", dir / "t"});
+  check_has(traced.output, "PASSED");
+  check_trace(contents(dir / "t"), Plan::load(dir / "p"));
 }
 
 TEST_CASE("only live rows are written", "[rows]") {

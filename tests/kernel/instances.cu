@@ -15,9 +15,8 @@ template <Config C>
 using AllTasks =
     Worker<C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
            linear::Task<C, linear::Variant{f16, 64, 96, 1, 1, 0, 0, 0, f16, f32, 0}>,
-           attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, kAbsent}>,
-           attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, kAbsent}>,
-           attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, bf16}>,
+           attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, f32}>,
+           attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, f16}>,
            choose::Task<C, choose::Variant{f32, 4, 1, 0}>,
            choose::Task<C, choose::Variant{f32, 4, 1, 1}>,
            embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
@@ -25,10 +24,10 @@ using AllTasks =
            norm::Task<C, norm::Variant{bf16, f32, f16, 0}>,
            pointwise::Task<C, pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1}>>;
 
-constexpr Config kConfig{TaskSet::hopper, 1, 81920, 49152, 8192, 64, 3, 1};
+constexpr Config kConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1};
 using PlanWorker = AllTasks<kConfig>;
 #include "runtime/kernel/entry.cuh"
 
 __global__ void ampere_worker(const Launch launch, const Bindings<3> bindings) {
-  AllTasks<Config{TaskSet::ampere, 0, 81920, 49152, 8192, 64, 3, 1}>::run(launch, bindings);
+  AllTasks<Config{TaskSet::ampere, 0, 81920, 49152, 0, 8192, 64, 3, 1, 0}>::run(launch, bindings);
 }

@@ -71,7 +71,9 @@ TEST_CASE("no model's plan uses local memory") {
   for (const auto& [cc, name] : {std::pair{90, "Qwen3-0.6B"}, {120, "Llama-3.2-1B"}}) {
     const Plan plan =
         compile_model(MPK_SOURCE_DIR "/graphs/models/" + std::string(name), {.cc = cc, .sms = 132});
-    for (const Plan& each : {plan, PlanData::of(plan).companions.at(0)}) {
+    std::vector<Plan> plans = PlanData::of(plan).companions;
+    plans.push_back(plan);
+    for (const Plan& each : plans) {
       CAPTURE(cc, name, each.batch());
       Sass(each).check_is_clean();
     }

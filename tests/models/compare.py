@@ -1,9 +1,4 @@
-"""Compares mpk-generate with transformers, which needs PyTorch, transformers and safetensors.
-
-mpk generates greedily. transformers then scores the same tokens, in float32 and in bfloat16.
-mpk's logits may be at most twice as far from float32 as bfloat16's are, and a token may differ
-from float32's choice only at a tie that the bfloat16 error could turn.
-"""
+"""Compares mpk-generate's greedy tokens and logits with transformers."""
 
 import argparse
 import itertools
@@ -22,7 +17,9 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+sys.path.append(str(ROOT / "tools/bench"))
+from accuracy import DEVICE, judge, write_random  # noqa: E402
+
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS = [
     "What is the capital of France?",
@@ -48,19 +45,6 @@ class Case(NamedTuple):
     prompts: list
     new_tokens: int
     broken: Path | None = None  # That mpk reads instead, and that must fail.
-
-
-def write_random(folder, config):
-    """Weights large enough for attention to be selective, and for every tensor to matter."""
-    torch.manual_seed(0)
-    with torch.device(DEVICE):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    for name, weight in model.named_parameters():
-        if weight.dim() == 2:
-            weight.normal_(0, weight.shape[1] ** -0.5)
-        else:
-            weight.normal_(1 if "norm" in name else 0, 0.3)
-    model.save_pretrained(folder, max_shard_size="100MB")
 
 
 def random_prompts(lengths, vocabulary):
@@ -109,7 +93,7 @@ def random_cases(work, args):
     rope = {"rope_parameters": {"rope_type": "default", "rope_theta": 10_000.0}}
     prompts = random_prompts([33], 1003)
     yield Case("wrong theta", folder, prompts, 8, altered_copy(folder, "theta", rope))
-    llama = {"architectures": ["LlamaForCausalLM"]}
+    llama = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
     unnormed = altered_copy(folder, "norm", llama, lambda key: "_norm." not in key)
     yield Case("no Q/K norm", folder, prompts, 8, unnormed)
 
@@ -120,43 +104,27 @@ def full_cases(work, args):
     yield Case("Qwen3-0.6B", work / "full", random_prompts(args.lengths, config.vocab_size), 8)
 
 
-def generate(args, case, prompt, cc):
+def generate(args, case, prompt, cc, logits):
     context = max(map(len, case.prompts)) + case.new_tokens  # So that all share their kernels.
-    with tempfile.TemporaryDirectory() as work:
-        logits = Path(work) / "logits.safetensors"
-        command = [args.build / "bin/mpk-generate", case.broken or case.folder, "--json"]
-        command += ["--tokens", ",".join(map(str, prompt)), "--max-new", case.new_tokens]
-        command += ["--ignore-eos", "--save-logits", logits, "--dim", f"context={context}"]
-        command += ["--device", args.device, *(["--cc", cc] if cc else [])]
-        result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        if result.returncode != 0:
-            sys.exit(f"{case.name}: {result.stderr}")
-        return json.loads(result.stdout)["tokens"], load_file(logits)["logits"].to(DEVICE)
-
-
-def judge(models, prompt, tokens, logits):
-    """The error as a share of bfloat16's, the tokens that differ, and whether both are allowed."""
-    ids = torch.tensor([prompt + tokens[:-1]], device=DEVICE)
-    exact, rough = (
-        model(ids, logits_to_keep=len(tokens), use_cache=False).logits[0].float()
-        for model in models
-    )
-    ratio = ((logits - exact).norm() / (rough - exact).norm()).item()
-    gaps = exact.amax(1) - exact[range(len(tokens)), tokens]
-    near_ties = gaps <= 2 * (rough - exact).abs().amax(1)
-    return ratio, int((gaps > 0).sum()), ratio <= 2 and bool(near_ties.all())
+    command = [args.build / "bin/mpk-generate", case.broken or case.folder, "--json"]
+    command += ["--tokens", ",".join(map(str, prompt)), "--max-new", case.new_tokens]
+    command += ["--ignore-eos", "--save-logits", logits, "--dim", f"context={context}"]
+    command += ["--device", args.device, *(["--cc", cc] if cc else [])]
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"{case.name}: {result.stderr}")
+    return prompt, json.loads(result.stdout)["tokens"], logits
 
 
 def check(case, runs):
-    load = transformers.AutoModelForCausalLM.from_pretrained
-    models = [load(case.folder, dtype=t).to(DEVICE) for t in (torch.float32, torch.bfloat16)]
-    results = [judge(models, prompt, *run.result()) for prompt, run in runs]
-    ratios, differing, verdicts = zip(*results, strict=True)
+    model = transformers.AutoModelForCausalLM.from_pretrained(case.folder, dtype=torch.bfloat16)
+    results = [judge(model.to(DEVICE), *run.result()) for run in runs]
+    errors, other_tokens, verdicts = zip(*results, strict=True)
     good = not any(verdicts) if case.broken else all(verdicts)
     verdict = "FAILED" if not good else "rejected, as it must be" if case.broken else "PASSED"
     print(
-        f"{case.name}: error {min(ratios):.2f} to {max(ratios):.2f} of bfloat16's; "
-        f"{sum(differing)} of {len(runs) * case.new_tokens} tokens differ: {verdict}",
+        f"{case.name}: error {min(errors):.2f} to {max(errors):.2f} of bfloat16's; "
+        f"{sum(other_tokens)} of {len(runs) * case.new_tokens} tokens differ: {verdict}",
         flush=True,
     )
     return good
@@ -165,7 +133,6 @@ def check(case, runs):
 SUITES = {"real": real_cases, "random": random_cases, "full": full_cases}
 
 
-@torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="+", choices=SUITES)
@@ -175,15 +142,15 @@ def main():
     parser.add_argument("--cc", nargs="+", default=[None], help="rungs to run or rehearse")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     args = parser.parse_args()
-    transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(os.cpu_count()) as pool:
         cases = [case for suite in args.suites for case in SUITES[suite](Path(work), args)]
         runs = [[] for _ in cases]
+        files = (Path(work) / f"{number}.safetensors" for number in itertools.count())
         # Every first prompt starts before any second, which then finds its kernels in the cache.
         for index in range(max(len(case.prompts) for case in cases)):
             for (case, own), cc in itertools.product(zip(cases, runs, strict=True), args.cc):
                 for prompt in case.prompts[index : index + 1]:
-                    own.append((prompt, pool.submit(generate, args, case, prompt, cc)))
+                    own.append(pool.submit(generate, args, case, prompt, cc, next(files)))
         verdicts = [check(case, own) for case, own in zip(cases, runs, strict=True)]
     sys.exit(0 if all(verdicts) else 1)
 

@@ -64,6 +64,31 @@ void check_live_rows(const Plan& plan, Device device) {
   for (const int rows : {0, 1, plan.batch() - 1}) check_passes(plan, {.device = device}, rows);
 }
 
+void check_trace(const std::string& json, const Plan& plan) {
+  const Table& table = PlanData::of(plan).table;
+  std::vector<Json> tasks;
+  double unexplained = 0;
+  const Json trace = Json::parse(json);
+  for (const Json& event : trace.at("traceEvents")) {
+    if (event["ph"] != "X") continue;
+    if (event["cat"] == "task") tasks.push_back(event);
+    unexplained += event["dur"].get<double>() * (event["cat"] == "task" ? 1 : -1);
+  }
+  CHECK(std::abs(unexplained) < 0.01);
+  REQUIRE(tasks.size() == table.tasks.size());
+  std::vector<double> fired(table.events.size());
+  int misplaced = 0;
+  for (size_t t = 0; t < tasks.size(); ++t) {
+    const Task& task = table.tasks[t];
+    const double end = tasks[t]["ts"].get<double>() + tasks[t]["dur"].get<double>();
+    misplaced += tasks[t]["tid"] != task.worker + 1 ||
+                 tasks[t]["name"] != table.steps[task.step].label ||
+                 (task.wait != kNoEvent && end < fired[task.wait]);
+    for (const int event : table.signals_of(task)) fired[event] = std::max(fired[event], end);
+  }
+  CHECK(misplaced == 0);
+}
+
 std::string tile_shapes_graph(int batch) {
   Json graph{{"version", 1}};
   for (const int width : {8, 16, 24, 32, 48, 64, 104, 128, 192, 256}) {

@@ -18,6 +18,9 @@ void check_live_rows(const Plan& plan, Device device);
 
 void check_bad_indices_are_named(const CompileOptions& options, Device device);
 
+/// Every task is on its own track, after those that it waits for, and its parts fill it.
+void check_trace(const std::string& json, const Plan& plan);
+
 /// One linear for each way in which a tile can be laid out, at this batch.
 std::string tile_shapes_graph(int batch);
 

@@ -28,7 +28,7 @@ class Checks {
   void logits_match_the_reference() const {
     // One, a few and many open sequences take different plans.
     for (const std::vector<int>& lengths :
-         {std::vector{130}, {1, 64}, {2, 9, 31, 33, 63, 65, 5, 1, 258}}) {
+         {std::vector{600}, {1, 130}, {2, 9, 31, 33, 63, 65, 5, 1, 258}}) {
       Generator generator = load();
       for (const int length : lengths) generator.submit(generator.open(), request(length, length));
       const Replies replies = finish_replies(generator);
@@ -106,6 +106,7 @@ class Checks {
     std::vector<int> tokens;
     while (generator.run([&](const Token& token) {
       tokens.push_back(token.id);
+      generator.cancel(sequence + 64);  // Nobody has this number.
       if (tokens.size() == 5)
         std::async(std::launch::async, [&] { generator.cancel(sequence); }).get();
     })) {

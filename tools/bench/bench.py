@@ -1,22 +1,33 @@
 """Times the read limit, mpk and PyTorch on one GPU, and prints a Markdown table."""
 
 import argparse
-import importlib.util
+import itertools
 import json
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import accuracy
+import torch_peer
+import transformers
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-GRAPHS = ("mlp", "diamond", "mlp_stack")
+MODELS = ROOT / "graphs/models"
 DEFAULT_BATCH = 8
-DEFAULT_CASES = ("mlp", "diamond", "mlp_stack:1", "mlp_stack:8", "mlp_stack:64")
+DEFAULT_CASES = """
+    mlp diamond mlp_stack:1 mlp_stack:8 mlp_stack:64 Qwen3-0.6B:1:128 Llama-3.2-1B:1:128
+    Llama-3.2-1B:1:1024 Qwen3-8B:1:128 Qwen3-8B:1:8192 Qwen3-8B:8:1024 Qwen3-8B:64:1024
+    Qwen3-8B:1:512 Qwen2.5-3B:1:128 Llama-3.1-8B:1:128"""
 REHEARSED_CC = 120
+RUNGS = {"mpk_us": [], "rehearsed_us": ["--cc", str(REHEARSED_CC)]}
+
+Row = dict[str, Any]
 
 
 class BenchError(Exception):
@@ -25,17 +36,20 @@ class BenchError(Exception):
 
 class Case(NamedTuple):
     name: str
-    graph: str
+    subject: str  # A graph or a model.
     batch: int
+    context: int  # 0 for a graph.
 
 
 def parse_case(text: str) -> Case:
-    match = re.fullmatch(r"(\w+)(?::([1-9]\d*))?", text)
-    if not match or match[1] not in GRAPHS:
+    match = re.fullmatch(r"([\w.-]+)(?::([1-9]\d*))?(?::([1-9]\d*))?", text)
+    models = sorted(folder.name for folder in MODELS.iterdir())
+    if not match or match[1] not in (models if match[3] else torch_peer.GRAPHS):
         raise argparse.ArgumentTypeError(
-            f'"{text}" is not GRAPH or GRAPH:BATCH, with GRAPH one of {", ".join(GRAPHS)}'
+            f'"{text}" is not GRAPH[:BATCH], with one of {", ".join(torch_peer.GRAPHS)}, '
+            f"or MODEL:BATCH:CONTEXT, with one of {', '.join(models)}"
         )
-    return Case(text, match[1], int(match[2] or DEFAULT_BATCH))
+    return Case(text, match[1], int(match[2] or DEFAULT_BATCH), int(match[3] or 0))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,31 +58,28 @@ def parse_arguments() -> argparse.Namespace:
         "cases",
         nargs="*",
         type=parse_case,
-        default=[parse_case(name) for name in DEFAULT_CASES],
-        metavar="GRAPH[:BATCH]",
-        help=f"default: {' '.join(DEFAULT_CASES)}; BATCH defaults to {DEFAULT_BATCH}",
+        default=[parse_case(name) for name in DEFAULT_CASES.split()],
+        metavar="CASE",
+        help=f"GRAPH[:BATCH] or MODEL:BATCH:CONTEXT (default: {DEFAULT_CASES})",
     )
     parser.add_argument(
         "--build", type=Path, default=ROOT / "build", metavar="DIR", help="holds bin/mpk-run"
     )
-    parser.add_argument("--no-peers", action="store_true", help="leave out PyTorch")
+    parser.add_argument("--no-peers", action="store_true", help="do not time PyTorch")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     args = parser.parse_args()
     if not (args.build / "bin/mpk-run").is_file():
         parser.error(f"{args.build} has no bin/mpk-run; run `tools/dev build` first")
-    if not args.no_peers and importlib.util.find_spec("torch") is None:
-        parser.error(f"{sys.executable} has no PyTorch; install it, or pass --no-peers")
     return args
 
 
-def run(*command: str | Path) -> str:
+def run(*command: object) -> str:
     """The standard output of a command that has to succeed."""
     words = [str(word) for word in command]
-    result = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
+    result = subprocess.run(words, capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        raise BenchError(
-            f"`{shlex.join(words)}` exited with status {result.returncode}\n{result.stdout}".strip()
-        )
+        output = result.stdout + result.stderr
+        raise BenchError(f"`{shlex.join(words)}` exited with status {result.returncode}\n{output}")
     return result.stdout
 
 
@@ -80,11 +91,51 @@ def measure_read_limit() -> Any:
         return json.loads(run(program))
 
 
-def measure_mpk(build: Path, case: Case, *options: str) -> Any:
+def measure_graph(cases: list[Case], build: Path) -> Iterator[Row]:
     """mpk-run checks the very plan that it times, and its exit status reports a wrong result."""
-    graph = ROOT / "graphs" / f"{case.graph}.json"
-    flags = ["--dim", f"batch={case.batch}", *options, "--test", "--bench", "--json"]
-    return json.loads(run(build / "bin/mpk-run", graph, *flags))
+    for case in cases:
+        command = [build / "bin/mpk-run", ROOT / f"graphs/{case.subject}.json", "--json"]
+        row: Row = {}
+        for key, rung in RUNGS.items():
+            flags = ["--dim", f"batch={case.batch}", "--test", "--bench", *rung]
+            result = json.loads(run(*command, *flags))
+            row |= {key: result["median_us"], "bytes": result["bytes"]}
+        yield row
+
+
+def measure_model(cases: list[Case], build: Path) -> Iterator[Row]:
+    """transformers writes the checkpoint, and judges the timed tokens of one sequence."""
+    with tempfile.TemporaryDirectory() as work:
+        folder, logits = Path(work) / "model", Path(work) / "logits.safetensors"
+        config = transformers.AutoConfig.from_pretrained(MODELS / cases[0].subject)
+        model = accuracy.write_random(folder, config)
+        for case in cases:
+            command = [build / "bin/mpk-generate", folder, "--json", "--save-logits", logits]
+            row: Row = {}
+            for key, rung in RUNGS.items():
+                torch_peer.release_memory()
+                flags = ["--bench", "--batch", case.batch, "--context", case.context, *rung]
+                result = json.loads(run(*command, *flags))
+                verdict = accuracy.judge(model, result["prompt"], result["tokens"], logits)
+                if not verdict.passed:
+                    raise BenchError(f"{case.name} {' '.join(rung)} is wrong: {verdict}")
+                row |= {key: result["median_us"], "bytes": result["bytes"]}
+                row["error"] = max(verdict.error, row.get("error", 0))
+                row.setdefault("first_token_us", result["first_token_us"])
+            yield row
+
+
+def measure_mpk(cases: list[Case], build: Path) -> Iterator[Row]:
+    for _, group in itertools.groupby(cases, lambda case: case.subject):
+        own = list(group)
+        yield from (measure_model if own[0].context else measure_graph)(own, build)
+
+
+def measure_peers(case: Case) -> tuple[float, float]:
+    if not case.context:
+        return torch_peer.measure_graph(case.subject, case.batch)
+    config = json.loads((MODELS / case.subject / "config.json").read_text())
+    return torch_peer.measure_model(config, case.batch, case.context)
 
 
 def print_row(*cells: str) -> None:
@@ -97,38 +148,36 @@ def format_microseconds(time: float) -> str:
 
 def benchmark(cases: list[Case], build: Path, peers: bool, json_file: Path | None) -> None:
     driver = run("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader").split()[0]
-    report = {**measure_read_limit(), "driver": driver, "cases": []}
-    setting = f"{report['gpu']}, driver {driver}"
+    report = {**measure_read_limit(), "driver": driver, "torch": torch_peer.VERSION, "cases": []}
     columns = {
         "read_limit_us": "Read limit",
         "mpk_us": f"mpk cc{report['cc']}",
         "rehearsed_us": f"mpk rehearsed as cc{REHEARSED_CC}",
     }
     if peers:
-        import torch_peer  # Needs PyTorch, which --no-peers does without.
-
-        report["torch"] = torch_peer.VERSION
-        setting += f", PyTorch {torch_peer.VERSION}"
         columns |= {"gemms_us": "cuBLAS products alone", "compiled_us": "torch.compile"}
 
-    print(f"{setting}. Median microseconds per run; reads at {report['gb_per_s']:,.0f} GB/s.\n")
+    print(f"{report['gpu']}, driver {driver}, PyTorch {torch_peer.VERSION}.", end=" ")
+    print(f"Median microseconds per run or decode step; reads at {report['gb_per_s']:,.0f} GB/s.\n")
+
+    def save() -> None:
+        """After every measurement, so that an interrupted run keeps what it has."""
+        if json_file:
+            json_file.write_text(json.dumps(report, indent=2) + "\n")
+
+    for case, row in zip(cases, measure_mpk(cases, build), strict=True):
+        row |= {"case": case.name, "read_limit_us": row["bytes"] / report["gb_per_s"] / 1e3}
+        report["cases"].append(row)
+        save()
+        print(f"timed mpk on {case.name}", file=sys.stderr)
     print_row("Case", *columns.values())
     print_row("---", *["---:"] * len(columns))
-    for case in cases:
-        native = measure_mpk(build, case)
-        row = {
-            "case": case.name,
-            "bytes": native["bytes"],
-            "read_limit_us": native["bytes"] / report["gb_per_s"] / 1e3,
-            "mpk_us": native["median_us"],
-            "rehearsed_us": measure_mpk(build, case, "--cc", str(REHEARSED_CC))["median_us"],
-        }
+    for case, row in zip(cases, report["cases"], strict=True):
         if peers:
-            row["gemms_us"], row["compiled_us"] = torch_peer.measure(case.graph, case.batch)
+            torch_peer.release_memory()
+            row["gemms_us"], row["compiled_us"] = measure_peers(case)
+            save()
         print_row(case.name, *(format_microseconds(row[key]) for key in columns))
-        report["cases"].append(row)
-        if json_file:  # After every case, so that an interrupted run keeps what it measured.
-            json_file.write_text(json.dumps(report, indent=2) + "\n")
 
 
 def main() -> None:

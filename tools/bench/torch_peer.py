@@ -7,7 +7,7 @@ compiled  the whole graph through torch.compile, with coordinate-descent tuning
 import gc
 import statistics
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch._inductor.config as inductor
@@ -86,7 +86,54 @@ def mlp_stack_workload(batch: int) -> Workload:
     return Workload([matrix for weights in layers for matrix in weights], step, 1)
 
 
-WORKLOADS = {"mlp": mlp_workload, "diamond": diamond_workload, "mlp_stack": mlp_stack_workload}
+def decoder_workload(config: dict[str, Any], batch: int, context: int) -> Workload:
+    """One decode step with QKV and gate/up fused, a dense cache and greedy sampling."""
+    hidden, inter = config["hidden_size"], config["intermediate_size"]
+    heads, key_heads = config["num_attention_heads"], config["num_key_value_heads"]
+    size = config.get("head_dim", hidden // heads)
+    widths = [heads * size, key_heads * size, key_heads * size]
+    family = config["model_type"]
+    cos, sin, head_gain, gain = (rand(n, std=1) for n in (size, size, size, hidden))
+    bias = rand(sum(widths)) if family == "qwen2" else None
+    position = torch.tensor([context - 1], device="cuda")
+
+    def rope(x: Tensor) -> Tensor:
+        x = norm(x, head_gain) if family == "qwen3" else x
+        low, high = x.chunk(2, -1)
+        return x * cos + torch.cat([-high, low], -1) * sin
+
+    def layer(x: Tensor, weights: list[Tensor], keys: Tensor, values: Tensor) -> Tensor:
+        qkv, out, gate_up, down = weights
+        parts = F.linear(norm(x, gain), qkv, bias).split(widths, -1)
+        q, k, v = (part.view(batch, -1, 1, size) for part in parts)
+        keys[:, :, position] = rope(k)
+        values[:, :, position] = v
+        mixed = F.scaled_dot_product_attention(rope(q), keys, values, enable_gqa=True)
+        return mlp_block(x + F.linear(mixed.reshape(batch, -1), out), gain, gate_up, down)
+
+    def pick(x: Tensor, table: Tensor) -> Tensor:
+        return F.linear(norm(x, gain), table).argmax(-1)
+
+    shapes = [(sum(widths), hidden), (hidden, widths[0]), (2 * inter, hidden), (hidden, inter)]
+    cache = (batch, key_heads, context, size)
+    layers = [
+        ([rand(*shape) for shape in shapes], rand(*cache), rand(*cache))
+        for _ in range(config["num_hidden_layers"])
+    ]
+    table = rand(config["vocab_size"], hidden)
+    tokens = torch.randint(len(table), (batch,), device="cuda")
+    fast_layer, fast_pick = (torch.compile(part, dynamic=False) for part in (layer, pick))
+
+    def step() -> Tensor:
+        x = F.embedding(tokens, table)
+        for tensors in layers:
+            x = fast_layer(x, *tensors)
+        return fast_pick(x, table)
+
+    return Workload([*(matrix for weights, *_ in layers for matrix in weights), table], step, 1)
+
+
+GRAPHS = {"mlp": mlp_workload, "diamond": diamond_workload, "mlp_stack": mlp_stack_workload}
 
 
 def products(matrices: list[Tensor], batch: int) -> Callable[[], object]:
@@ -114,18 +161,24 @@ def replay_microseconds(step: Callable[[], object]) -> float:
 
 
 def time_workload(workload: Workload, batch: int) -> tuple[float, float]:
-    gemms = replay_microseconds(products(workload.matrices, batch))
-    compiled = replay_microseconds(workload.compiled_step)
-    return gemms / workload.runs_per_step, compiled / workload.runs_per_step
-
-
-def measure(graph: str, batch: int) -> tuple[float, float]:
     """The median microseconds of one run, for `gemms` and for `compiled`."""
     inductor.coordinate_descent_tuning = True
     with torch.no_grad():
-        times = time_workload(WORKLOADS[graph](batch), batch)
-    # mpk runs next, in another process, and needs the memory.
+        gemms = replay_microseconds(products(workload.matrices, batch))
+        compiled = replay_microseconds(workload.compiled_step)
+    return gemms / workload.runs_per_step, compiled / workload.runs_per_step
+
+
+def measure_graph(graph: str, batch: int) -> tuple[float, float]:
+    return time_workload(GRAPHS[graph](batch), batch)
+
+
+def measure_model(config: dict[str, Any], batch: int, context: int) -> tuple[float, float]:
+    return time_workload(decoder_workload(config, batch, context), batch)
+
+
+def release_memory() -> None:
+    """The next case may run in another process, and needs the room."""
     torch.compiler.reset()
     gc.collect()
     torch.cuda.empty_cache()
-    return times

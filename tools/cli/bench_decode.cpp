@@ -1,5 +1,7 @@
 #include "tools/cli/bench_decode.h"
 
+#include <utility>
+
 #include "runtime/io/fail.h"
 #include "tasks/attention/params.h"
 #include "tools/cli/rounds.h"
@@ -7,11 +9,11 @@
 namespace mpk::cli {
 namespace {
 
-std::vector<int> finish_replies(Engine& engine) {
-  std::vector<int> tokens;
-  while (engine.run([&](const Token& token) { tokens.push_back(token.id); })) {
+std::map<int, Reply> finish_replies(Engine& engine) {
+  std::map<int, Reply> replies;
+  while (engine.run([&](const Token& token) { replies[token.sequence].add(token); })) {
   }
-  return tokens;
+  return replies;
 }
 
 }  // namespace
@@ -26,33 +28,43 @@ DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int cont
   }
   Sequences& sequences = engine.sequences();
   settings.stop_at_eos = false;
+  const bool keeps_logits = std::exchange(settings.keep_logits, false);
+  DecodeTiming timing{};
   const auto prefill = [&](int sequence) {
     Request request = settings;
     request.max_new = 1;
     for (int i = 0; i < context; ++i) {
       request.prompt.push_back(static_cast<int>(random_bits(sequence, i) % limits.vocabulary));
     }
+    timing.prompt = request.prompt;
     sequences.truncate(sequence, 0);
     sequences.submit(sequence, request);
     return wall_microseconds([&] { finish_replies(engine); });
   };
   std::vector<int> numbers{sequences.open()};
-  DecodeTiming timing{.first_token_us = median_of([&] { return prefill(numbers[0]); })};
+  timing.first_token_us = median_of([&] { return prefill(numbers[0]); });
   while (std::ssize(numbers) < batch) prefill(numbers.emplace_back(sequences.open()));
 
   settings.max_new = kTimedSteps;
-  std::vector<int> first;
-  timing.step_us = median_of([&] {
+  std::map<int, Reply> first;
+  const auto round = [&](bool with_logits) {
     for (const int sequence : numbers) {
+      settings.keep_logits = with_logits && sequence == numbers.back();
       sequences.truncate(sequence, context);
       sequences.submit(sequence, settings);
     }
-    std::vector<int> tokens;
-    const double time = wall_microseconds([&] { tokens = finish_replies(engine); });
-    if (first.empty()) first = tokens;
-    if (tokens != first) fail<RunError>("a timed round gave other tokens than the first");
+    std::map<int, Reply> replies;
+    const double time = wall_microseconds([&] { replies = finish_replies(engine); });
+    if (first.empty()) first = replies;
+    for (const auto& [sequence, reply] : replies) {
+      if (reply.tokens != first[sequence].tokens)
+        fail<RunError>("a timed round gave other tokens than the first");
+    }
+    timing.reply = replies[numbers.back()];
     return time / kTimedSteps;
-  });
+  };
+  timing.step_us = median_of([&] { return round(false); });
+  if (keeps_logits) round(true);
   const double token_bytes =
       data.table.bytes_of(Buffer::state) / limits.pool_pages / attention::kPageTokens;
   timing.bytes = data.table.streamed_bytes() + token_bytes * batch * context;

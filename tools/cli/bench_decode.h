@@ -7,10 +7,25 @@ namespace mpk::cli {
 /// Decode steps in each timed round. The plan needs room for them after the context.
 constexpr int kTimedSteps = 32;
 
+struct Reply {
+  std::vector<int> tokens;
+  std::vector<float> logits;
+  Finish finish = Finish::not_yet;
+
+  void add(const Token& token) {
+    tokens.push_back(token.id);
+    logits.insert(logits.end(), token.logits.begin(), token.logits.end());
+    finish = token.finish;
+  }
+};
+
 struct DecodeTiming {
   double step_us;
   double bytes;  ///< The weights, and the keys and values of the context.
   double first_token_us;
+  /// Of the last sequence. With `keep_logits`, one more round gives the reply its logits.
+  std::vector<int> prompt;
+  Reply reply;
 };
 
 /// Fills `batch` sequences with `context` random tokens each, and times what a caller sees: from

@@ -1,5 +1,9 @@
 #include "tools/cli/common.h"
 
+#include <set>
+
+#include "runtime/generate/checkpoint.h"
+
 namespace mpk::cli {
 
 void add_device_flag(CLI::App& app, Device& device) {
@@ -37,7 +41,10 @@ int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& def
     define_flags(app);
     app.set_version_flag("--version", MPK_VERSION);
     app.parse(argc, argv);
-    return command();
+    const int status = command();
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      fail<RunError>("cannot write to standard output");
+    return status;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kSuccess : kBadInput;
   } catch (const std::exception& error) {
@@ -46,14 +53,38 @@ int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& def
   }
 }
 
-void check_not_overwritten(const std::string& input, const std::string& output) {
+Plan load_plan(const std::string& path, const CompileOptions& options) {
+  if (options.cc || options.sms || !options.dims.empty())
+    fail("{} is a plan, so --cc, --sms and --dim were fixed when it was compiled", path);
+  return Plan::load(path);
+}
+
+CLI::Option* add_output(CLI::App& app, const std::string& flag, std::string& path,
+                        const char* help) {
+  const auto is_named = [](const std::string& name) {
+    return name.empty() ? "the file's name is empty" : "";
+  };
+  return app.add_option(flag, path, help)->type_name("FILE")->check(is_named);
+}
+
+void check_outputs(const std::vector<std::string>& inputs,
+                   const std::vector<std::string>& outputs) {
   namespace fs = std::filesystem;
-  std::error_code missing;
-  const bool in_folder =
-      fs::equivalent(fs::path(input) / fs::path(output).filename(), output, missing);
-  if (in_folder || fs::equivalent(input, output, missing)) {
-    fail("{} is {} input of this command, and will not be overwritten", output,
-         in_folder ? "in an" : "an");
+  std::error_code ignored;
+  std::set<fs::path> taken{fs::weakly_canonical("/dev/stdout", ignored)};
+  for (const std::string& input : inputs) {
+    for (const fs::path& file : fs::is_directory(input, ignored) ? Checkpoint::files(input)
+                                                                 : std::vector<fs::path>{input}) {
+      taken.insert(fs::weakly_canonical(fs::absolute(file, ignored), ignored));
+    }
+  }
+  for (const std::string& output : outputs) {
+    if (output.empty() || fs::is_other(output, ignored)) continue;
+    const fs::path path = fs::weakly_canonical(fs::absolute(output, ignored), ignored);
+    if (!fs::is_directory(path.parent_path(), ignored))
+      fail("cannot write {}: it has no folder", output);
+    if (!taken.insert(path).second)
+      fail("{} is an input or another output of this command, and will not be overwritten", output);
   }
 }
 

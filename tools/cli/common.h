@@ -44,7 +44,15 @@ void add_device_flag(CLI::App& app, Device& device);
 int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& define_flags,
                 const std::function<int()>& command);
 
-/// Throws if writing `output` would replace `input`, or a file of that folder.
-void check_not_overwritten(const std::string& input, const std::string& output);
+/// Throws if `options` sets anything.
+Plan load_plan(const std::string& path, const CompileOptions& options);
+
+/// A flag that names a file to write.
+CLI::Option* add_output(CLI::App& app, const std::string& flag, std::string& path,
+                        const char* help);
+
+/// Throws, before any work, if an output has no folder or would replace an input or another output.
+/// An input may be a checkpoint's folder. Empty names are skipped.
+void check_outputs(const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);
 
 }  // namespace mpk::cli

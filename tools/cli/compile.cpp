@@ -1,5 +1,6 @@
 // mpk-compile
 #include "compiler/graph/dot.h"
+#include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
 #include "runtime/io/json.h"
@@ -7,13 +8,14 @@
 #include "runtime/plan/plan_file.h"
 #include "tools/cli/common.h"
 #include "tools/cli/report.h"
+#include "tools/cli/tune.h"
 
 namespace mpk::cli {
 namespace {
 
 struct Arguments {
   std::string graph, plan, dot, table;
-  bool json = false;
+  bool tune = false, json = false;
   CompileOptions options;
 };
 
@@ -55,12 +57,12 @@ void print_summary(const PlanData& plan) {
 }
 
 int compile(const Arguments& arguments) {
-  for (const std::string& output : {arguments.plan, arguments.dot, arguments.table}) {
-    check_not_overwritten(arguments.graph, output);
-  }
+  check_outputs({arguments.graph}, {arguments.plan, arguments.dot, arguments.table});
+  if (arguments.tune) require_gpu();
   std::error_code missing;
   const bool is_model = std::filesystem::is_directory(arguments.graph, missing);
-  const Plan plan = (is_model ? compile_model : compile_file)(arguments.graph, arguments.options);
+  Plan plan = (is_model ? compile_model : compile_file)(arguments.graph, arguments.options);
+  if (arguments.tune) plan = tune(plan);
   const PlanData& data = PlanData::of(plan);
   if (!arguments.plan.empty()) plan.save(arguments.plan);
   if (!arguments.dot.empty())
@@ -81,11 +83,11 @@ int main(int argc, char** argv) {
         ->description("Compiles a JSON layer graph or a checkpoint into a plan. It needs no GPU.");
     app.add_option("GRAPH", arguments.graph, "A JSON graph, or a Hugging Face checkpoint's folder")
         ->required();
-    app.add_option("-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");
+    add_output(app, "-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");
     add_compile_flags(app, arguments.options);
-    app.add_option("--dot", arguments.dot, "Write the graph for Graphviz")->type_name("FILE");
-    app.add_option("--table", arguments.table, "Write the whole task table as JSON")
-        ->type_name("FILE");
+    add_output(app, "--dot", arguments.dot, "Write the graph for Graphviz");
+    add_output(app, "--table", arguments.table, "Write the whole task table as JSON");
+    app.add_flag("--tune", arguments.tune, "Time a few variants on this GPU, and keep the fastest");
     app.add_flag("--json", arguments.json, "Print the summary as one JSON object");
   };
   return run_command(argc, argv, define, [&] { return compile(arguments); });

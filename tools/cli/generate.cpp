@@ -4,6 +4,7 @@
 
 #include "compiler/check/data.h"
 #include "compiler/model/import.h"
+#include "compiler/trace/trace.h"
 #include "runtime/device/gpu.h"
 #include "tools/cli/bench_decode.h"
 #include "tools/cli/common.h"
@@ -13,7 +14,7 @@ namespace mpk::cli {
 namespace {
 
 struct Arguments {
-  std::string model, save_logits;
+  std::string model, plan, save_logits, trace;
   std::optional<std::string> tokens;
   Request request;
   Device device = Device::automatic;
@@ -39,6 +40,12 @@ Plan compile_for(const Arguments& arguments, Device device, i64 tokens) {
   return compile_model(arguments.model, options);
 }
 
+Plan get_plan(const Arguments& arguments, Device device, i64 tokens) {
+  const Plan plan = arguments.plan.empty() ? compile_for(arguments, device, tokens)
+                                           : load_plan(arguments.plan, arguments.options);
+  return arguments.trace.empty() ? plan : with_tracing(plan);
+}
+
 void show_progress(const LoadProgress& progress) {
   if (progress.done == 0) {
     const auto size = [](size_t bytes) { return byte_count(static_cast<double>(bytes)); };
@@ -53,35 +60,46 @@ void show_progress(const LoadProgress& progress) {
 }
 
 std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Device device) {
-  return std::make_unique<Engine>(plan,
-                                  arguments.random_weights
-                                      ? random_weights(plan)
-                                      : checkpoint_weights(arguments.model, plan.weights()),
-                                  read_stop_tokens(arguments.model),
-                                  GeneratorOptions{.device = device, .progress = show_progress});
+  return std::make_unique<Engine>(
+      plan,
+      arguments.random_weights ? random_weights(plan) : checkpoint_weights(arguments.model, plan),
+      read_stop_tokens(arguments.model),
+      GeneratorOptions{.device = device, .progress = show_progress});
+}
+
+void conclude(const Arguments& arguments, Engine& engine, const Reply& reply, Report& report) {
+  report.set("tokens", reply.tokens);
+  if (!arguments.trace.empty()) report.add_trace(engine.decoder(), arguments.trace);
+  if (arguments.save_logits.empty()) return;
+  const i64 rows = std::ssize(reply.tokens);
+  const HostTensor logits{
+      {"logits", DType::f32, {rows, std::ssize(reply.logits) / rows}},
+      {std::shared_ptr<void>(), reinterpret_cast<const char*>(reply.logits.data())}};
+  save_safetensors(arguments.save_logits, std::array{logits});
 }
 
 void bench(const Arguments& arguments, Device device, Report& report) {
   if (arguments.context < 1) fail("--context must be at least 1, but it is {}", arguments.context);
-  const Plan plan = compile_for(arguments, device, i64{arguments.context} + kTimedSteps);
+  const Plan plan = get_plan(arguments, device, i64{arguments.context} + kTimedSteps);
   report.add_device(PlanData::of(plan), device);
-  const DecodeTiming timing = time_decoding(plan, *load(arguments, plan, device), arguments.batch,
-                                            arguments.context, arguments.request);
+  const auto engine = load(arguments, plan, device);
+  const DecodeTiming timing =
+      time_decoding(plan, *engine, arguments.batch, arguments.context, arguments.request);
   report.add_timing(timing.step_us, timing.bytes,
                     fmt::format(", {:.0f} tokens/s", arguments.batch * 1e6 / timing.step_us));
   report.add(fmt::format("first token of a {}-token prompt: {:.2f} ms", arguments.context,
                          timing.first_token_us / 1000),
              {{"first_token_us", timing.first_token_us}});
+  report.set("prompt", timing.prompt);
+  conclude(arguments, *engine, timing.reply, report);
 }
 
 void generate(const Arguments& arguments, Device device, Report& report) {
   if (!arguments.tokens) fail("give the prompt's token ids with --tokens, or ask for --bench");
-  check_not_overwritten(arguments.model, arguments.save_logits);
   Request request = arguments.request;
   request.prompt = parse_tokens(*arguments.tokens);
   request.stop_at_eos = !arguments.ignore_eos;
-  request.keep_logits = !arguments.save_logits.empty();
-  const Plan plan = compile_for(arguments, device, std::ssize(request.prompt) + request.max_new);
+  const Plan plan = get_plan(arguments, device, std::ssize(request.prompt) + request.max_new);
   // Loading can take minutes, so a bad request is refused first.
   Sequences trial(read_model_limits(PlanData::of(plan)), {});
   trial.submit(trial.open(), request);
@@ -89,23 +107,15 @@ void generate(const Arguments& arguments, Device device, Report& report) {
   report.add_device(PlanData::of(plan), device);
   const auto engine = load(arguments, plan, device);
   engine->sequences().submit(engine->sequences().open(), request);
-  std::vector<int> tokens;
-  const auto logits = std::make_shared<std::vector<float>>();
-  Finish finish = Finish::not_yet;
+  Reply reply;
   while (engine->run([&](const Token& token) {
-    if (!arguments.json) fmt::print("{}{}", tokens.empty() ? "" : ",", token.id);
+    if (!arguments.json) fmt::print("{}{}", reply.tokens.empty() ? "" : ",", token.id);
     std::fflush(stdout);
-    tokens.push_back(token.id);
-    logits->insert(logits->end(), token.logits.begin(), token.logits.end());
-    finish = token.finish;
+    reply.add(token);
   })) {
   }
-  report.add("", {{"tokens", tokens}, {"finish", finish == Finish::eos ? "eos" : "length"}});
-  if (!request.keep_logits) return;
-  const Shape shape{std::ssize(tokens), std::ssize(*logits) / std::ssize(tokens)};
-  const HostTensor rows{{"logits", DType::f32, shape},
-                        {logits, reinterpret_cast<const char*>(logits->data())}};
-  save_safetensors(arguments.save_logits, std::array{rows});
+  report.add("", {{"finish", reply.finish == Finish::eos ? "eos" : "length"}});
+  conclude(arguments, *engine, reply, report);
 }
 
 void define_flags(CLI::App& app, Arguments& arguments) {
@@ -115,23 +125,26 @@ void define_flags(CLI::App& app, Arguments& arguments) {
   const std::array generating{
       app.add_option("--tokens", arguments.tokens, "The prompt")->type_name("1,2,3"),
       add_integer<int>(app, "--max-new", request.max_new, "The most new tokens (default: 32)"),
-      app.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past an EOS id"),
-      app.add_option("--save-logits", arguments.save_logits, "Write each new token's logits")
-          ->type_name("OUT.safetensors")};
+      app.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past an EOS id")};
+  add_output(app, "--save-logits", arguments.save_logits, "Write each new token's logits")
+      ->type_name("OUT.safetensors");
   app.add_option("--temperature", request.temperature,
                  "Sample at this temperature (default: 0, greedy)");
   add_integer<int>(app, "--top-k", request.top_k, "Sample from the N likeliest tokens");
   app.add_option("--top-p", request.top_p, "Sample from the likeliest tokens that weigh this much");
   add_integer<u64>(app, "--seed", request.seed, "Of the sampling (default: 0)");
   add_device_flag(app, arguments.device);
+  app.add_option("--plan", arguments.plan, "Use a plan from mpk-compile")->type_name("PLAN");
   add_compile_flags(app, arguments.options);
-  app.add_flag("--random-weights", arguments.random_weights, "Read only the folder's config.json");
+  app.add_flag("--random-weights", arguments.random_weights,
+               "Use random weights; the folder may have none");
   CLI::Option* bench =
       app.add_flag("--bench", arguments.bench, "Report the median time of a decode step");
   for (CLI::Option* option : generating) bench->excludes(option);
   add_integer<int>(app, "--batch", arguments.batch, "Sequences to time (default: 1)")->needs(bench);
   add_integer<int>(app, "--context", arguments.context, "Tokens in each (default: 128)")
       ->needs(bench);
+  add_output(app, "--trace", arguments.trace, "Write the last step's timeline, for Perfetto");
   app.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
@@ -144,6 +157,8 @@ int main(int argc, char** argv) {
   return run_command(
       argc, argv, [&](CLI::App& app) { define_flags(app, arguments); },
       [&] {
+        check_outputs({arguments.model, arguments.plan}, {arguments.save_logits, arguments.trace});
+        arguments.request.keep_logits = !arguments.save_logits.empty();
         Report report(arguments.json);
         (arguments.bench ? bench : generate)(arguments, resolve(arguments.device), report);
         report.finish();

@@ -1,7 +1,9 @@
 #include "tools/cli/report.h"
 
+#include "compiler/trace/trace.h"
 #include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
+#include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
 
 namespace mpk::cli {
@@ -36,6 +38,13 @@ void Report::add_timing(double median_us, double bytes, std::string_view rest) {
   add(fmt::format("median {:.1f} us for {}: {:.0f} GB/s{}", median_us, byte_count(bytes),
                   bytes / median_us / 1000, rest),
       {{"median_us", median_us}, {"bytes", static_cast<i64>(bytes)}});
+}
+
+void Report::add_trace(const Session& session, const std::string& path) {
+  const Table& table = session.plan().table;
+  const std::vector<Span> spans = to_spans(table, session.times());
+  write_file(path, {to_perfetto(table, spans)});
+  add(summarise(table, spans) + "wrote the trace to " + path);
 }
 
 void Report::finish() const {

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "mpk/executor.h"
+#include "runtime/executor/session.h"
 #include "runtime/io/json.h"
-#include "runtime/plan/plan_data.h"
 
 namespace mpk::cli {
 
@@ -19,6 +18,8 @@ class Report {
   void add_device(const PlanData& plan, Device device);
   /// `rest` ends the line.
   void add_timing(double median_us, double bytes, std::string_view rest);
+  /// Writes the timeline of a session's latest run, and says where the time went.
+  void add_trace(const Session& session, const std::string& path);
   void finish() const;
 
   void set(const std::string& key, const Json& value) { object_[key] = value; }

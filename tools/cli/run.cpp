@@ -1,5 +1,6 @@
 // mpk-run
 #include "compiler/check/test_mode.h"
+#include "compiler/trace/trace.h"
 #include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/json.h"
@@ -13,21 +14,15 @@ namespace mpk::cli {
 namespace {
 
 struct Arguments {
-  std::string path, tensors, save;
+  std::string path, tensors, save, trace;
   Device device = Device::automatic;
   bool test = false, bench = false, json = false;
   CompileOptions options;
 };
 
 Plan get_plan(const Arguments& arguments, Device device) {
+  if (is_plan_file(arguments.path)) return load_plan(arguments.path, arguments.options);
   CompileOptions options = arguments.options;
-  if (is_plan_file(arguments.path)) {
-    if (options.cc || options.sms || !options.dims.empty()) {
-      fail("{} is a plan, so --cc, --sms and --dim were fixed when it was compiled",
-           arguments.path);
-    }
-    return Plan::load(arguments.path);
-  }
   options.kernel = device == Device::gpu ? KernelFor::present_gpu : KernelFor::nothing;
   return compile_file(arguments.path, options);
 }
@@ -65,11 +60,10 @@ void report_timing(Report& report, const Timing& timing, double bytes) {
 }
 
 int run(const Arguments& arguments) {
-  for (const std::string& input : {arguments.path, arguments.tensors}) {
-    check_not_overwritten(input, arguments.save);
-  }
+  check_outputs({arguments.path, arguments.tensors}, {arguments.save, arguments.trace});
   const Device device = resolve(arguments.device);
-  const Plan plan = get_plan(arguments, device);
+  Plan plan = get_plan(arguments, device);
+  if (!arguments.trace.empty()) plan = with_tracing(plan);
   Harness harness(plan, {.device = device});
   const std::vector<DataSource> draws =
       arguments.tensors.empty() ? random_draws(harness.graph(), plan.batch())
@@ -92,6 +86,11 @@ int run(const Arguments& arguments) {
   if (arguments.bench && passed) {
     report_timing(report, benchmark(plan, harness, draws.back()), PlanData::of(plan).bytes());
   }
+  if (!arguments.trace.empty()) {
+    // The first run also loads the kernel and warms the caches.
+    harness.run(plan.batch());
+    report.add_trace(harness.session(), arguments.trace);
+  }
   report.finish();
   return passed ? kSuccess : kFailure;
 }
@@ -109,9 +108,10 @@ int main(int argc, char** argv) {
     add_compile_flags(app, arguments.options);
     app.add_option("--tensors", arguments.tensors, "Read inputs and weights (default: random data)")
         ->type_name("IN.safetensors");
-    app.add_option("--save", arguments.save, "Write the outputs")->type_name("OUT.safetensors");
+    add_output(app, "--save", arguments.save, "Write the outputs")->type_name("OUT.safetensors");
     app.add_flag("--test", arguments.test, "Compare the outputs with the float64 reference");
     app.add_flag("--bench", arguments.bench, "Report the median time of a run");
+    add_output(app, "--trace", arguments.trace, "Write one run's timeline, for Perfetto");
     app.add_flag("--json", arguments.json, "Print one JSON object");
   };
   return run_command(argc, argv, define, [&] { return run(arguments); });

@@ -19,11 +19,11 @@ enum class KernelFor {
 
 struct CompileOptions {
   /// The compute capability, as 90 or 120. The default is the current GPU's, or 90 without one.
-  std::optional<int> cc;
+  std::optional<int> cc = std::nullopt;
   /// Workers. The default is the current GPU's SM count, or a typical one for `cc` without a GPU.
-  std::optional<int> sms;
+  std::optional<int> sms = std::nullopt;
   /// Replaces values of the graph's `dims`.
-  std::map<std::string, std::int64_t> dims;
+  std::map<std::string, std::int64_t> dims = {};
   KernelFor kernel = KernelFor::rung;
 };
 

@@ -16,7 +16,7 @@ class InputError : public Error {
   using Error::Error;
 };
 
-/// A CUDA call failed, or a run missed a deadline.
+/// A CUDA call failed, or a run missed a deadline, read an index out of range or made NaN logits.
 class RunError : public Error {
  public:
   using Error::Error;

@@ -44,7 +44,7 @@ class Executor {
   /// The same for the first `live_rows` rows of the batch. The others are not read or written.
   void run(Stream stream, int live_rows);
 
-  /// Waits for `stream`, and throws RunError if a run missed a deadline.
+  /// Waits for `stream`, and throws RunError if a run met a fault.
   void synchronize(Stream stream = nullptr);
 
  private:

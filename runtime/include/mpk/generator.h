@@ -18,13 +18,13 @@ struct LoadProgress {
 struct GeneratorOptions {
   Device device = Device::automatic;
   Stream stream = nullptr;
-  std::function<void(const LoadProgress&)> progress;
+  std::function<void(const LoadProgress&)> progress = nullptr;
 };
 
 /// One turn of a sequence.
 struct Request {
   /// Follows all that the sequence holds already. It may be empty, to let a reply go on.
-  std::vector<int> prompt;
+  std::vector<int> prompt = {};
   int max_new = 32;
   float temperature = 0;  ///< 0 is greedy.
   int top_k = 0;          ///< 0 is all.

@@ -1,0 +1,54 @@
+"""Judges mpk's logits by transformers, which scores the same tokens in float32 and in bfloat16.
+
+mpk's logits may be at most twice as far from float32 as bfloat16's are. A greedy token may differ
+from float32's choice only at a tie that the bfloat16 error could turn.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from safetensors.torch import load_file
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+transformers.logging.disable_progress_bar()
+
+
+class Verdict(NamedTuple):
+    error: float  # As a share of bfloat16's.
+    other_tokens: int
+    passed: bool
+
+
+def write_random(folder: Path, config: Any) -> Any:
+    """Saves and returns a model whose attention is selective, and whose every tensor matters."""
+    torch.manual_seed(0)
+    with torch.device(DEVICE), torch.no_grad():
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        for name, weight in model.named_parameters():
+            if weight.dim() == 2:
+                weight.normal_(0, weight.shape[1] ** -0.5)
+            else:
+                weight.normal_(1 if "norm" in name else 0, 0.3)
+    model.save_pretrained(folder, max_shard_size="100MB")
+    return model.eval()
+
+
+def judge(model: Any, prompt: list[int], tokens: list[int], logits_file: Path) -> Verdict:
+    """`model` is in bfloat16."""
+    ids = torch.tensor([prompt + tokens[:-1]], device=DEVICE)
+
+    def score(dtype: torch.dtype) -> torch.Tensor:
+        # model.to would round RoPE's frequencies too.
+        for weight in model.parameters():
+            weight.data = weight.data.to(dtype)
+        with torch.no_grad():
+            return model(ids, logits_to_keep=len(tokens), use_cache=False).logits[0].float()
+
+    exact, rough = score(torch.float32), score(torch.bfloat16)
+    logits = load_file(logits_file)["logits"].to(DEVICE)
+    error = float((logits - exact).norm() / (rough - exact).norm())
+    gaps = exact.amax(1) - exact[range(len(tokens)), tokens]
+    near_ties = gaps <= 2 * (rough - exact).abs().amax(1)
+    return Verdict(error, int((gaps > 0).sum()), error <= 2 and bool(near_ties.all()))
