@@ -79,6 +79,7 @@ PlanData compile(const ImportedModel& model, const Target& target) {
     return compile(model.decode, {{"batch", batch}, {"sequences", batch}}, target, true);
   };
   std::vector<std::future<PlanData>> companions;
+  companions.reserve(model.prefills.size() + 1 + kSmallBatches.size());
   for (const std::string& prefill : model.prefills) {
     companions.push_back(
         std::async(std::launch::async, [&] { return compile(prefill, {}, target); }));

@@ -134,7 +134,7 @@ void TableBuilder::add_small_tasks(i64 rows, i64 columns, int at_once) {
       add_task(
           {static_cast<int>(row), static_cast<int>(std::min(tile_rows, rows - row)),
            static_cast<int>(column), static_cast<int>(std::min(tile_columns, columns - column))},
-          cost::kTaskNs * static_cast<double>(1 + pieces / at_once));
+          cost::kTaskNs * (1 + static_cast<double>(pieces) / at_once));
     }
   }
 }

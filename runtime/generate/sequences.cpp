@@ -17,7 +17,7 @@ void check_settings(const Request& request) {
     fail("the temperature must be 0 or more, but it is {}", request.temperature);
   }
   if (request.top_k < 0) fail("top_k must be 0 or more, but it is {}", request.top_k);
-  if (!(request.top_p >= 0 && request.top_p <= 1)) {
+  if (std::isnan(request.top_p) || request.top_p < 0 || request.top_p > 1) {
     fail("top_p must be from 0 to 1, but it is {}", request.top_p);
   }
 }

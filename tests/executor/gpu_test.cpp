@@ -19,6 +19,8 @@ namespace {
 [[maybe_unused]] const auto kSkip =
     skip_reason = [] { return std::string(find_gpu() ? "" : "no GPU"); };
 
+constexpr const char* kCompile = MPK_BIN_DIR "/mpk-compile";
+constexpr const char* kRun = MPK_BIN_DIR "/mpk-run";
 const SessionOptions kGpu{.device = Device::gpu};
 
 /// The GPU's own, then one with bulk copies and mma.sync, and one with neither.
@@ -142,8 +144,7 @@ TEST_CASE("100,000 decode steps repeat, also while another process has the GPU",
   int rounds = 0;
   int differing = 0;
   auto other = std::async(std::launch::async, [] {
-    return run_program(
-        {MPK_BIN_DIR "/mpk-run", shipped("mlp_stack"), "--dim", "layers=6", "--bench"});
+    return run_program({kRun, shipped("mlp_stack"), "--dim", "layers=6", "--bench"});
   });
   for (; rounds < 200 || other.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
        ++rounds) {
@@ -155,11 +156,9 @@ TEST_CASE("100,000 decode steps repeat, also while another process has the GPU",
 
 TEST_CASE("a tuned plan and a traced one pass", "[tools]") {
   const TempDir dir;
-  const Outcome tuned =
-      run_program({MPK_BIN_DIR "/mpk-compile", shipped("mlp"), "--tune", "-o", dir / "p"});
+  const Outcome tuned = run_program({kCompile, shipped("mlp"), "--tune", "-o", dir / "p"});
   check_has(tuned.output, "KiB in flight");
-  const Outcome traced =
-      run_program({MPK_BIN_DIR "/mpk-run", dir / "p", "--test", "--trace", dir / "t"});
+  const Outcome traced = run_program({kRun, dir / "p", "--test", "--trace", dir / "t"});
   check_has(traced.output, "PASSED");
   check_trace(contents(dir / "t"), Plan::load(dir / "p"));
 }

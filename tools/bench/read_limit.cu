@@ -45,7 +45,7 @@ __global__ void stream(const char* data, int pages, int in_flight) {
   for (int page = 0; page < pages + in_flight; ++page) {
     const int slot = page % in_flight;
     const int lap = page / in_flight;
-    while (lap > 0 && !ptx::try_wait(landed[slot], (lap - 1) & 1)) {
+    while (lap > 0 && !ptx::poll<true>(landed[slot], (lap - 1) & 1)) {
       if (clock64() - start > kDeadlineCycles) __trap();
     }
     if (page >= pages) continue;
