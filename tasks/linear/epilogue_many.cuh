@@ -11,6 +11,9 @@ class Epilogue<false, C, V> {
   static constexpr int kTiles = V.mma_tiles();
   static constexpr int kBlocks = V.mma_blocks();
   static constexpr int kHalves = V.gated ? 1 : 2;
+  /// Results whose residuals are loaded together. A norm's scales need registers too.
+  static constexpr int kAtOnce =
+      V.norm && V.residual != kAbsent ? lesser(8, 2 * kBlocks) : 2 * kBlocks;
 
  public:
   MPK_DEVICE Epilogue(const Pipe& /*pipe*/, const Descriptor& task, Thread me)
@@ -59,24 +62,28 @@ class Epilogue<false, C, V> {
     };
     const auto row = [](int i) { return i / 2 * 8 + i % 2; };
     const int rows_left = bounds.rows - row_;
-    float residuals[2 * kBlocks] = {};
-    if constexpr (V.residual != kAbsent) {
+#pragma unroll
+    for (int first = 0; first < 2 * kBlocks; first += kAtOnce) {
+      float residuals[kAtOnce] = {};
       const Operand residual = own(kResidual, V.residual, 0);
 #pragma unroll
-      for (int i = 0; i < 2 * kBlocks; ++i) {
-        if (row(i) < rows_left) residuals[i] = load_element<V.residual>(residual.row(row(i)), 0);
+      for (int i = 0; i < (V.residual != kAbsent ? kAtOnce : 0); ++i) {
+        if (row(first + i) < rows_left)
+          residuals[i] = load_element<V.residual>(residual.row(row(first + i)), 0);
       }
-    }
-    const Operand output = own(kOutput, V.output, bounds.slice * task_.scalars[kSliceStride]);
-    const Operand exact = own(kExactOutput, DType::f32, 0);
+      const Operand output = own(kOutput, V.output, bounds.slice * task_.scalars[kSliceStride]);
+      const Operand exact = own(kExactOutput, DType::f32, 0);
 #pragma unroll
-    for (int i = 0; i < 2 * kBlocks; ++i) {
-      const float scale = V.norm ? Pipe::scratch()[row_ + row(i)] : 1;
-      const auto side = [&](int h) { return sums[i / 2][2 * h + i % 2] * scale + bias_[tile][h]; };
-      const float value = finish<V>(side(half), side(1), residuals[i]);
-      if (row(i) >= rows_left) continue;
-      store_element<V.output>(output.row(row(i)), 0, value);
-      if constexpr (V.exact_output) store_element<DType::f32>(exact.row(row(i)), 0, value);
+      for (int i = first; i < first + kAtOnce; ++i) {
+        const float scale = V.norm ? Pipe::scratch()[row_ + row(i)] : 1;
+        const auto side = [&](int h) {
+          return sums[i / 2][2 * h + i % 2] * scale + bias_[tile][h];
+        };
+        const float value = finish<V>(side(half), side(1), residuals[i - first]);
+        if (row(i) >= rows_left) continue;
+        store_element<V.output>(output.row(row(i)), 0, value);
+        if constexpr (V.exact_output) store_element<DType::f32>(exact.row(row(i)), 0, value);
+      }
     }
   }
 
