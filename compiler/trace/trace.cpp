@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compiler/kernel/builder.h"
-#include "runtime/generate/feed.h"
 #include "runtime/io/json.h"
 
 namespace mpk {
@@ -13,7 +12,7 @@ Plan with_tracing(const Plan& plan) {
   data.config.traces = true;
   attach_kernel(data);
   for (Plan& companion : data.companions) {
-    if (duty_of(PlanData::of(companion)) == Duty::decode) companion = with_tracing(companion);
+    if (PlanData::of(companion).config.loops) companion = with_tracing(companion);
   }
   return PlanData::wrap(std::move(data));
 }

@@ -6,7 +6,8 @@
 
 namespace mpk {
 
-/// The same table, with a kernel that records a timeline. So do a model's other decode plans.
+/// The same table, with a kernel that records a timeline. So do a model's other plans that
+/// choose tokens.
 Plan with_tracing(const Plan& plan);
 
 /// One task's time, in microseconds. The waits of its stages are added up.

@@ -139,6 +139,7 @@ void Engine::decode(Runner& runner, std::vector<Sequence*> rows, int steps,
   for (int row = 0; row < count; ++row) runner.feed.set_row(row, *flight.rows[row]);
   runner.feed.upload(stream_);
   runner.session.run(stream_, count, loop);
+  latest_ = &runner.session;
   // Tokens that the device chose but that were not accepted are chosen again by the next launch.
   const auto land = [&] {
     interrupted() = 1;

@@ -17,8 +17,8 @@ class Engine {
 
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] Sequences& sequences() { return sequences_; }
-  /// The session that decodes while this many sequences are open.
-  [[nodiscard]] const Session& decoder() { return find_decoder().session; }
+  /// The session that chose the latest token, once there is one.
+  [[nodiscard]] const Session& latest() const { return *latest_; }
 
   /// As Generator's.
   bool run(const OnToken& on_token);
@@ -53,6 +53,7 @@ class Engine {
   Stream stream_;
   Sequences sequences_;
   std::deque<Runner> runners_;
+  const Session* latest_ = nullptr;
   Memory mailbox_;  ///< The flag that interrupts a loop, then its outbox.
 };
 

@@ -127,6 +127,11 @@ TEST_CASE("mpk-generate generates, saves logits and times") {
               .size() == 32);
   }
 
+  for (const char* count : {"1", "2"}) {
+    REQUIRE(generate({"--tokens", "4,5", "--max-new", count, "--trace", dir / "t"}).status == 0);
+    CHECK(Json::parse(contents(dir / "t"))["traceEvents"].back()["ts"] > 0);
+  }
+
   const Json timing = result({"--random-weights", "--bench", "--batch", "2", "--context", "9"});
   CHECK(timing["median_us"] > 0);
   CHECK(timing["bytes"] > 500'000);

@@ -1,7 +1,7 @@
 """Times what a user would run instead of mpk: PyTorch in a CUDA graph, on random bf16 weights.
 
 gemms     only the cuBLAS matrix products: a floor for any engine built on cuBLAS
-compiled  the whole graph through torch.compile, with coordinate-descent tuning
+compiled  everything through torch.compile, a layer at a time, with coordinate-descent tuning
 """
 
 import gc

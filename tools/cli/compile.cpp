@@ -80,7 +80,8 @@ int main(int argc, char** argv) {
   Arguments arguments;
   const auto define = [&](CLI::App& app) {
     app.name("mpk-compile")
-        ->description("Compiles a JSON layer graph or a checkpoint into a plan. It needs no GPU.");
+        ->description(
+            "Compiles a JSON layer graph or a checkpoint into a plan. Only --tune needs a GPU.");
     app.add_option("GRAPH", arguments.graph, "A JSON graph, or a Hugging Face checkpoint's folder")
         ->required();
     add_output(app, "-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");

@@ -67,9 +67,10 @@ std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Devic
       GeneratorOptions{.device = device, .progress = show_progress});
 }
 
-void conclude(const Arguments& arguments, Engine& engine, const Reply& reply, Report& report) {
+void conclude(const Arguments& arguments, const Engine& engine, const Reply& reply,
+              Report& report) {
   report.set("tokens", reply.tokens);
-  if (!arguments.trace.empty()) report.add_trace(engine.decoder(), arguments.trace);
+  if (!arguments.trace.empty()) report.add_trace(engine.latest(), arguments.trace);
   if (arguments.save_logits.empty()) return;
   const i64 rows = std::ssize(reply.tokens);
   const HostTensor logits{

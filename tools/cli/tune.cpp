@@ -13,11 +13,13 @@ constexpr double kLeastGain = 0.005;
 
 struct Knob {
   int Rung::* value;
-  int step;
+  int step, least, most;
 };
 
-constexpr std::array kKnobs{Knob{&Rung::bytes_in_flight, 16 * 1024},
-                            Knob{&Rung::stage_weight_bytes, 8 * 1024}, Knob{&Rung::easing, 3}};
+constexpr int KiB = 1024;
+constexpr std::array kKnobs{Knob{&Rung::bytes_in_flight, 16 * KiB, 16 * KiB, 192 * KiB},
+                            Knob{&Rung::stage_weight_bytes, 8 * KiB, 8 * KiB, 48 * KiB},
+                            Knob{&Rung::easing, 5, 0, 30}};
 
 struct Trial {
   Trial(const Plan& compiled, const Rung& values) : plan(compiled), rung(values) {
@@ -27,8 +29,8 @@ struct Trial {
     harness.run(plan.batch());
     microseconds = benchmark(plan, harness, data).median_us;
     fmt::print(stderr, "batch {}, {} KiB in flight, stages of {} KiB, easing {}: {:.1f} us\n",
-               plan.batch(), PlanData::of(plan).config.bytes_in_flight / 1024,
-               rung.stage_weight_bytes / 1024, PlanData::of(plan).config.easing, microseconds);
+               plan.batch(), PlanData::of(plan).config.bytes_in_flight / KiB,
+               rung.stage_weight_bytes / KiB, PlanData::of(plan).config.easing, microseconds);
   }
 
   Plan plan;
@@ -36,15 +38,18 @@ struct Trial {
   double microseconds;
 };
 
-/// Moves one value a step at a time while that helps. Returns whether it moved.
-bool climb(Trial& best, int Rung::* value, int step) {
-  for (bool moved = false;; moved = true) {
-    Rung rung = best.rung;
-    rung.*value += step;
-    if (rung.*value <= 0 || rung.*value > rung.shared_bytes) return moved;
-    const Trial trial(PlanData::wrap(recompile(PlanData::of(best.plan), rung)), rung);
-    if (trial.microseconds > best.microseconds * (1 - kLeastGain)) return moved;
+/// Moves one value a step at a time, up (1) or down (-1), while that helps. Returns whether it did.
+bool climb(Trial& best, const Knob& knob, int direction) {
+  bool helped = false;
+  for (Rung rung = best.rung;;) {
+    const int value = rung.*knob.value += direction * knob.step;
+    if (value < knob.least || value > knob.most) return helped;
+    const Plan plan = PlanData::wrap(recompile(PlanData::of(best.plan), rung));
+    if (PlanData::of(plan).cubin == PlanData::of(best.plan).cubin) continue;
+    const Trial trial(plan, rung);
+    if (trial.microseconds > best.microseconds * (1 - kLeastGain)) return helped;
     best = trial;
+    helped = true;
   }
 }
 
@@ -53,7 +58,7 @@ bool climb(Trial& best, int Rung::* value, int step) {
 Plan tune(const Plan& plan) {
   Trial best(plan, find_rung(PlanData::of(plan).cc));
   for (const Knob knob : kKnobs) {
-    if (!climb(best, knob.value, knob.step)) climb(best, knob.value, -knob.step);
+    if (!climb(best, knob, 1)) climb(best, knob, -1);
   }
   PlanData tuned = PlanData::of(best.plan);
   tuned.settings = PlanData::of(plan).settings;
