@@ -74,6 +74,9 @@ mpk_embed(embedded_graphs ${graphs})
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS compiler/*.cpp)
 add_library(mpk_compiler SHARED ${compiler_sources}
   ${PROJECT_BINARY_DIR}/embedded_headers.cpp ${PROJECT_BINARY_DIR}/embedded_graphs.cpp)
+# These files use the same local names.
+file(GLOB op_sources CONFIGURE_DEPENDS compiler/ops/*.cpp compiler/work/*.cpp)
+set_source_files_properties(${op_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(mpk::compiler ALIAS mpk_compiler)
 target_include_directories(mpk_compiler PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)

@@ -1,6 +1,11 @@
 find_package(Catch2 REQUIRED)
 find_program(MPK_NVDISASM nvdisasm HINTS ${CUDAToolkit_BIN_DIR})
 
+# The tests spend their time in the libraries, and would take longer to optimise than to run.
+add_compile_options(-O0)
+set_source_files_properties(support/main.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-sanitize=all SKIP_UNITY_BUILD_INCLUSION ON)
+
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(mpk_test_support STATIC ${support})
 target_link_libraries(mpk_test_support PUBLIC mpk_compiler mpk_internal Catch2::Catch2)
@@ -21,6 +26,8 @@ file(GLOB host_tests CONFIGURE_DEPENDS tasks/*.cpp runtime/*.cpp compiler/*.cpp)
 add_suite(mpk_tests host ${host_tests})
 add_suite(mpk_executor_tests threads executor/host_test.cpp)
 add_suite(mpk_kernel_tests kernel kernel/kernel_test.cpp)
+# It takes longest, and keeps to one core, so it starts first.
+set_tests_properties(kernel PROPERTIES COST 100)
 add_suite(mpk_cli_tests cli cli/cli_test.cpp)
 add_dependencies(mpk_cli_tests mpk-compile mpk-run mpk-generate)
 add_suite(mpk_gpu_tests gpu executor/gpu_test.cpp)
