@@ -3,6 +3,7 @@ find_program(MPK_NVDISASM nvdisasm HINTS ${CUDAToolkit_BIN_DIR})
 
 # The tests spend their time in the libraries, and would take longer to optimise than to run.
 add_compile_options(-O0)
+# This file compiles Catch2 itself, which is slow to instrument and is not under test.
 set_source_files_properties(support/main.cpp PROPERTIES
   COMPILE_OPTIONS -fno-sanitize=all SKIP_UNITY_BUILD_INCLUSION ON)
 
