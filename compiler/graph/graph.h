@@ -22,6 +22,9 @@ struct Value : TensorInfo {
   /// Its random integers lie below this, so that the layers which read them can use them.
   std::optional<i64> bound;
   bool distinct = false;  ///< They also differ from each other, as far as the bound allows.
+  /// A narrow tensor stands for its codes times these two. See `scale_block`.
+  ValueId scales = kNoValue;
+  ValueId tensor_scale = kNoValue;
 
   void limit_to(i64 most) { bound = lesser(most, bound.value_or(most)); }
 };

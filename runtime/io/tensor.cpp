@@ -12,7 +12,10 @@ size_t TensorInfo::elements() const {
   return count;
 }
 
-size_t TensorInfo::bytes() const { return elements() * size_of(dtype); }
+size_t TensorInfo::bytes() const {
+  if (bits_of(dtype) >= 8 || elements() <= 1) return elements() * size_of(dtype);
+  return static_cast<size_t>(rows_of(*this) * row_bytes(*this));
+}
 
 std::string_view to_string(DType type) {
   switch (type) {
@@ -24,6 +27,18 @@ std::string_view to_string(DType type) {
       return "f32";
     case DType::i32:
       return "i32";
+    case DType::fp8_e4m3:
+      return "fp8_e4m3";
+    case DType::fp8_e5m2:
+      return "fp8_e5m2";
+    case DType::fp6_e2m3:
+      return "fp6_e2m3";
+    case DType::fp6_e3m2:
+      return "fp6_e3m2";
+    case DType::fp4_e2m1:
+      return "fp4_e2m1";
+    case DType::ue8m0:
+      return "ue8m0";
   }
   return "an unknown type";
 }
@@ -32,6 +47,18 @@ std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join
 
 std::string type_and_shape(const TensorInfo& tensor) {
   return fmt::format("{} {}", to_string(tensor.dtype), to_string(tensor.shape));
+}
+
+std::optional<ScaleBlock> scale_block(const Shape& tensor, const Shape& scales) {
+  for (const ScaleBlock block :
+       {ScaleBlock{}, {1, 0}, {1, 128}, {1, 32}, {1, 16}, ScaleBlock{128, 128}}) {
+    Shape shape = tensor;
+    const auto divide = [](i64& size, int step) { size = step == 0 ? 1 : ceil_div(size, step); };
+    divide(shape.back(), block.columns);
+    if (shape.size() > 1) divide(shape[shape.size() - 2], block.rows);
+    if (shape == scales) return block;
+  }
+  return scales == Shape{1} ? std::optional(ScaleBlock{}) : std::nullopt;
 }
 
 void check_size(const TensorInfo& tensor) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "mpk/tensor.h"
@@ -25,9 +26,16 @@ inline i64 columns_of(const TensorInfo& tensor) {
 inline i64 rows_of(const TensorInfo& tensor) {
   return static_cast<i64>(tensor.elements()) / columns_of(tensor);
 }
-inline i64 row_bytes(const TensorInfo& tensor) {
-  return columns_of(tensor) * size_of(tensor.dtype);
-}
+inline i64 row_bytes(const TensorInfo& tensor) { return bytes_of(tensor.dtype, columns_of(tensor)); }
+
+/// The block of a matrix that shares one scale. A size of 0 stands for all rows, or all columns.
+struct ScaleBlock {
+  int rows = 0, columns = 0;
+};
+
+/// The block that follows from the shape of a tensor's scales, if there is one: the whole matrix, a
+/// row, 128 x 128, or 16, 32 or 128 values of a row. Sizes before the last two count matrices.
+std::optional<ScaleBlock> scale_block(const Shape& tensor, const Shape& scales);
 
 /// Throws unless its shape is positive and within the limits.
 void check_size(const TensorInfo& tensor);

@@ -23,9 +23,20 @@ static_assert(sizeof(u64) == 8);
 /// The type of an optional operand that a task does not have.
 constexpr DType kAbsent{};
 
-MPK_SHARED constexpr int size_of(DType type) {
-  return type == DType::f32 || type == DType::i32 ? 4 : 2;
+/// Floats of 8 bits or fewer.
+MPK_SHARED constexpr bool is_narrow(DType type) {
+  return type >= DType::fp8_e4m3 && type <= DType::ue8m0;
 }
+
+MPK_SHARED constexpr int bits_of(DType type) {
+  if (type == DType::f32 || type == DType::i32) return 32;
+  if (type == DType::fp6_e2m3 || type == DType::fp6_e3m2) return 6;
+  if (type == DType::fp4_e2m1) return 4;
+  return is_narrow(type) ? 8 : 16;
+}
+
+/// In bytes, rounded up.
+MPK_SHARED constexpr int size_of(DType type) { return (bits_of(type) + 7) / 8; }
 
 template <class T>
 MPK_SHARED constexpr T ceil_div(T value, decltype(value) step) {
@@ -35,6 +46,11 @@ MPK_SHARED constexpr T ceil_div(T value, decltype(value) step) {
 template <class T>
 MPK_SHARED constexpr T round_up(T value, decltype(value) step) {
   return ceil_div(value, step) * step;
+}
+
+/// A row of values starts on a byte.
+MPK_SHARED constexpr i64 bytes_of(DType type, i64 values) {
+  return ceil_div(values * bits_of(type), 8);
 }
 
 template <class T>
