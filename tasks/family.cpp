@@ -3,7 +3,17 @@
 namespace mpk {
 
 // The registry: one name for each folder of tasks.
-#define MPK_FAMILIES(X) X(attention) X(choose) X(embedding) X(heads) X(linear) X(norm) X(pointwise)
+// clang-format off
+#define MPK_FAMILIES(X) \
+  X(attention) \
+  X(choose) \
+  X(embedding) \
+  X(heads) \
+  X(linear) \
+  X(norm) \
+  X(pointwise) \
+  /* In alphabetical order. */
+// clang-format on
 
 #define MPK_DECLARE(name)      \
   namespace name {             \

@@ -1,5 +1,7 @@
 #include "compiler/check/reference.h"
 
+#include <algorithm>
+
 #include "tasks/common/numbers.h"
 
 namespace mpk {
@@ -17,6 +19,8 @@ class Values final : public Operands {
   }
 
   HostTensor stored(ValueId weight) override { return data_(graph_.values[weight]); }
+
+  void give(ValueId result, Doubles values) override { live[result] = std::move(values); }
 
   ValueMap live;
   const ValueMap* overlay = nullptr;
@@ -43,14 +47,14 @@ ValueMap evaluate(const Graph& graph, const DataSource& data, const std::vector<
   std::vector<int> uses(graph.values.size());
   for (const ValueId id : wanted) ++uses[id];
   for (const Layer& layer : graph.layers) {
-    for (const auto& [field, id] : layer.tensors) ++uses[id];
+    for (const ValueId id : graph.reads(layer)) ++uses[id];
   }
   Values values(graph, data);
   for (const Layer& layer : graph.layers) {
     values.overlay = graph.values[layer.output].dtype == DType::i32 ? &observed : nullptr;
-    if (uses[layer.output] > 0)
+    if (std::ranges::any_of(layer.writes(), [&](ValueId id) { return uses[id] > 0; }))
       values.live[layer.output] = layer.op->reference(layer, graph, values);
-    for (const auto& [field, id] : layer.tensors) {
+    for (const ValueId id : graph.reads(layer)) {
       if (--uses[id] == 0) values.live.erase(id);
     }
   }

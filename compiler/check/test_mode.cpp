@@ -45,17 +45,23 @@ struct Samples {
 };
 
 /// Activations share buffers, so each is read after running the table up to its own step. Calls
-/// `visit(step, result)` for the steps that compute `values`, until it returns false.
+/// `visit(step, id, result)` for each of `values` that a step computes, until it returns false.
 template <class Visit>
 void observe(Harness& harness, const std::vector<ValueId>& values, int live_rows, Visit visit) {
   const Table& table = harness.session().plan().table;
   Table prefix = table;
   for (const Step& step : table.steps) {
-    if (std::ranges::count(values, step.value) == 0) continue;
+    auto wanted = step.values();
+    std::erase_if(wanted, [&](auto value) { return std::ranges::count(values, value.first) == 0; });
+    if (wanted.empty()) continue;
     prefix.tasks.assign(table.tasks.begin(), table.tasks.begin() + step.first_task + step.tasks);
     harness.session().load(prefix);
     harness.run(live_rows);
-    if (!visit(step, to_doubles(harness.result_of(step)))) break;
+    const auto goes_on = [&](const std::pair<int, int>& value) {
+      const auto [id, operand] = value;
+      return visit(step, id, to_doubles(harness.result_of(step, id, operand)));
+    };
+    if (!std::ranges::all_of(wanted, goes_on)) break;
   }
   harness.session().load(table);
   harness.run(live_rows);
@@ -70,8 +76,8 @@ ValueMap run_and_observe(Harness& harness, int live_rows) {
     for (const auto& [field, id] : layer.tensors) operands.push_back(id);
   }
   ValueMap observed;
-  observe(harness, operands, live_rows, [&](const Step& step, Doubles result) {
-    observed[step.value] = std::move(result);
+  observe(harness, operands, live_rows, [&](const Step& /*step*/, ValueId id, Doubles result) {
+    observed[id] = std::move(result);
     return true;
   });
   return observed;
@@ -81,14 +87,14 @@ std::string find_divergence(Harness& harness, const DataSource& data, int live_r
   const Graph& graph = harness.graph();
   std::vector<ValueId> values;
   for (const Step& step : harness.session().plan().table.steps) {
-    if (step.value != kNoValue) values.push_back(step.value);
+    for (const auto& [id, operand] : step.values()) values.push_back(id);
   }
   const ValueMap reference = evaluate(graph, data, values, run_and_observe(harness, live_rows));
   std::string divergence;
-  observe(harness, values, live_rows, [&](const Step& step, const Doubles& result) {
+  observe(harness, values, live_rows, [&](const Step& step, ValueId id, const Doubles& result) {
     Samples samples;
-    samples.add(graph, step.value, result, reference.at(step.value), live_rows);
-    const Comparison comparison = samples.compared(graph.values[step.value]);
+    samples.add(graph, id, result, reference.at(id), live_rows);
+    const Comparison comparison = samples.compared(graph.values[id]);
     if (!comparison.passed())
       divergence = fmt::format("{}, from {}", quote(comparison.name), step.label);
     return comparison.passed();

@@ -35,6 +35,10 @@ std::string to_dot(const Graph& graph) {
     for (const auto& [field, id] : layer.tensors) {
       dot += fmt::format("  v{} -> v{} [label=\"{}\"];\n", id, layer.output, field);
     }
+    for (const auto& [field, id] : layer.results) {
+      add_node(id, field, "box");
+      dot += fmt::format("  v{} -> v{} [style=dashed];\n", layer.output, id);
+    }
   }
   for (const ValueId id : graph.outputs) dot += fmt::format("  v{} [peripheries=2];\n", id);
   return dot + "}\n";

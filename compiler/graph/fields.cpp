@@ -83,6 +83,13 @@ double as_positive_number(const Json& value, std::string_view what) {
   return number;
 }
 
+double as_number(const Json& value, std::string_view what) {
+  if (!value.is_number() || std::abs(value.get<double>()) > 1e37) {
+    fail_type(value, what, "a number that f32 holds");
+  }
+  return value.get<double>();
+}
+
 bool as_flag(const Json& value, std::string_view what) {
   if (!value.is_primitive() || value.is_string()) fail_type(value, what, "true or false");
   return !value.is_null() && value != false && value != 0;

@@ -19,6 +19,7 @@ const Json& as_list(const Json& value, std::string_view what);  ///< Not empty.
 const std::string& as_name(const Json& value, std::string_view what);
 i64 as_positive_integer(const Json& value, std::string_view what);
 double as_positive_number(const Json& value, std::string_view what);
+double as_number(const Json& value, std::string_view what);
 bool as_flag(const Json& value, std::string_view what);  ///< False for false, 0 and null.
 DType as_dtype(const Json& value);
 

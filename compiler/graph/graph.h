@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,6 +30,17 @@ struct Value : TensorInfo {
   void limit_to(i64 most) { bound = lesser(most, bound.value_or(most)); }
 };
 
+/// These values, and then the scales that reading them takes.
+inline std::vector<ValueId> with_scales(std::vector<ValueId> ids,
+                                        const std::vector<Value>& values) {
+  for (size_t i = 0, given = ids.size(); i < given; ++i) {
+    for (const ValueId scale : {values[ids[i]].scales, values[ids[i]].tensor_scale}) {
+      if (scale != kNoValue) ids.push_back(scale);
+    }
+  }
+  return ids;
+}
+
 inline std::string_view to_string(Value::Kind kind) {
   return kind == Value::input ? "input" : kind == Value::weight ? "weight" : "state";
 }
@@ -52,11 +64,25 @@ struct Layer {
   std::map<std::string_view, double> numbers;
   std::map<std::string_view, std::string> words;
   ValueId output = kNoValue;
+  std::map<std::string_view, ValueId> results;  ///< Further outputs, by field.
 
   /// kNoValue for an optional field that is absent.
   [[nodiscard]] ValueId operator[](std::string_view field) const {
     const auto found = tensors.find(field);
     return found == tensors.end() ? kNoValue : found->second;
+  }
+
+  /// kNoValue if the layer has no such further output.
+  [[nodiscard]] ValueId result(std::string_view field) const {
+    const auto found = results.find(field);
+    return found == results.end() ? kNoValue : found->second;
+  }
+
+  /// The output, and then the further ones.
+  [[nodiscard]] std::vector<ValueId> writes() const {
+    std::vector<ValueId> ids{output};
+    for (const auto& [field, id] : results) ids.push_back(id);
+    return ids;
   }
 
   [[nodiscard]] double number(std::string_view field, double otherwise = 0) const {
@@ -73,6 +99,14 @@ struct Graph {
   std::vector<Value> values;
   std::vector<Layer> layers;
   std::vector<ValueId> inputs, weights, states, outputs;
+  std::vector<std::shared_ptr<const Op>> own_ops;  ///< Those that the graph itself defines.
+
+  /// A layer's operands and their scales, as often as it names them.
+  [[nodiscard]] std::vector<ValueId> reads(const Layer& layer) const {
+    std::vector<ValueId> ids;
+    for (const auto& [field, id] : layer.tensors) ids.push_back(id);
+    return with_scales(std::move(ids), values);
+  }
 
   /// The rows that one item of the batch takes in a tensor; 0 if it has no batch dimension.
   [[nodiscard]] int rows_per_item(const TensorInfo& tensor) const {

@@ -105,14 +105,39 @@ class Reader {
           fail("its output cannot be {}", to_string(type));
         result.dtype = type;
       }
-      if (layer.op->limit_inputs != nullptr) layer.op->limit_inputs(layer, graph_);
       layer.output = names_.define(std::move(result));
+      for (const Field& field : layer.op->fields) {
+        if (field.kind == Field::result) read_result(json, field, layer);
+      }
+      if (layer.op->annotate != nullptr) layer.op->annotate(layer, graph_);
       graph_.layers.push_back(layer);
     });
   }
 
+  void read_result(const Json& json, const Field& field, Layer& layer) {
+    const std::optional<TensorInfo> info = layer.op->infer_result(field.name, layer, graph_);
+    if (!info) {
+      if (json.contains(field.name)) fail("it has no {} to name", quote(field.name));
+      return;
+    }
+    Value result{*info};
+    check_size(result);
+    if (field.optional && !json.contains(field.name)) {
+      result.name = fmt::format("{} of {}", field.name, graph_.values[layer.output].name);
+      layer.results[field.name] = static_cast<ValueId>(graph_.values.size());
+      graph_.values.push_back(std::move(result));
+      return;
+    }
+    result.name = names_.expand(as_name(require(json, field.name), quote(field.name)));
+    for (const ValueId other : layer.writes()) {
+      if (graph_.values[other].name == result.name)
+        fail("two of its outputs have the name {}", quote(result.name));
+    }
+    layer.results[field.name] = names_.define(std::move(result));
+  }
+
   void read_field(const Json& json, const Field& field, Layer& layer) {
-    if (field.optional && !json.contains(field.name)) return;
+    if (field.kind == Field::result || (field.optional && !json.contains(field.name))) return;
     const Json& given = require(json, field.name);
     const std::string what = quote(field.name);
     if (field.is_tensor()) {
@@ -125,6 +150,8 @@ class Reader {
       layer.numbers[field.name] = static_cast<double>(dims_.size(given, what));
     } else if (field.kind == Field::number) {
       layer.numbers[field.name] = as_positive_number(dims_.resolve(given, what), what);
+    } else if (field.kind == Field::real) {
+      layer.numbers[field.name] = as_number(dims_.resolve(given, what), what);
     } else if (field.kind == Field::flag) {
       layer.numbers[field.name] = as_flag(dims_.resolve(given, what), what) ? 1 : 0;
     } else if (field.kind == Field::word) {
@@ -153,6 +180,7 @@ class Reader {
     if (value.kind == Value::state && !used_states_.insert(id).second) {
       fail("{} is used twice, but state belongs to one field of one layer", subject);
     }
+    if (field.type == kAnyType) return id;
     if (field.type == kAbsent ? !is_float(value.dtype) : value.dtype != field.type) {
       fail("{} is {}, but must be {}", subject, to_string(value.dtype),
            field.type == kAbsent ? "bf16, f16 or f32" : to_string(field.type));

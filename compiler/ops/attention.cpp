@@ -65,7 +65,7 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   return {{}, query.dtype, query.shape};
 }
 
-void limit_inputs(const Layer& layer, Graph& graph) {
+void annotate(const Layer& layer, Graph& graph) {
   Value& pages = graph.values[layer["pages"]];
   Value& positions = graph.values[layer["positions"]];
   const i64 pool = graph.values[layer["key_cache"]].shape.front();
@@ -192,7 +192,7 @@ Op attention() {
           infer,
           reference,
           lower,
-          limit_inputs};
+          annotate};
 }
 
 }  // namespace mpk::ops

@@ -21,7 +21,7 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   return output;
 }
 
-void limit_inputs(const Layer& layer, Graph& graph) {
+void annotate(const Layer& layer, Graph& graph) {
   graph.values[layer["input"]].limit_to(rows_of(graph.values[layer["weight"]]));
 }
 
@@ -74,7 +74,7 @@ void lower(const Layer& layer, Lowering& lowering) {
 Op embedding() {
   return {"embedding", {{"input", Field::activation, false, DType::i32}, {"weight", Field::weight}},
           infer,       reference,
-          lower,       limit_inputs};
+          lower,       annotate};
 }
 
 }  // namespace mpk::ops

@@ -8,10 +8,20 @@
 namespace mpk {
 
 // The registry: one name for each op's file in this folder.
+// clang-format off
 #define MPK_OPS(X) \
-  X(argmax)        \
-  X(attention)     \
-  X(embedding) X(head_norm) X(linear) X(residual) X(rmsnorm) X(rope) X(sample) X(silu_mul)
+  X(argmax) \
+  X(attention) \
+  X(embedding) \
+  X(head_norm) \
+  X(linear) \
+  X(residual) \
+  X(rmsnorm) \
+  X(rope) \
+  X(sample) \
+  X(silu_mul) \
+  /* In alphabetical order. */
+// clang-format on
 
 namespace ops {
 #define MPK_DECLARE(name) Op name();

@@ -8,6 +8,9 @@
 
 namespace mpk {
 
+/// For a field that takes floats and integers alike.
+constexpr DType kAnyType{-1};
+
 struct Field {
   enum Kind {
     activation,  ///< Any tensor but state.
@@ -15,10 +18,12 @@ struct Field {
     weight,
     state,
     number,  ///< Positive.
+    real,    ///< Any number.
     size,
     flag,
     word,
-    group,  ///< An object, whose members count as the layer's own fields.
+    group,   ///< An object, whose members count as the layer's own fields.
+    result,  ///< Names a further output. An optional one is computed even if it gets no name.
   };
   std::string_view name;
   Kind kind;
@@ -38,6 +43,8 @@ class Operands {
   virtual const Doubles& doubles(ValueId value) = 0;
   /// A weight in its own type, for those that are too large to widen whole.
   virtual HostTensor stored(ValueId weight) = 0;
+  /// Takes the values of a further output.
+  virtual void give(ValueId result, Doubles values) = 0;
 };
 
 struct Op {
@@ -45,12 +52,15 @@ struct Op {
   std::vector<Field> fields;
   /// Checks the operands, and gives the output's shape and default type.
   TensorInfo (*infer)(const Layer&, const Graph&);
-  /// Knows nothing of tiles, fusion or rounding.
+  /// Knows nothing of tiles, fusion or rounding. Returns the output, and gives the further ones.
   Doubles (*reference)(const Layer&, const Graph&, Operands&);
   /// Emits the work that computes the output, absorbing what it can of earlier work.
   void (*lower)(const Layer&, Lowering&);
-  /// Keeps the random data of its integer operands to what it can use.
-  void (*limit_inputs)(const Layer&, Graph&) = nullptr;
+  /// Notes what it knows of its values: which random integers it can use, or an output's scales.
+  void (*annotate)(const Layer&, Graph&) = nullptr;
+  /// The shape and type of a further output, or nothing if this layer lacks it.
+  std::optional<TensorInfo> (*infer_result)(std::string_view field, const Layer&,
+                                            const Graph&) = nullptr;
 };
 
 /// Throws for an unknown op, and suggests the nearest. A hyphen counts as an underscore.

@@ -19,7 +19,7 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   return one_id_per_row(layer, graph);
 }
 
-void limit_inputs(const Layer& layer, Graph& graph) { graph.values[layer["top_k"]].limit_to(50); }
+void annotate(const Layer& layer, Graph& graph) { graph.values[layer["top_k"]].limit_to(50); }
 
 /// The smallest logit that may be drawn. Those equal to it may be too.
 double least_allowed(std::span<const double> logits, double temperature, double top_k,
@@ -87,7 +87,7 @@ Op sample() {
           infer,
           reference,
           lower,
-          limit_inputs};
+          annotate};
 }
 
 }  // namespace mpk::ops

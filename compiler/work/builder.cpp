@@ -23,6 +23,9 @@ TableBuilder::TableBuilder(const Graph& graph, std::span<const Value> values,
       buffers_(values.size(), kNoBuffer),
       exact_buffers_(buffers_) {
   tiled_.table.workers = machine.workers;
+  for (const Layer& layer : graph.layers) {
+    if (!layer.results.empty()) with_further_[layer.output] = &layer;
+  }
   for (const Buffer::Kind kind : {Buffer::input, Buffer::output}) {
     int index = 0;
     for (const ValueId id : kind == Buffer::input ? graph.inputs : outputs) {
@@ -111,6 +114,12 @@ void TableBuilder::add_step(StepSpec step) {
        .first_task = static_cast<int>(table.tasks.size()),
        .value = in_graph ? step.shape_of : kNoValue,
        .value_operand = in_graph ? static_cast<int>(result - step.operands.begin()) : 0});
+  if (!in_graph || !with_further_.contains(step.shape_of)) return;
+  for (const auto& [field, id] : with_further_[step.shape_of]->results) {
+    const auto operand = std::ranges::find(step.operands, buffers_[id]);
+    if (buffers_[id] == kNoBuffer || operand == step.operands.end()) continue;
+    table.steps.back().further.emplace_back(id, operand - step.operands.begin());
+  }
 }
 
 void TableBuilder::add_task(const Tile& tile, double nanoseconds) {

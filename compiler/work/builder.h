@@ -73,7 +73,8 @@ class TableBuilder {
   std::span<const Value> values_;
   std::vector<bool> added_;
   Machine machine_;
-  std::vector<int> buffers_, exact_buffers_;  ///< By value.
+  std::vector<int> buffers_, exact_buffers_;      ///< By value.
+  std::map<ValueId, const Layer*> with_further_;  ///< Layers of several outputs, by their first.
   std::map<std::vector<Packing>, int> packed_;
   std::map<std::vector<float>, int> constants_;
   std::map<TaskVariant, int> variants_;

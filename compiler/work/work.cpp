@@ -5,7 +5,7 @@ namespace mpk {
 Lowering::Lowering(const Graph& graph)
     : values_(graph.values), uses_(values_.size()), producers_(values_.size()) {
   for (const Layer& layer : graph.layers) {
-    for (const auto& [field, id] : layer.tensors) ++uses_[id];
+    for (const ValueId id : graph.reads(layer)) ++uses_[id];
   }
   for (const ValueId output : graph.outputs) ++uses_[output];
 }

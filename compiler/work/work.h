@@ -29,6 +29,7 @@ class Work {
   std::string label;      ///< All the layers that it computes,
   std::string own_label;  ///< and the last of them.
   ValueId result = kNoValue;
+  std::vector<ValueId> further;  ///< Results that it writes besides.
   /// Added at the end, and read in f32 where its producer can write that: otherwise a deep
   /// residual stream would be rounded once for every layer.
   ValueId residual = kNoValue;
@@ -45,20 +46,27 @@ class Lowering {
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
   ValueId add_value(const TensorInfo& info);
 
-  /// The work that computes a value, if it is of this kind.
+  /// The work whose `result` a value is, if it is of this kind.
   template <class Kind>
   [[nodiscard]] const Kind* producer(ValueId id) const {
     return dynamic_cast<const Kind*>(producers_[id]);
   }
 
-  /// The same, but only if the value is read once, so that it need not be stored.
+  /// The same, but only if the value is read once, so that it need not be stored, and is all
+  /// that the work computes.
   template <class Kind>
   [[nodiscard]] const Kind* absorbable(ValueId id) const {
-    return uses_[id] == 1 ? producer<Kind>(id) : nullptr;
+    const Kind* work = producer<Kind>(id);
+    return uses_[id] == 1 && work != nullptr && work->further.empty() ? work : nullptr;
   }
 
+  /// The work computes the layer's output, and each further one that has no work yet.
   template <class Kind>
   void emit(const Layer& layer, Kind work) {
+    work.further.clear();
+    for (const auto& [field, id] : layer.results) {
+      if (producers_[id] == nullptr) work.further.push_back(id);
+    }
     emit(layer.label, layer.output, std::make_shared<Kind>(std::move(work)));
   }
   void emit(const std::string& label, ValueId result, std::shared_ptr<Work> work);

@@ -11,15 +11,16 @@
 
 namespace mpk {
 
-// These field names are the format.
+// These field names are the format. A field that older plans lack has its default.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight,
                                    scratch_bytes, note_floats, bindings, loops, easing, traces)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Packing, layout, weight, first, count, interleave, buffer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, family, fields)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, label, variant, rows_per_item, operands, scalars,
-                                   first_task, tasks, value, value_operand)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Step, label, variant, rows_per_item, operands,
+                                                scalars, first_task, tasks, value, value_operand,
+                                                further)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tile, row, rows, column, columns, k, depth, slice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, constants, variants, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, states, outputs, batch,
@@ -46,6 +47,14 @@ std::vector<T> to_vector(std::string_view bytes) {
   std::vector<T> items(bytes.size() / sizeof(T));
   if (!items.empty()) std::memcpy(items.data(), bytes.data(), bytes.size());
   return items;
+}
+
+/// A family may gain fields at its end, for which zero means what it did before.
+void add_later_fields(TaskVariant& variant) {
+  const Family* family = find_family(variant.family);
+  if (family != nullptr && variant.fields.size() < family->fields.size()) {
+    variant.fields.resize(family->fields.size());
+  }
 }
 
 class Reader {
@@ -96,6 +105,7 @@ class Reader {
     plan.table.signals = to_vector<int>(sections[kSignals]);
     plan.table.events = to_vector<int>(sections[kEvents]);
     plan.cubin = sections[kCubin];
+    for (TaskVariant& variant : plan.table.variants) add_later_fields(variant);
     verify(plan);
     return plan;
   }

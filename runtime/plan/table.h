@@ -61,8 +61,15 @@ struct Step {
   std::vector<int> operands;  ///< Buffers, in the family's order.
   std::array<int, kMaxScalars> scalars{};
   int first_task = 0, tasks = 0;
-  int value = -1;         ///< The graph value that it produces, if any,
-  int value_operand = 0;  ///< and the operand that receives it.
+  int value = -1;                            ///< The graph value that it produces, if any,
+  int value_operand = 0;                     ///< and the operand that receives it.
+  std::vector<std::pair<int, int>> further;  ///< The same two, for its layer's further outputs.
+
+  [[nodiscard]] std::vector<std::pair<int, int>> values() const {
+    std::vector<std::pair<int, int>> all = further;
+    if (value >= 0) all.emplace(all.begin(), value, value_operand);
+    return all;
+  }
 };
 
 /// A worker runs its tasks in table order. A task starts to read once its own event, and those of
