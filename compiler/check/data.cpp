@@ -47,6 +47,39 @@ void fill_integers(const Value& value, u64 stream, char* to) {
   }
 }
 
+/// Within a factor of two of the spread, so that a wrong index shows. One alone stays closer.
+void fill_scales(const Value& value, u64 stream, char* to) {
+  const double octaves = value.elements() == 1 ? 1 : 2;
+  std::array<u32, 256> choices{};
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const double factor = std::exp2(octaves * (static_cast<double>(i) / 256 - 0.6));
+    set_element(value.dtype, &choices[i], 0, static_cast<float>(value.spread * factor));
+  }
+  const int size = size_of(value.dtype);
+  parallel_for(static_cast<i64>(value.elements()), 1 << 18, [&](i64 begin, i64 end) {
+    for (i64 i = begin; i < end; ++i) {
+      std::memcpy(to + i * size, &choices[random_bits(stream, i) & 255], size);
+    }
+  });
+}
+
+void fill_codes(const Value& value, u64 stream, char* to) {
+  std::array<u8, 4096> choices{};
+  for (size_t i = 0; i < choices.size(); ++i) {
+    choices[i] = to_narrow(value.dtype, normal_samples()[i] * static_cast<float>(value.spread));
+  }
+  const i64 columns = columns_of(value);
+  parallel_for(rows_of(value), ceil_div(i64{1} << 18, columns), [&](i64 begin, i64 end) {
+    for (i64 row = begin; row < end; ++row) {
+      u64 bits = 0;
+      set_codes(value.dtype, to + row * row_bytes(value), 0, columns, [&](i64 column) -> u32 {
+        bits = column % 4 == 0 ? random_bits(stream, row * columns + column) : bits >> 16;
+        return choices[bits % choices.size()];
+      });
+    }
+  });
+}
+
 HostTensor random_tensor(const Value& value, u64 seed) {
   check_room(Device::cpu, static_cast<double>(value.bytes()), "tensor " + quote(value.name));
   // Left uninitialised, so that the threads share the page faults.
@@ -54,6 +87,11 @@ HostTensor random_tensor(const Value& value, u64 seed) {
   const u64 stream = random_bits(checksum(value.name), seed);
   if (value.dtype == DType::i32) {
     fill_integers(value, stream, data.get());
+    return {value, data};
+  }
+  if (value.is_scale || is_narrow(value.dtype)) {
+    (value.is_scale || value.dtype == DType::ue8m0 ? fill_scales : fill_codes)(value, stream,
+                                                                               data.get());
     return {value, data};
   }
   parallel_for(static_cast<i64>(value.elements()), 1 << 18, [&](i64 begin, i64 end) {
@@ -88,11 +126,11 @@ DataSource file_data(const std::filesystem::path& path, const Graph& graph) {
   for (const Value& value : graph.values) {
     if (value.kind == Value::computed || (value.kind == Value::state && !file->has(value.name)))
       continue;
-    const TensorInfo found = file->tensor(value.name).info;
+    const TensorInfo found = file->tensor(value.name, value).info;
     in_context(path.string(), [&] { check_matches("tensor", value, found); });
   }
   return [file](const Value& value) {
-    return file->has(value.name) ? file->tensor(value.name)
+    return file->has(value.name) ? file->tensor(value.name, value)
                                  : HostTensor{value, std::make_shared<char[]>(value.bytes())};
   };
 }

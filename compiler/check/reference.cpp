@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+
+#include "compiler/graph/scales.h"
 #include "tasks/common/numbers.h"
 
 namespace mpk {
@@ -11,7 +13,23 @@ class Values final : public Operands {
  public:
   Values(const Graph& graph, const DataSource& data) : graph_(graph), data_(data) {}
 
-  const Doubles& doubles(ValueId value) override {
+  const Doubles& doubles(ValueId id) override {
+    const Value& value = graph_.values[id];
+    if (value.scales == kNoValue && value.tensor_scale == kNoValue) return unscaled(id);
+    if (products.contains(id)) return products.at(id);
+    Doubles& product = products[id] = unscaled(id);
+    for (const ValueId scales : scales_of(value)) {
+      const ScaleIndex index(value.shape, graph_.values[scales].shape);
+      const Doubles& factors = unscaled(scales);
+      const i64 columns = columns_of(value);
+      for (i64 i = 0; i < std::ssize(product); ++i) {
+        product[i] *= factors[index.of(i / columns, i % columns)];
+      }
+    }
+    return product;
+  }
+
+  const Doubles& unscaled(ValueId value) {
     if (overlay != nullptr && overlay->contains(value)) return overlay->at(value);
     const auto [entry, is_new] = live.try_emplace(value);
     if (is_new) entry->second = to_doubles(stored(value));
@@ -22,7 +40,14 @@ class Values final : public Operands {
 
   void give(ValueId result, Doubles values) override { live[result] = std::move(values); }
 
+  ScaledTensor scaled(ValueId weight) override {
+    ScaledTensor tensor(stored(weight));
+    for (const ValueId scales : scales_of(graph_.values[weight])) tensor.scale_by(stored(scales));
+    return tensor;
+  }
+
   ValueMap live;
+  ValueMap products;  ///< Of codes and scales, for the layer at hand.
   const ValueMap* overlay = nullptr;
 
  private:
@@ -34,10 +59,14 @@ class Values final : public Operands {
 
 Doubles to_doubles(const HostTensor& tensor) {
   Doubles values(tensor.info.elements());
-  for (i64 i = 0; i < std::ssize(values); ++i) {
-    values[i] = tensor.info.dtype == DType::i32
-                    ? static_cast<double>(get_integer(&tensor.data[4 * i]))
-                    : get_element(tensor.info.dtype, tensor.data.get(), i);
+  if (tensor.info.dtype == DType::i32) {
+    for (i64 i = 0; i < std::ssize(values); ++i) values[i] = get_integer(&tensor.data[4 * i]);
+    return values;
+  }
+  const ScaledTensor rows(tensor);
+  const i64 columns = columns_of(tensor.info);
+  for (i64 row = 0; row * columns < std::ssize(values); ++row) {
+    rows.read(row, 0, std::span(values).subspan(row * columns, columns));
   }
   return values;
 }
@@ -51,15 +80,16 @@ ValueMap evaluate(const Graph& graph, const DataSource& data, const std::vector<
   }
   Values values(graph, data);
   for (const Layer& layer : graph.layers) {
-    values.overlay = graph.values[layer.output].dtype == DType::i32 ? &observed : nullptr;
+    values.overlay = is_discrete(graph.values[layer.output].dtype) ? &observed : nullptr;
     if (std::ranges::any_of(layer.writes(), [&](ValueId id) { return uses[id] > 0; }))
       values.live[layer.output] = layer.op->reference(layer, graph, values);
+    values.products.clear();
     for (const ValueId id : graph.reads(layer)) {
       if (--uses[id] == 0) values.live.erase(id);
     }
   }
   values.overlay = nullptr;
-  for (const ValueId id : wanted) values.doubles(id);
+  for (const ValueId id : wanted) values.unscaled(id);
   return std::move(values.live);
 }
 

@@ -36,7 +36,7 @@ struct Samples {
     Comparison result = compare(actual, reference, columns_of(value));
     result.name = value.name;
     result.stray_write = stray_write;
-    if (value.dtype == DType::i32 && result.max_abs > 0) result.worst_element = kInfinity;
+    if (is_discrete(value.dtype) && result.max_abs > 0) result.worst_element = kInfinity;
     return result;
   }
 
@@ -67,12 +67,13 @@ void observe(Harness& harness, const std::vector<ValueId>& values, int live_rows
   harness.run(live_rows);
 }
 
-/// Runs the plan, and returns what it computed for the layers that choose integers to read.
+/// Runs the plan, and returns what it computed for the layers that choose integers or codes to
+/// read.
 ValueMap run_and_observe(Harness& harness, int live_rows) {
   const Graph& graph = harness.graph();
   std::vector<ValueId> operands;
   for (const Layer& layer : graph.layers) {
-    if (graph.values[layer.output].dtype != DType::i32) continue;
+    if (!is_discrete(graph.values[layer.output].dtype)) continue;
     for (const auto& [field, id] : layer.tensors) operands.push_back(id);
   }
   ValueMap observed;
@@ -150,8 +151,8 @@ TestReport run_test(Harness& harness, std::span<const DataSource> draws, int liv
     for (size_t i = 0; i < outputs.size(); ++i) {
       const TensorInfo& info = outputs[i].info;
       results[graph.outputs[i]] = to_doubles(outputs[i]);
-      samples[graph.outputs[i]].stray_write |=
-          !harness.untouched(i, live_elements(graph, info, live_rows) * size_of(info.dtype));
+      samples[graph.outputs[i]].stray_write |= !harness.untouched(
+          i, live_elements(graph, info, live_rows) / columns_of(info) * row_bytes(info));
     }
     for (const ValueId id : checked)
       samples[id].add(graph, id, results.at(id), reference.at(id), live_rows);

@@ -26,6 +26,7 @@ struct Value : TensorInfo {
   /// A narrow tensor stands for its codes times these two. See `scale_block`.
   ValueId scales = kNoValue;
   ValueId tensor_scale = kNoValue;
+  bool is_scale = false;  ///< Its random values are positive, and lie around `spread`.
 
   void limit_to(i64 most) { bound = lesser(most, bound.value_or(most)); }
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/graph/scales.h"
 #include "runtime/io/fail.h"
 
 namespace mpk {
@@ -26,6 +27,9 @@ Value Names::read_tensor(const std::string& name, const Json& json, Value::Kind 
   if (json.contains("dtype")) value.dtype = as_dtype(json["dtype"]);
   check_size(value);
   if (value.dtype == DType::i32 && kind != Value::input) fail("only an input can be declared i32");
+  if (is_narrow(value.dtype) && kind == Value::state) {
+    fail("state cannot be {}", to_string(value.dtype));
+  }
   if (json.contains("std")) {
     value.spread = as_positive_number(json["std"], "\"std\"");
   } else if (kind == Value::weight && value.shape.size() > 1) {
@@ -39,7 +43,8 @@ void Names::declare(const Json& tensors, Value::Kind kind) {
     const std::string& name = entry.key();
     const Json& json = entry.value();
     in_context(fmt::format("{} {}", to_string(kind), quote(name)), [&] {
-      allow_keys(as_object(json, "a tensor"), {"shape", "dtype", "std", "if", "unless"});
+      allow_keys(as_object(json, "a tensor"),
+                 {"shape", "dtype", "std", "scales", "tensor_scale", "if", "unless"});
       if (latest_.contains(name) || patterns_.contains(name))
         fail("another tensor has the same name");
       if (!dims_.allow(json)) {
@@ -51,8 +56,48 @@ void Names::declare(const Json& tensors, Value::Kind kind) {
       } else {
         fail("only weights and state can be declared with {}", kIndex);
       }
+      declarations_[name] = &json;
     });
   }
+  for (const auto& entry : tensors.items()) {
+    const auto found = declared_.find(entry.key());
+    if (found != declared_.end()) link_scales(found->second, entry.value(), std::string(kIndex));
+  }
+}
+
+void Names::link_scales(ValueId id, const Json& json, const std::string& index) {
+  const Value::Kind kind = graph_.values[id].kind;
+  in_context(fmt::format("{} {}", to_string(kind), quote(graph_.values[id].name)), [&] {
+    const auto find = [&](const char* key) {
+      if (!json.contains(key)) return kNoValue;
+      return in_context(quote(key),
+                        [&] { return find_scale(kind, as_name(json[key], "it"), index); });
+    };
+    const ValueId scales = find("scales");
+    attach_scales(graph_, id, scales, find("tensor_scale"));
+  });
+}
+
+ValueId Names::find_scale(Value::Kind kind, const std::string& written, const std::string& index) {
+  const auto declaration = declarations_.find(written);
+  if (declaration == declarations_.end()) fail_unknown("tensor", written, keys_of(declarations_));
+  if (is_left_out(written)) return kNoValue;
+  if (declaration->second->contains("scales") || declaration->second->contains("tensor_scale")) {
+    fail("{} has scales of its own", quote(written));
+  }
+  const std::string name = replace_all(written, kIndex, index);
+  if (name.find(kIndex) != std::string::npos) {
+    fail("{} has {}, but the tensor that it scales has none", quote(written), kIndex);
+  }
+  if (!declared_.contains(name)) {
+    Value tensor = patterns_.at(written);
+    tensor.name = name;
+    define(std::move(tensor));
+  }
+  const ValueId id = declared_.at(name);
+  if (graph_.values[id].kind != kind)
+    fail("{} is not also a graph {}", quote(name), to_string(kind));
+  return id;
 }
 
 ValueId Names::define(Value value) {
@@ -63,6 +108,7 @@ ValueId Names::define(Value value) {
                                                : graph_.states;
     value.index = static_cast<int>(list.size());
     list.push_back(id);
+    declared_[value.name] = id;
   }
   latest_[value.name] = id;
   graph_.values.push_back(std::move(value));
@@ -82,11 +128,13 @@ ValueId Names::look_up(const std::string& written) {
   if (is_left_out(written))
     fail("tensor {} is left out by its \"if\" or \"unless\"", quote(written));
   auto pattern = patterns_.find(written);
+  std::string index = std::to_string(dims_.index.value_or(0));
   constexpr std::string_view kDigits = "0123456789";
   for (size_t at = name.find_first_of(kDigits);
        pattern == patterns_.end() && at != std::string::npos;) {
     const size_t end = name.find_first_not_of(kDigits, at);
     pattern = patterns_.find(std::string(name).replace(at, end - at, kIndex));
+    index = name.substr(at, end - at);
     at = name.find_first_of(kDigits, end);
   }
   if (pattern == patterns_.end()) {
@@ -96,7 +144,9 @@ ValueId Names::look_up(const std::string& written) {
   }
   Value tensor = pattern->second;
   tensor.name = name;
-  return define(std::move(tensor));
+  const ValueId id = define(std::move(tensor));
+  link_scales(id, *declarations_.at(pattern->first), index);
+  return id;
 }
 
 }  // namespace mpk

@@ -28,6 +28,9 @@ class Names {
   [[nodiscard]] std::string expand(const std::string& name) const;
 
  private:
+  /// Gives a declared tensor the scales that it names. `index` stands for {i} in those names.
+  void link_scales(ValueId id, const Json& json, const std::string& index);
+  ValueId find_scale(Value::Kind kind, const std::string& written, const std::string& index);
   [[nodiscard]] Value read_tensor(const std::string& name, const Json& json,
                                   Value::Kind kind) const;
 
@@ -36,6 +39,8 @@ class Names {
   DType dtype_;
   std::map<std::string, ValueId> latest_;
   std::map<std::string, Value> patterns_;  ///< Tensors whose names have {i}.
+  std::map<std::string, const Json*> declarations_;
+  std::map<std::string, ValueId> declared_;  ///< Before any layer assigns the name.
   std::set<std::string> left_out_;
 };
 

@@ -101,7 +101,7 @@ class Reader {
       result.name = output;
       if (json.contains("dtype")) {
         const DType type = as_dtype(json["dtype"]);
-        if (is_float(type) != is_float(result.dtype))
+        if (type != result.dtype && !(is_float(type) && is_float(result.dtype)))
           fail("its output cannot be {}", to_string(type));
         result.dtype = type;
       }
@@ -180,10 +180,11 @@ class Reader {
     if (value.kind == Value::state && !used_states_.insert(id).second) {
       fail("{} is used twice, but state belongs to one field of one layer", subject);
     }
-    if (field.type == kAnyType) return id;
-    if (field.type == kAbsent ? !is_float(value.dtype) : value.dtype != field.type) {
+    if (field.type == (is_narrow(value.dtype) ? kFloatOrNarrow : kAnyType)) return id;
+    const bool any_float = field.type <= kAbsent;
+    if (any_float ? !is_float(value.dtype) : value.dtype != field.type) {
       fail("{} is {}, but must be {}", subject, to_string(value.dtype),
-           field.type == kAbsent ? "bf16, f16 or f32" : to_string(field.type));
+           any_float ? "bf16, f16 or f32" : to_string(field.type));
     }
     return id;
   }
@@ -196,6 +197,10 @@ class Reader {
         const Value& value = graph_.values[graph_.outputs.back()];
         if (!seen.insert(graph_.outputs.back()).second)
           fail("{} is listed twice", quote(value.name));
+        if (value.kind != Value::computed && is_narrow(value.dtype)) {
+          fail("{} is a narrow {}, which cannot be an output", quote(value.name),
+               to_string(value.kind));
+        }
         if (value.kind == Value::state || (value.kind == Value::input && !is_float(value.dtype))) {
           fail("{} is state or an integer input, which cannot be an output", quote(value.name));
         }

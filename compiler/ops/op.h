@@ -5,11 +5,14 @@
 
 #include "compiler/graph/graph.h"
 #include "compiler/work/work.h"
+#include "runtime/io/scaled.h"
 
 namespace mpk {
 
-/// For a field that takes floats and integers alike.
+/// For a field that takes bf16, f16, f32 and i32 alike.
 constexpr DType kAnyType{-1};
+/// For a field that takes bf16, f16, f32 and the narrow floats alike.
+constexpr DType kFloatOrNarrow{-2};
 
 struct Field {
   enum Kind {
@@ -28,7 +31,7 @@ struct Field {
   std::string_view name;
   Kind kind;
   bool optional = false;
-  DType type = kAbsent;  ///< That a tensor must have; by default any type of float.
+  DType type = kAbsent;  ///< That a tensor must have; by default bf16, f16 or f32.
   std::vector<Field> members;
 
   [[nodiscard]] bool is_tensor() const { return kind <= state; }
@@ -40,9 +43,12 @@ using Doubles = std::vector<double>;
 class Operands {
  public:
   virtual ~Operands() = default;
+  /// Of a narrow tensor, its codes times its scales.
   virtual const Doubles& doubles(ValueId value) = 0;
   /// A weight in its own type, for those that are too large to widen whole.
   virtual HostTensor stored(ValueId weight) = 0;
+  /// The same together with its scales, to be widened a part of a row at a time.
+  virtual ScaledTensor scaled(ValueId weight) = 0;
   /// Takes the values of a further output.
   virtual void give(ValueId result, Doubles values) = 0;
 };

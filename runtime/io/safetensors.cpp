@@ -10,8 +10,19 @@
 namespace mpk {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, DType>, 4> kTypes{
-    {{"BF16", DType::bf16}, {"F16", DType::f16}, {"F32", DType::f32}, {"I32", DType::i32}}};
+constexpr std::array<std::pair<std::string_view, DType>, 10> kTypes{{
+    {"BF16", DType::bf16},
+    {"F16", DType::f16},
+    {"F32", DType::f32},
+    {"I32", DType::i32},
+    {"F8_E4M3", DType::fp8_e4m3},
+    {"F8_E5M2", DType::fp8_e5m2},
+    {"F6_E2M3", DType::fp6_e2m3},
+    {"F6_E3M2", DType::fp6_e3m2},
+    {"F4", DType::fp4_e2m1},
+    {"F8_E8M0", DType::ue8m0},
+}};
+constexpr std::string_view kBytes = "U8";
 constexpr std::string_view kMetadata = "__metadata__";
 
 }  // namespace
@@ -64,8 +75,10 @@ HostTensor Safetensors::tensor(const std::string& name) const {
   const Entry& entry = found->second;
   return in_context(fmt::format("{}: tensor {}", path_, quote(name)), [&] {
     const auto* type = std::ranges::find(kTypes, entry.dtype, &decltype(kTypes)::value_type::first);
-    if (type == kTypes.end()) fail("its type is {}, not BF16, F16, F32 or I32", quote(entry.dtype));
-    const TensorInfo info{name, type->second, entry.shape};
+    if (type == kTypes.end()) {
+      fail("its type is {}, not BF16, F16, F32, I32 or a narrow float", quote(entry.dtype));
+    }
+    const TensorInfo info{name, type->second, entry.shape.empty() ? Shape{1} : entry.shape};
     check_size(info);
     if (info.bytes() != entry.bytes.size()) {
       fail("{} takes {} bytes, but it has {}", type_and_shape(info), info.bytes(),
@@ -73,6 +86,21 @@ HostTensor Safetensors::tensor(const std::string& name) const {
     }
     return HostTensor{info, {file_, &entry.bytes.front()}};
   });
+}
+
+HostTensor Safetensors::tensor(const std::string& name, const TensorInfo& wanted) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end() || found->second.dtype != kBytes || !is_narrow(wanted.dtype)) {
+    return tensor(name);
+  }
+  const Entry& entry = found->second;
+  // A row's bytes may be split further, into blocks.
+  if (entry.bytes.size() != wanted.bytes() || entry.shape.size() < wanted.shape.size() ||
+      !std::equal(wanted.shape.begin(), wanted.shape.end() - 1, entry.shape.begin())) {
+    fail("{}: tensor {} is U8 {}, which is not the {} bytes of each row of {}", path_, quote(name),
+         to_string(entry.shape), row_bytes(wanted), type_and_shape(wanted));
+  }
+  return {{name, wanted.dtype, wanted.shape}, {file_, &entry.bytes.front()}};
 }
 
 void save_safetensors(const std::filesystem::path& path, std::span<const HostTensor> tensors) {
@@ -87,8 +115,12 @@ void save_safetensors(const std::filesystem::path& path, std::span<const HostTen
     const TensorInfo& info = tensor.info;
     if (info.name == kMetadata) fail("safetensors reserves the name {}", quote(info.name));
     const auto* type = std::ranges::find(kTypes, info.dtype, &decltype(kTypes)::value_type::second);
-    header[info.name] = {{"dtype", type->first},
-                         {"shape", info.shape},
+    // The format has no place for the bits that pad a row to a byte.
+    const bool padded = columns_of(info) * bits_of(info.dtype) % 8 != 0;
+    Shape shape = info.shape;
+    if (padded) shape.back() = row_bytes(info);
+    header[info.name] = {{"dtype", padded ? kBytes : type->first},
+                         {"shape", shape},
                          {"data_offsets", {offset, offset + info.bytes()}}};
     offset += info.bytes();
     parts.push_back(tensor.bytes());

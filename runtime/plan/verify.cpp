@@ -36,7 +36,7 @@ void check_config(const PlanData& plan) {
 void check_buffers(const PlanData& plan) {
   for (const auto* tensors : {&plan.inputs, &plan.weights, &plan.states, &plan.outputs}) {
     for (const TensorInfo& tensor : *tensors) {
-      if (!is_float(tensor.dtype) && tensor.dtype != DType::i32)
+      if (!is_float(tensor.dtype) && !is_narrow(tensor.dtype) && tensor.dtype != DType::i32)
         fail("tensor {} has no known type", quote(tensor.name));
       check_size(tensor);
     }

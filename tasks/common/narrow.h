@@ -26,6 +26,7 @@ MPK_SHARED constexpr NarrowFormat format_of(DType type) {
 }
 
 MPK_SHARED constexpr float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
+MPK_SHARED constexpr u32 word_of(float value) { return __builtin_bit_cast(u32, value); }
 MPK_SHARED constexpr float power_of_two(int exponent) {
   return float_of(static_cast<u32>(exponent + 127) << 23);
 }
@@ -42,8 +43,33 @@ MPK_SHARED constexpr float from_narrow(DType type, u32 code) {
   if (rest > format.largest) {
     return float_of(sign | (type == DType::fp8_e5m2 && rest == 0x7c ? kInfinity : kNan));
   }
-  // The multiplication moves the exponent's bias, and normalises subnormals.
-  return float_of(sign | rest << (23 - format.mantissa_bits)) * power_of_two(127 - format.bias());
+  const int mantissa = format.mantissa_bits;
+  const u32 normal = (rest << (23 - mantissa)) + (static_cast<u32>(127 - format.bias()) << 23);
+  const float subnormal = static_cast<float>(rest) * power_of_two(1 - format.bias() - mantissa);
+  return float_of(sign | (rest >> mantissa != 0 ? normal : word_of(subnormal)));
+}
+
+MPK_SHARED constexpr float largest_of(DType type) {
+  return from_narrow(type, format_of(type).largest);
+}
+
+/// Rounds to nearest even, and saturates, infinities too. As in PTX's cvt.satfinite, NaN becomes
+/// the largest value of a type that has no NaN. UE8M0 drops the sign, and its ties go up.
+MPK_SHARED constexpr u32 to_narrow(DType type, float value) {
+  const NarrowFormat format = format_of(type);
+  const u32 magnitude = word_of(value) & 0x7fffffff;
+  if (magnitude > 0x7f800000) return type == DType::ue8m0 ? 0xff : format.sign() - 1;
+  if (type == DType::ue8m0) {
+    return magnitude <= 1U << 22 ? 0 : lesser((magnitude + (1U << 22)) >> 23, format.largest);
+  }
+  const u32 clamped = lesser(magnitude, word_of(largest_of(type)));
+  const auto least_exponent = static_cast<u32>(128 - format.bias());
+  const u32 exponent = greater(clamped >> 23, least_exponent);
+  // The last bit of this sum is the type's last, so the addition does the rounding.
+  const u32 large = (exponent + 23 - format.mantissa_bits) << 23;
+  const u32 steps = word_of(float_of(clamped) + float_of(large)) - large;
+  return (word_of(value) >> 31 != 0 ? format.sign() : 0) |
+         (steps + ((exponent - least_exponent) << format.mantissa_bits));
 }
 
 /// The code of value `column` of a row.
@@ -53,6 +79,16 @@ MPK_SHARED inline u32 get_code(DType type, const void* row, i64 column) {
   const int shift = static_cast<int>(column * bits % 8);
   const u32 both = shift + bits > 8 ? at[0] | at[1] << 8 : at[0];
   return both >> shift & ((1U << bits) - 1);
+}
+
+/// Keeps the other bits of the bytes that it touches, so two threads must not share a byte.
+MPK_SHARED inline void set_code(DType type, void* row, i64 column, u32 code) {
+  const int bits = bits_of(type);
+  u8* at = static_cast<u8*>(row) + column * bits / 8;
+  const int shift = static_cast<int>(column * bits % 8);
+  const u32 keep = ~(((1U << bits) - 1) << shift);
+  at[0] = static_cast<u8>((at[0] & keep) | code << shift);
+  if (shift + bits > 8) at[1] = static_cast<u8>((at[1] & keep >> 8) | code << shift >> 8);
 }
 
 }  // namespace mpk

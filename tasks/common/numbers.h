@@ -7,7 +7,7 @@
 #include <numeric>
 #include <span>
 
-#include "tasks/common/base.h"
+#include "tasks/common/narrow.h"
 
 namespace mpk {
 
@@ -31,6 +31,7 @@ inline float from_f16(u16 bits) {
 inline u16 to_f16(float value) { return std::bit_cast<u16>(static_cast<_Float16>(value)); }
 
 inline float get_element(DType type, const void* row, i64 column) {
+  if (is_narrow(type)) return from_narrow(type, get_code(type, row, column));
   const char* at = static_cast<const char*>(row) + column * size_of(type);
   if (type == DType::f32) {
     float value = 0;
@@ -43,6 +44,10 @@ inline float get_element(DType type, const void* row, i64 column) {
 }
 
 inline void set_element(DType type, void* row, i64 column, float value) {
+  if (is_narrow(type)) {
+    set_code(type, row, column, to_narrow(type, value));
+    return;
+  }
   char* at = static_cast<char*>(row) + column * size_of(type);
   if (type == DType::f32) {
     std::memcpy(at, &value, 4);
@@ -58,6 +63,20 @@ inline void get_elements(DType type, const void* row, i64 first, std::span<float
 
 inline void set_elements(DType type, void* row, i64 first, std::span<const float> values) {
   for (const float value : values) set_element(type, row, first++, value);
+}
+
+/// Writes the codes `code(column)` of columns [begin, end), with zeros in the rest of the last
+/// byte. `begin` is a multiple of 4, so that it starts a byte.
+template <class Code>
+void set_codes(DType type, void* row, i64 begin, i64 end, Code code) {
+  const int bits = bits_of(type);
+  char* to = static_cast<char*>(row) + begin * bits / 8;
+  for (i64 first = begin; first < end; first += 4) {
+    const int count = static_cast<int>(lesser(end - first, 4));
+    u32 word = 0;
+    for (int i = 0; i < count; ++i) word |= code(first + i) << i * bits;
+    for (int bit = 0; bit < count * bits; bit += 8) *to++ = static_cast<char>(word >> bit);
+  }
 }
 
 inline float rounded(DType type, float value) {

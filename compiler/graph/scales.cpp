@@ -1,0 +1,73 @@
+#include "compiler/graph/scales.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/io/fail.h"
+#include "tasks/common/narrow.h"
+#include "tasks/family.h"
+
+namespace mpk {
+namespace {
+
+void check_scales(const Value& tensor, const Value& scales) {
+  if (!is_float(scales.dtype) && scales.dtype != DType::fp8_e4m3 && scales.dtype != DType::ue8m0) {
+    fail("scales {} are {}, but must be f32, bf16, f16, fp8_e4m3 or ue8m0", quote(scales.name),
+         to_string(scales.dtype));
+  }
+  if (!scale_block(tensor.shape, scales.shape)) {
+    fail(
+        "scales {} are {}, but {} needs one for the whole, for each row, for each 16, 32 or 128 "
+        "values of a row, or for each 128 x 128",
+        quote(scales.name), to_string(scales.shape), to_string(tensor.shape));
+  }
+}
+
+void check_tensor_scale(const Value& tensor, const Value& scale) {
+  const bool stacked = tensor.shape.size() == 3;
+  const bool fits = scale.shape == Shape{1} || (stacked && scale.shape == Shape{tensor.shape[0]});
+  if (scale.dtype != DType::f32 || !fits) {
+    fail("tensor_scale {} is {}, but must be f32 [1]{}", quote(scale.name), type_and_shape(scale),
+         stacked ? fmt::format(" or [{}]", tensor.shape[0]) : "");
+  }
+}
+
+/// The nearest size around which scales of this type can still differ from each other.
+double within_range(DType type, double size) {
+  if (type == DType::fp8_e4m3) return std::clamp(size, 0x1p-7, 0x1p7);
+  return type == DType::f16 ? std::clamp(size, 0x1p-14, 0x1p14) : size;
+}
+
+}  // namespace
+
+void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_scale) {
+  Value& value = graph.values[tensor];
+  value.scales = scales;
+  value.tensor_scale = tensor_scale;
+  if (!is_narrow(value.dtype) || value.dtype == DType::ue8m0) {
+    if (scales_of(value).empty()) return;
+    fail("it is {}, but only an fp8, fp6 or fp4 tensor can have scales", to_string(value.dtype));
+  }
+  if (scales != kNoValue) check_scales(value, graph.values[scales]);
+  if (tensor_scale != kNoValue) check_tensor_scale(value, graph.values[tensor_scale]);
+  if (value.is_scale) return;
+  // Random codes fill their type's range, as far as the scales can make up for that.
+  double rest = value.spread / (largest_of(value.dtype) / 3);
+  for (const ValueId id : scales_of(value)) {
+    Value& scale = graph.values[id];
+    scale.is_scale = true;
+    scale.spread = id == scales && tensor_scale != kNoValue ? 4 : within_range(scale.dtype, rest);
+    rest /= scale.spread;
+    value.spread /= scale.spread;
+  }
+  // Below the smallest normal value, most codes would be zero.
+  value.spread = std::max<double>(value.spread, power_of_two(1 - format_of(value.dtype).bias()));
+}
+
+std::vector<ValueId> scales_of(const Value& value) {
+  std::vector<ValueId> ids{value.scales, value.tensor_scale};
+  std::erase(ids, kNoValue);
+  return ids;
+}
+
+}  // namespace mpk

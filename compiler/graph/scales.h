@@ -1,0 +1,15 @@
+// The scales of a graph's narrow tensors.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace mpk {
+
+/// Checks a declared tensor's scales, either of which may be kNoValue, and shares its spread out
+/// between them and its codes.
+void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_scale);
+
+/// Those of `scales` and `tensor_scale` that it has.
+std::vector<ValueId> scales_of(const Value& value);
+
+}  // namespace mpk

@@ -1,0 +1,38 @@
+#include "runtime/io/scaled.h"
+
+#include "tasks/common/numbers.h"
+
+namespace mpk {
+
+ScaleIndex::ScaleIndex(const Shape& tensor, const Shape& scales)
+    : matrix_rows(tensor.size() > 1 ? tensor[tensor.size() - 2] : 1),
+      rows(matrix_rows),
+      columns(tensor.back()) {
+  if (scales == Shape{1}) {
+    matrix_rows = rows = rows_of({.shape = tensor});
+  } else if (const auto block = scale_block(tensor, scales)) {
+    if (block->rows != 0) rows = block->rows;
+    if (block->columns != 0) columns = block->columns;
+    per_row = scales.back();
+  }
+}
+
+void ScaledTensor::scale_by(const HostTensor& scales) {
+  scales_.emplace_back(scales, ScaleIndex(info().shape, scales.info.shape));
+}
+
+void ScaledTensor::read(i64 row, i64 column, std::span<double> products) const {
+  const char* values = values_.data.get() + row * row_bytes(info());
+  const i64 count = std::ssize(products);
+  for (i64 i = 0; i < count; ++i) products[i] = get_element(info().dtype, values, column + i);
+  for (const auto& [scales, index] : scales_) {
+    for (i64 i = 0; i < count;) {
+      const double scale =
+          get_element(scales.info.dtype, scales.data.get(), index.of(row, column + i));
+      const i64 end = lesser(count, round_up(column + i + 1, index.columns) - column);
+      while (i < end) products[i++] *= scale;
+    }
+  }
+}
+
+}  // namespace mpk
