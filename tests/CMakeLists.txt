@@ -1,4 +1,5 @@
 find_package(Catch2 REQUIRED)
+include(Catch)
 find_program(MPK_NVDISASM nvdisasm HINTS ${CUDAToolkit_BIN_DIR})
 
 # The tests spend their time in the libraries, and would take longer to optimise than to run.
@@ -15,23 +16,22 @@ target_compile_definitions(mpk_test_support PUBLIC
   MPK_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
   MPK_NVDISASM="${MPK_NVDISASM}")
 
+# A suite is the sources in some folders. Each of its cases is a test, so that ctest can spread them.
 function(add_suite target label)
-  add_executable(${target} ${ARGN})
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_executable(${target} ${sources})
   target_link_libraries(${target} PRIVATE mpk_test_support)
-  add_test(NAME ${label} COMMAND ${target})
-  set_tests_properties(${label} PROPERTIES
+  catch_discover_tests(${target} TEST_PREFIX "${label}: " PROPERTIES
     LABELS ${label} SKIP_RETURN_CODE 77 ENVIRONMENT MPK_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
 endfunction()
 
-file(GLOB host_tests CONFIGURE_DEPENDS tasks/*.cpp runtime/*.cpp compiler/*.cpp)
-add_suite(mpk_tests host ${host_tests})
-add_suite(mpk_executor_tests threads executor/host_test.cpp)
-add_suite(mpk_kernel_tests kernel kernel/kernel_test.cpp)
-# It takes longest, and keeps to one core, so it starts first.
-set_tests_properties(kernel PROPERTIES COST 100)
-add_suite(mpk_cli_tests cli cli/cli_test.cpp)
+add_suite(mpk_kernel_tests kernel kernel)
+add_suite(mpk_executor_tests threads executor)
+add_suite(mpk_tests host tasks runtime compiler)
+add_suite(mpk_cli_tests cli cli)
 add_dependencies(mpk_cli_tests mpk-compile mpk-run mpk-generate)
-add_suite(mpk_gpu_tests gpu executor/gpu_test.cpp)
+add_suite(mpk_gpu_tests gpu gpu)
 add_dependencies(mpk_gpu_tests mpk-compile mpk-run)
 target_link_libraries(mpk_gpu_tests PRIVATE CUDA::cudart_static)
 

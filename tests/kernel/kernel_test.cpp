@@ -4,37 +4,11 @@
 #include "compiler/kernel/cache.h"
 #include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
+#include "tests/kernel/sass.h"
 #include "tests/support/catch.h"
 #include "tests/support/executor_checks.h"
 
 namespace mpk::test {
-namespace {
-
-class Sass {
- public:
-  explicit Sass(const Plan& plan) {
-    const TempDir dir;
-    Outcome outcome = run_program({MPK_NVDISASM, "-c", dir.put("k", PlanData::of(plan).cubin)});
-    REQUIRE(outcome.status == 0);
-    text_ = std::move(outcome.output);
-  }
-
-  [[nodiscard]] bool has(const std::string& opcode) const {
-    return text_.find(" " + opcode) != std::string::npos;
-  }
-
-  void check_is_clean() const {
-    for (const char* opcode : {"LDL", "STL", "BPT", "CALL.ABS"}) {
-      CAPTURE(opcode);
-      CHECK_FALSE(has(opcode));
-    }
-  }
-
- private:
-  std::string text_;
-};
-
-}  // namespace
 
 TEST_CASE("every rung builds, with its own instructions") {
   for (const Rung& rung : ladder()) {

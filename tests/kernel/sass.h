@@ -1,0 +1,35 @@
+// The machine code of a plan's kernel, as text.
+#pragma once
+
+#include <string>
+
+#include "tests/support/catch.h"
+#include "tests/support/executor_checks.h"
+
+namespace mpk::test {
+
+class Sass {
+ public:
+  explicit Sass(const Plan& plan) {
+    const TempDir dir;
+    Outcome outcome = run_program({MPK_NVDISASM, "-c", dir.put("k", PlanData::of(plan).cubin)});
+    REQUIRE(outcome.status == 0);
+    text_ = std::move(outcome.output);
+  }
+
+  [[nodiscard]] bool has(const std::string& opcode) const {
+    return text_.find(" " + opcode) != std::string::npos;
+  }
+
+  void check_is_clean() const {
+    for (const char* opcode : {"LDL", "STL", "BPT", "CALL.ABS"}) {
+      CAPTURE(opcode);
+      CHECK_FALSE(has(opcode));
+    }
+  }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace mpk::test
