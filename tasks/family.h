@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tasks/common/descriptor.h"
+#include "tasks/pipeline/config.h"
 
 namespace mpk {
 
@@ -28,11 +28,13 @@ Variant from_fields(const VariantFields& fields) {
   return variant;
 }
 
-/// The shared memory that a variant needs.
+/// What a variant needs of its SM.
 struct Footprint {
   int stage_bytes = 0;
   int scratch_bytes = 0;
   int note_floats = 0;
+  /// The instructions that it uses where they exist. Its Task then has `mma_agrees`.
+  NarrowMma narrow_mma = NarrowMma::none;
 };
 
 /// A rectangle of one operand that a task reads or writes.
@@ -63,6 +65,29 @@ struct Family {
   std::string_view index_name = "index";
 };
 
+template <class Variant>
+Variant variant_of(void (*run)(const Variant&, const Descriptor&));
+
+/// A family from functions that take its Variant.
+template <auto Accepts, auto Needs, auto Accesses, auto Run>
+constexpr Family family_of(std::string_view name, std::string_view fields,
+                           std::string_view index_name = "index") {
+  using Variant = decltype(variant_of(Run));
+  using Fields = const VariantFields&;
+  using Scalars = std::span<const int>;
+  return {name,
+          fields,
+          [](Fields v, const Tile& tile, Scalars scalars) {
+            return Accepts(from_fields<Variant>(v), tile, scalars);
+          },
+          [](Fields v) { return Needs(from_fields<Variant>(v)); },
+          [](Fields v, const Tile& tile, Scalars scalars) {
+            return Accesses(from_fields<Variant>(v), tile, scalars);
+          },
+          [](Fields v, const Descriptor& task) { Run(from_fields<Variant>(v), task); },
+          index_name};
+}
+
 /// What a host twin throws for such an index.
 struct BadIndex {
   int index;
@@ -76,7 +101,7 @@ inline int checked_index(int index, int count) {
 /// Null for an unknown name.
 const Family* find_family(std::string_view name);
 
-inline Footprint no_footprint(const VariantFields& /*fields*/) { return {}; }
+constexpr auto kNoFootprint = [](const auto& /*variant*/) { return Footprint{}; };
 
 constexpr bool is_half(DType type) { return type == DType::bf16 || type == DType::f16; }
 constexpr bool is_float(DType type) { return type >= DType::bf16 && type <= DType::f32; }
@@ -85,14 +110,13 @@ constexpr bool is_float_or_absent(DType type) { return type == kAbsent || is_flo
 /// Columns [begin, end) of the tile's rows.
 inline Access tile_access(int operand, bool write, DType type, const Tile& tile, i64 begin, i64 end,
                           bool vectorised) {
-  const int size = size_of(type);
   return {operand,
           write,
           tile.row,
           i64{tile.row} + tile.rows,
-          begin * size,
-          end * size,
-          vectorised ? 16 : size};
+          begin * bits_of(type) / 8,
+          bytes_of(type, end),
+          vectorised ? 16 : size_of(type)};
 }
 
 /// Columns [begin, end) of a one-row weight.

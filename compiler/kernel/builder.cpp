@@ -46,30 +46,57 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
   return cubin;
 }
 
-std::string kernel_source(const Config& config, std::span<const TaskVariant> variants) {
-  std::set<std::string> includes;
+/// Defines kNAMEConfig and NAMEWorker.
+std::string worker_source(std::string_view name, const Config& config,
+                          std::span<const TaskVariant> variants) {
   std::string tasks;
   for (const TaskVariant& variant : variants) {
     const Family& family = *find_family(variant.family);
-    includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"", family.name));
     std::vector<std::string> fields(variant.fields.size());
     for (size_t i = 0; i < variant.fields.size(); ++i) {
       fields[i] = family.fields[i] == 't' ? fmt::format("DType{{{}}}", variant.fields[i])
                                           : std::to_string(variant.fields[i]);
     }
-    tasks += fmt::format(",\n    {0}::Task<kConfig, {0}::Variant{{{1}}}>", family.name,
-                         fmt::join(fields, ", "));
+    tasks += fmt::format(",\n    {0}::Task<k{2}Config, {0}::Variant{{{1}}}>", family.name,
+                         fmt::join(fields, ", "), name);
   }
-  return fmt::format(R"(#include "runtime/kernel/worker.cuh"
-{}
-using namespace mpk;
-constexpr Config kConfig{{TaskSet::{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};
-using PlanWorker = Worker<kConfig{}>;
-#include "runtime/kernel/entry.cuh"
+  const std::array numbers{config.bulk_copy, config.ring_bytes,    config.bytes_in_flight,
+                           config.easing,    config.scratch_bytes, config.note_floats,
+                           config.bindings,  config.loops,         config.traces};
+  return fmt::format(R"(constexpr Config k{0}Config{{TaskSet::{1}, {2}, NarrowMma{{{3}}}}};
+using {0}Worker = Worker<k{0}Config{4}>;
 )",
-                     fmt::join(includes, "\n"), to_string(config.task_set), config.bulk_copy,
-                     config.ring_bytes, config.bytes_in_flight, config.easing, config.scratch_bytes,
-                     config.note_floats, config.bindings, config.loops, config.traces, tasks);
+                     name, to_string(config.task_set), fmt::join(numbers, ", "),
+                     static_cast<int>(config.narrow_mma), tasks);
+}
+
+std::string kernel_source(const PlanData& plan) {
+  std::set<std::string> includes;
+  for (const TaskVariant& variant : plan.table.variants) {
+    includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"\n", variant.family));
+  }
+  const std::string source =
+      fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}using namespace mpk;\n{}",
+                  fmt::join(includes, ""), worker_source("Plan", plan.config, plan.table.variants));
+  if (plan.config.narrow_mma == NarrowMma::none)
+    return source + "#include \"runtime/kernel/entry.cuh\"\n";
+  Config twin = plan.config;
+  twin.narrow_mma = NarrowMma::none;
+  return source + worker_source("Twin", twin, plan.table.variants) +
+         "#include \"runtime/kernel/twin_entry.cuh\"\n";
+}
+
+/// The most that the tasks can use on both their rung and the GPU. The hopper set has WGMMA
+/// instead.
+NarrowMma narrow_mma_of(const PlanData& plan) {
+  const NarrowMma most =
+      std::min(find_rung(plan.cc).narrow_mma, find_rung(plan.kernel_cc).narrow_mma);
+  NarrowMma used = NarrowMma::none;
+  for (const TaskVariant& variant : plan.table.variants) {
+    const NarrowMma wanted = find_family(variant.family)->footprint(variant.fields).narrow_mma;
+    if (wanted <= most && plan.config.task_set == TaskSet::ampere) used = std::max(used, wanted);
+  }
+  return used;
 }
 
 std::string build_kernel(const std::string& source, const Rung& gpu) {
@@ -78,6 +105,8 @@ std::string build_kernel(const std::string& source, const Rung& gpu) {
   int major = 0;
   int minor = 0;
   check(nvrtcVersion(&major, &minor));
+  // An older assembler drops an MMA's block scales without a word.
+  if (major < 13) fail("NVRTC {}.{} is too old: mpk needs that of CUDA 13", major, minor);
   u64 key = checksum(fmt::format("{}.{} {} {}", major, minor, fmt::join(options, " "), source));
   for (const EmbeddedFile& header : embedded_headers()) key = checksum(header.text, key);
   return cached_kernel(key, [&] { return run_nvrtc(source, options); });
@@ -87,8 +116,8 @@ std::string build_kernel(const std::string& source, const Rung& gpu) {
 
 void attach_kernel(PlanData& plan) {
   if (plan.kernel_cc == 0) return;
-  plan.cubin =
-      build_kernel(kernel_source(plan.config, plan.table.variants), find_rung(plan.kernel_cc));
+  plan.config.narrow_mma = narrow_mma_of(plan);
+  plan.cubin = build_kernel(kernel_source(plan), find_rung(plan.kernel_cc));
   plan.loaded = std::make_shared<LoadedKernel>();
 }
 

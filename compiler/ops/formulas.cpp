@@ -1,9 +1,52 @@
 #include "compiler/ops/formulas.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "runtime/device/threads.h"
+
 namespace mpk::ops {
+namespace {
+
+constexpr i64 kPanelColumns = 16;
+constexpr i64 kPanelDepth = 128;
+
+/// Adds to output columns [first, first + 16). A transposed panel of weights stays in cache, and
+/// vectorises across columns.
+void add_columns(std::span<const double> input, const ScaledTensor& weight, i64 matrix, i64 first,
+                 std::span<double> output) {
+  const i64 width = weight.info().shape.end()[-2];
+  const i64 depth = weight.info().shape.back();
+  const i64 columns = std::min(kPanelColumns, width - first);
+  std::array<std::array<double, kPanelColumns>, kPanelDepth> panel{};
+  std::array<double, kPanelDepth> line{};
+  for (i64 k0 = 0; k0 < depth; k0 += kPanelDepth) {
+    const i64 length = std::min(kPanelDepth, depth - k0);
+    for (i64 c = 0; c < columns; ++c) {
+      weight.read(matrix * width + first + c, k0, std::span(line).first(length));
+      for (i64 k = 0; k < length; ++k) panel[k][c] = line[k];
+    }
+    for (i64 row = 0; row * depth < std::ssize(input); ++row) {
+      std::array<double, kPanelColumns> sums{};
+      for (i64 k = 0; k < length; ++k) {
+        const double x = input[row * depth + k0 + k];
+        for (i64 c = 0; c < kPanelColumns; ++c) sums[c] += x * panel[k][c];
+      }
+      for (i64 c = 0; c < columns; ++c) output[row * width + first + c] += sums[c];
+    }
+  }
+}
+
+}  // namespace
+
+void add_product(std::span<const double> input, const ScaledTensor& weight, i64 matrix,
+                 std::span<double> output) {
+  parallel_for(weight.info().shape.end()[-2], 4 * kPanelColumns, [&](i64 begin, i64 end) {
+    for (i64 first = begin; first < end; first += kPanelColumns)
+      add_columns(input, weight, matrix, first, output);
+  });
+}
 
 Doubles normalised(const Layer& layer, const Graph& /*graph*/, Operands& operands) {
   Doubles values = operands.doubles(layer["input"]);

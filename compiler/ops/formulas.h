@@ -10,6 +10,10 @@ inline double epsilon_of(const Layer& layer) { return layer.number("eps", 1e-6);
 /// The "input", with each run of as many values as the "weight" has normalised and scaled by it.
 Doubles normalised(const Layer& layer, const Graph& graph, Operands& operands);
 
+/// output += input x weight^T, with one matrix of the weight.
+void add_product(std::span<const double> input, const ScaledTensor& weight, i64 matrix,
+                 std::span<double> output);
+
 /// The shape rule of an op that turns each row of its "input" into an id.
 TensorInfo one_id_per_row(const Layer& layer, const Graph& graph);
 

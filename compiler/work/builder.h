@@ -43,6 +43,8 @@ class TableBuilder {
   [[nodiscard]] const Machine& machine() const { return machine_; }
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
 
+  [[nodiscard]] std::span<const Value> values() const { return values_; }
+
   /// A value in its own type, to read or write. Absent for kNoValue.
   Stored stored(ValueId id);
   /// A value in f32 if its producer wrote that, else in its own type.

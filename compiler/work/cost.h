@@ -11,6 +11,9 @@ constexpr double kTaskNs = 600;
 constexpr double kL2BytesPerNs = 36;
 /// What one SM reads from shared memory: 128 bytes a cycle.
 constexpr double kSharedBytesPerNs = 220;
+/// Preparing narrow weights for a warpgroup's MMA, and each 8 rows of inputs that they then meet.
+constexpr double kWidenNs = 10;
+constexpr double kMmaNs = 1.5;
 /// Issuing one asynchronous copy, whatever its size.
 constexpr double kCopyNs = 50;
 /// How far above its even share of the bandwidth one SM can get, with its bytes in flight capped.

@@ -8,24 +8,12 @@
 namespace mpk {
 namespace {
 
-using linear::Interleave;
-
 int width_of(const LinearWork& work, const TableBuilder& builder) {
   return static_cast<int>(columns_of(builder.value(work.result)));
 }
 
 int packed_lines(const LinearWork& work, const TableBuilder& builder) {
   return round_up(width_of(work, builder), linear::kRowGroup) * (work.gated() ? 2 : 1);
-}
-
-/// Packs the weights or the biases of both sides.
-int pack_sides(const LinearWork& work, Packing::Layout layout, TableBuilder& builder) {
-  const auto part = [&](const LinearWork::Side& side, Interleave interleave) {
-    return Packing{layout, layout == Packing::matrix ? side.weight : side.bias, side.first_row,
-                   width_of(work, builder), interleave};
-  };
-  return builder.packed({part(work.main, work.gated() ? Interleave::gate : Interleave::none),
-                         part(work.up, Interleave::up)});
 }
 
 void add_tasks(const LinearProblem& problem, const LinearTiling& tiling, int lines,
@@ -50,9 +38,13 @@ PointwiseSource add_product(const LinearWork& work, const LinearProblem& problem
                             const LinearTiling& tiling, TableBuilder& builder) {
   const bool split = tiling.slices > 1;
   const int lines = packed_lines(work, builder);
-  const int bias = pack_sides(work, Packing::bias, builder);
+  const PackedLinear packed =
+      pack_linear(work.types, work.main, work.up, width_of(work, builder), builder);
   const Stored input = builder.stored(work.input);
-  const auto depth = static_cast<int>(columns_of(builder.value(work.input)));
+  const Value& source = builder.value(work.input);
+  const auto depth = static_cast<int>(columns_of(source));
+  const ScaleIndex scales(
+      source.shape, source.scales == kNoValue ? Shape{1} : builder.value(source.scales).shape);
   const Stored residual = split ? Stored{} : builder.most_exact(work.residual);
   const Stored output =
       split ? Stored{builder.temporary(problem.rows, i64{4} * lines * tiling.slices), DType::f32}
@@ -60,37 +52,43 @@ PointwiseSource add_product(const LinearWork& work, const LinearProblem& problem
   const int exact = split ? kNoBuffer : builder.exact_output(work.result);
 
   linear::Variant variant = tiling.variant;
-  variant.type = input.type;
-  variant.ragged = depth % 8 != 0;
+  variant.ragged = linear::is_ragged(input.type, depth);
   variant.norm = work.gain != kNoValue;
-  variant.bias = !split && bias != kNoBuffer;
+  variant.bias = !split && packed.bias != kNoBuffer;
   variant.gated = work.gated();
   variant.residual = residual.type;
   variant.output = output.type;
   variant.exact_output = exact != kNoBuffer;
-  builder.add_step({work.label,
-                    {"linear", to_fields(variant)},
-                    work.result,
-                    {input.buffer, pack_sides(work, Packing::matrix, builder),
-                     builder.packed({{.layout = Packing::gain, .weight = work.gain}}),
-                     split ? kNoBuffer : bias, residual.buffer, output.buffer, exact},
-                    {depth, width_of(work, builder), lines, std::bit_cast<int>(work.epsilon)},
-                    !split});
+  builder.add_step(
+      {work.label,
+       {"linear", to_fields(variant)},
+       work.result,
+       {input.buffer, packed.weights,
+        builder.packed({{.layout = Packing::gain, .weight = work.gain}}),
+        split ? kNoBuffer : packed.bias, residual.buffer, output.buffer, exact,
+        packed.line_scales[0], packed.line_scales[1], builder.stored(source.scales).buffer},
+       {depth, width_of(work, builder), lines, std::bit_cast<int>(work.epsilon),
+        static_cast<int>(scales.rows), static_cast<int>(scales.columns)},
+       !split});
   add_tasks(problem, tiling, lines, builder);
-  return {.input = output, .slices = tiling.slices, .slice_stride = lines, .bias = bias};
+  return {.input = output, .slices = tiling.slices, .slice_stride = lines, .bias = packed.bias};
 }
 
 }  // namespace
 
 std::vector<int> LinearWork::merge_key() const {
-  return {input, gain, std::bit_cast<int>(epsilon)};
+  std::vector<int> key = to_fields(types);
+  key.insert(key.end(), {input, gain, std::bit_cast<int>(epsilon)});
+  return key;
 }
 
 void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) const {
   const Value& shape = builder.value(input);
-  LinearProblem problem{.rows = static_cast<int>(rows_of(shape)),
-                        .blocks = static_cast<int>(ceil_div(columns_of(shape), linear::kBlockK)),
-                        .norm = gain != kNoValue};
+  LinearProblem problem{
+      .types = types,
+      .rows = static_cast<int>(rows_of(shape)),
+      .blocks = static_cast<int>(ceil_div(columns_of(shape), types.format().block_k())),
+      .norm = gain != kNoValue};
   std::vector<const LinearWork*> members;
   for (const Work* work : wave) {
     const auto* member = members.emplace_back(static_cast<const LinearWork*>(work));

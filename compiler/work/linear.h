@@ -1,23 +1,18 @@
 #pragma once
 
+#include "compiler/work/linear_weights.h"
 #include "compiler/work/work.h"
 
 namespace mpk {
 
 /// result = [SiLU-mul of] ([rmsnorm of] input x weight^T [+ bias]) [+ residual]
 struct LinearWork final : Work {
-  /// As many rows of a weight, and values of a bias, as the result has columns.
-  struct Side {
-    ValueId weight = kNoValue;
-    ValueId bias = kNoValue;
-    int first_row = 0;
-  };
-
   ValueId input = kNoValue;
   ValueId gain = kNoValue;  ///< Of a fused norm.
   float epsilon = 0;
-  Side main;  ///< The gate, if there is an `up`.
-  Side up;
+  linear::Variant types{};
+  LinearSide main;  ///< The gate, if there is an `up`.
+  LinearSide up;
 
   [[nodiscard]] bool gated() const { return up.weight != kNoValue; }
 

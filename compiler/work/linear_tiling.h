@@ -8,6 +8,7 @@ namespace mpk {
 
 /// Matrices that multiply one input.
 struct LinearProblem {
+  linear::Variant types;
   int rows;
   int blocks;  ///< Of K.
   bool norm = false;
@@ -16,7 +17,7 @@ struct LinearProblem {
 };
 
 struct LinearTiling {
-  linear::Variant variant;  ///< Only its sizes are set.
+  linear::Variant variant;  ///< Only its types and sizes are set.
   int slices;               ///< Of K,
   int slice_blocks;         ///< and their length.
   double task_ns;

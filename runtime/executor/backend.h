@@ -6,6 +6,7 @@
 #include "mpk/executor.h"
 #include "runtime/kernel/launch.h"
 #include "runtime/plan/plan_data.h"
+#include "tasks/linear/pack.h"
 
 namespace mpk {
 
@@ -32,8 +33,10 @@ class Backend {
 /// With a seed, one thread runs the tasks in a random order that the events allow.
 std::unique_ptr<Backend> make_host_backend(std::optional<u64> order_seed);
 
-/// Throws InputError unless the current GPU can run the plan's kernel.
-std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms);
+/// Throws InputError unless the current GPU can run the plan's kernel. If a narrow MMA is further
+/// than `twin_tolerance` from its software twin, the twins run instead.
+std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms,
+                                          float twin_tolerance);
 
 Descriptor describe(const Table& table, int task, std::span<const Operand> buffers);
 

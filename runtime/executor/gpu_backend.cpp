@@ -1,5 +1,6 @@
 // Loads a plan's cubin and launches its persistent kernel.
 #include <algorithm>
+#include <iostream>
 
 #include "runtime/device/cuda.h"
 #include "runtime/device/gpu.h"
@@ -39,6 +40,24 @@ cudaLibrary_t load_library(const PlanData& plan) {
   return static_cast<cudaLibrary_t>(plan.loaded->library.get());
 }
 
+cudaKernel_t find_kernel(cudaLibrary_t library, const char* name) {
+  cudaKernel_t kernel = nullptr;
+  check_cuda(cudaLibraryGetKernel(&kernel, library, name), "find the plan's kernel");
+  return kernel;
+}
+
+bool twins_differ(cudaLibrary_t library, float tolerance) {
+  const Memory flag = Memory::shared_with(Device::gpu, sizeof(int));
+  char* differs = flag.data();
+  void* arguments[] = {&tolerance, static_cast<void*>(&differs)};
+  constexpr const char* kAction = "compare the narrow MMAs with their twins";
+  check_cuda(cudaLaunchKernel(find_kernel(library, "mpk_compare_twins"), dim3(1), dim3(256),
+                              arguments, 0, cudaStreamPerThread),
+             kAction);
+  check_cuda(cudaStreamSynchronize(cudaStreamPerThread), kAction);
+  return *differs != 0;
+}
+
 template <class T>
 Memory upload(const std::vector<T>& items) {
   Memory memory(Device::gpu, items.size() * sizeof(T));
@@ -49,15 +68,21 @@ Memory upload(const std::vector<T>& items) {
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(const PlanData& plan, int deadline_ms)
+  GpuBackend(const PlanData& plan, int deadline_ms, float twin_tolerance)
       : gpu_(require_gpu()),
         shared_bytes_(shared_bytes(plan.config)),
         deadline_ms_(deadline_ms),
         traces_(plan.config.traces) {
     check_fits(plan, gpu_);
     cudaLibrary_t library = load_library(plan);
-    check_cuda(cudaLibraryGetKernel(&worker_, library, "mpk_worker"), "find the plan's kernel");
-    check_cuda(cudaLibraryGetKernel(&pack_, library, "mpk_pack"), "find the packing kernel");
+    const bool falls_back =
+        plan.config.narrow_mma != NarrowMma::none && twins_differ(library, twin_tolerance);
+    if (falls_back) {
+      std::cerr << "mpk: warning: a narrow MMA on " << gpu_.name
+                << " disagrees with its software twin, so the slower twins run instead\n";
+    }
+    worker_ = find_kernel(library, falls_back ? "mpk_twin_worker" : "mpk_worker");
+    pack_ = find_kernel(library, "mpk_pack");
     check_cuda(
         cudaFuncSetAttribute(worker_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
         "reserve shared memory");
@@ -100,18 +125,18 @@ class GpuBackend final : public Backend {
 
   void pack(const linear::PackJob& job, Stream stream) override {
     check_device();
-    const i64 row_bytes = i64{job.depth} * 2;
+    const i64 row_bytes = job.source_pitch();
     const int step = static_cast<int>(std::min<i64>(job.rows, kStagingBytes / row_bytes));
     if (staging_.size() < static_cast<size_t>(step * row_bytes)) {
       staging_ = Memory(Device::gpu, step * row_bytes);
     }
     for (int row = 0; row < job.rows; row += step) {
       linear::PackJob piece = job;
-      piece.source = reinterpret_cast<const u16*>(staging_.data());
+      piece.source = staging_.data();
       piece.first_row += row;
       piece.rows = std::min(step, job.rows - row);
-      copy_bytes(Device::gpu, staging_.data(), job.source + i64{row} * job.depth,
-                 piece.rows * row_bytes, stream);
+      copy_bytes(Device::gpu, staging_.data(), job.source + row * row_bytes, piece.rows * row_bytes,
+                 stream);
       void* arguments[] = {&piece};
       check_cuda(cudaLaunchKernel(pack_, dim3(8 * gpu_.sms), dim3(256), arguments, 0, stream),
                  "pack a weight");
@@ -202,8 +227,9 @@ class GpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms) {
-  return std::make_unique<GpuBackend>(plan, deadline_ms);
+std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms,
+                                          float twin_tolerance) {
+  return std::make_unique<GpuBackend>(plan, deadline_ms, twin_tolerance);
 }
 
 }  // namespace mpk

@@ -102,8 +102,8 @@ class HostBackend final : public Backend {
   void check_pointer(const void* /*pointer*/) const override {}
 
   void pack(const linear::PackJob& job, Stream /*stream*/) override {
-    parallel_for(job.chunks(), 1 << 16, [&](i64 begin, i64 end) {
-      for (i64 i = begin; i < end; ++i) job.move_chunk(i);
+    parallel_for(job.pieces(), 1 << 16, [&](i64 begin, i64 end) {
+      for (i64 i = begin; i < end; ++i) job.move(i);
     });
   }
 

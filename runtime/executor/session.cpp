@@ -26,7 +26,8 @@ Session::Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store
   const PlanData& data = this->plan();
   backend_ = device_ == Device::cpu
                  ? make_host_backend(options.order_seed)
-                 : make_gpu_backend(data, options.deadline_ms.value_or(default_deadline_ms(data)));
+                 : make_gpu_backend(data, options.deadline_ms.value_or(default_deadline_ms(data)),
+                                    options.twin_tolerance);
   if (!store_) {
     store_ = std::make_shared<Store>(std::array{&data});
     check_room(device_,

@@ -33,8 +33,7 @@ void Store::add(const PlanData& plan, std::map<Contents, u64>& placed) {
     if (!is_new) continue;
     home.bytes += static_cast<double>(round_up(buffer.rows * buffer.pitch, kBufferAlign));
     for (const Packing& packing : packings[b]) {
-      home.targets.emplace(packing.weight,
-                           Target{packing, offsets[b], static_cast<u32>(buffer.pitch)});
+      home.targets.emplace(packing.weight, Target{packing, offsets[b]});
     }
   }
 }
@@ -54,23 +53,31 @@ void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, 
                  Stream stream) {
   Part& home = part(kind);
   const size_t index = home.role.find(tensor, data);
-  const char* bytes = static_cast<const char*>(data);
+  const auto on_host = [&](const void* from, size_t bytes) {
+    std::vector<char> copy(bytes);
+    copy_bytes(device_, copy.data(), from, bytes, stream);
+    return copy;
+  };
   for (auto [at, end] = home.targets.equal_range(index); at != end; ++at) {
-    const auto& [packing, offset, pitch] = at->second;
+    const auto& [packing, offset] = at->second;
     char* target = home.memory.data() + offset;
     if (packing.layout == Packing::plain) {
       copy_bytes(device_, target, data, tensor.bytes(), stream);
     } else if (packing.layout == Packing::matrix) {
-      backend.pack(
-          {reinterpret_cast<const u16*>(bytes + packing.first * row_bytes(tensor)), target, pitch,
-           0, packing.count, static_cast<int>(columns_of(tensor)), packing.interleave},
-          stream);
+      for (int m = 0; m < packing.matrices; ++m) {
+        backend.pack(matrix_job(packing, tensor, m, static_cast<const char*>(data), target),
+                     stream);
+      }
+    } else if (packing.layout == Packing::span_scales) {
+      const std::vector<char> scales = on_host(data, tensor.bytes());
+      std::vector<char> rows;
+      for (int m = 0; m < packing.matrices; ++m) {
+        backend.pack(scales_job(packing, tensor, m, scales.data(), target, rows), stream);
+      }
     } else {  // Another weight may own the interleaved half of the buffer.
-      std::vector<char> values(tensor.bytes());
-      std::vector<char> packed(pitch);
-      copy_bytes(device_, values.data(), data, values.size(), stream);
-      copy_bytes(device_, packed.data(), target, packed.size(), stream);
-      pack_vector(packing, tensor, values.data(), packed.data());
+      const Buffer buffer = packed_buffer(packing, tensor);
+      std::vector<char> packed = on_host(target, buffer.rows * buffer.pitch);
+      pack_vector(packing, tensor, on_host(data, tensor.bytes()).data(), packed.data());
       copy_bytes(device_, target, packed.data(), packed.size(), stream);
     }
   }

@@ -28,7 +28,6 @@ class Store {
   struct Target {
     Packing packing;
     u64 offset;
-    u32 pitch;
   };
 
   struct Part {

@@ -35,6 +35,15 @@ class Worker {
     }
   }
 
+  /// Whether each narrow MMA that the tasks use gives what its twin does.
+  static MPK_DEVICE bool mmas_agree(float tolerance) {
+    const auto agrees = [&](auto kind) {
+      if constexpr (requires { kind.mma_agrees(tolerance); }) return kind.mma_agrees(tolerance);
+      return true;
+    };
+    return (agrees(Tasks{}) && ...);
+  }
+
  private:
   /// Warp w sets up slot w. The lanes of one warp would take turns, for 3 us in all.
   static MPK_DEVICE void initialise(int warp) {

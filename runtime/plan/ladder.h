@@ -14,6 +14,7 @@ struct Rung {
   int shared_bytes;         ///< The most that one block can have, static and dynamic together.
   TaskSet task_set;
   bool bulk_copy;
+  NarrowMma narrow_mma;
   /// Of a typical card: the default where no GPU is present, and the cost model's memory speed.
   int sms, gigabytes_per_second;
   /// Weight bytes in a stage: large enough to hide a stage's barriers, small enough that the cap

@@ -13,10 +13,13 @@ namespace mpk {
 
 // These field names are the format. A field that older plans lack has its default.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight,
-                                   scratch_bytes, note_floats, bindings, loops, easing, traces)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Config, task_set, bulk_copy, ring_bytes,
+                                                bytes_in_flight, scratch_bytes, note_floats,
+                                                bindings, loops, easing, traces, narrow_mma)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Packing, layout, weight, first, count, interleave, buffer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Packing, layout, weight, first, count, interleave,
+                                                buffer, matrices, codes, scales, lane_bits, group,
+                                                scaled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, family, fields)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Step, label, variant, rows_per_item, operands,
                                                 scalars, first_task, tasks, value, value_operand,

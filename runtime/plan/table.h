@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "mpk/tensor.h"
 #include "tasks/family.h"
 #include "tasks/linear/layout.h"
 
@@ -31,16 +32,30 @@ struct Buffer {
 /// How binding a weight fills a buffer.
 struct Packing {
   enum Layout {
-    plain,   ///< As given.
-    matrix,  ///< In blocks of K; see tasks/linear/layout.h.
-    bias,    ///< In f32, in the order of a matrix's packed rows.
-    gain,    ///< Scaled, behind a header; see tasks/linear/layout.h.
+    plain,        ///< As given.
+    matrix,       ///< In blocks of K; see tasks/linear/layout.h.
+    bias,         ///< In f32, in the order of a matrix's packed rows.
+    gain,         ///< Scaled, behind a header; see tasks/linear/layout.h.
+    span_scales,  ///< Among the codes of the matrix that they scale; see tasks/linear/format.h.
+    line_scales,  ///< As a bias, with an entry for each row of that matrix.
   };
   Layout layout = plain;
   int weight = 0;            ///< Among the plan's weights or, for a buffer of state, its states.
   int first = 0, count = 0;  ///< The rows of a matrix, or values of a bias, to take.
   linear::Interleave interleave{};
   int buffer = 0;
+  /// A stack of this many is packed one after another, and `first` counts within each.
+  int matrices = 1;
+  // The format of a narrow matrix.
+  DType codes{}, scales{};
+  int lane_bits = 16, group = 0;
+  Shape scaled;  ///< Of scales: the shape of their tensor.
+
+  [[nodiscard]] linear::Format format() const { return {codes, lane_bits, scales, group}; }
+  [[nodiscard]] i64 lines() const {
+    return round_up(i64{count}, linear::kRowGroup) *
+           (interleave == linear::Interleave::none ? 1 : 2);
+  }
 
   auto operator<=>(const Packing&) const = default;
 };

@@ -14,8 +14,7 @@ namespace {
 
 using Floats = std::vector<float>;
 
-bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const auto within = [](i64 value, i64 most) { return value > 0 && value <= most; };
   constexpr i64 kMost = 1 << 23;
   if (!is_half(v.type) || !is_float(v.output) || !has_head_size(v.head_size) ||
@@ -29,14 +28,11 @@ bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int>
          tile.slice < tile.depth && i64{tile.column} * v.group * v.head_size < kMost;
 }
 
-Footprint footprint(const VariantFields& fields) {
-  const auto v = from_fields<Variant>(fields);
+Footprint footprint(const Variant& v) {
   return {v.stage_bytes(), v.wide() ? 0 : v.scratch_bytes()};
 }
 
-std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
-                             std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const auto heads = [&](int operand, bool write, DType type, i64 count) {
     Access access = tile_access(operand, write, type, tile, tile.column * count * v.head_size,
                                 (tile.column + 1) * count * v.head_size, true);
@@ -213,8 +209,7 @@ class ItemRun {
   std::vector<Entry> keys_;
 };
 
-void run(const VariantFields& fields, const Descriptor& task) {
-  const auto v = from_fields<Variant>(fields);
+void run(const Variant& v, const Descriptor& task) {
   const Tile& tile = task.tile;
   const int window = task.scalars[kWindow];
   int index = tile.slice;
@@ -232,7 +227,7 @@ void run(const VariantFields& fields, const Descriptor& task) {
 
 }  // namespace
 
-extern const Family kFamily{"attention", "tiiiiiiit", accepts,           footprint,
-                            accesses,    run,         "position or page"};
+extern const Family kFamily =
+    family_of<accepts, footprint, accesses, run>("attention", "tiiiiiiit", "position or page");
 
 }  // namespace mpk::attention

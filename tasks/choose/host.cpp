@@ -11,8 +11,7 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr Best kNothing{-kInfinity, std::numeric_limits<int>::max()};
 
-bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const i64 width = scalars[kSegmentWidth];
   if (width <= 0 || width > 1 << 23 || scalars[kSequenceRows] <= 0) return false;
   const i64 segments = ceil_div(i64{scalars[kWidth]}, width);
@@ -20,11 +19,9 @@ bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int>
          (!v.picks || (tile.rows <= 1 && tile.columns == segments));
 }
 
-Footprint footprint(const VariantFields& /*fields*/) { return {.scratch_bytes = kScratchBytes}; }
+Footprint footprint(const Variant& /*v*/) { return {.scratch_bytes = kScratchBytes}; }
 
-std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
-                             std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const i64 begin = tile.column;
   const i64 end = begin + tile.columns;
   const i64 width = scalars[kSegmentWidth];
@@ -131,8 +128,7 @@ class Row {
   int top_k_ = 0, seed_ = 0, position_ = 0;
 };
 
-void run(const VariantFields& fields, const Descriptor& task) {
-  const auto v = from_fields<Variant>(fields);
+void run(const Variant& v, const Descriptor& task) {
   const Tile& tile = task.tile;
   for (int r = tile.row; r < tile.row + tile.rows; ++r) {
     const Row row(v, task, r);
@@ -146,6 +142,6 @@ void run(const VariantFields& fields, const Descriptor& task) {
 
 }  // namespace
 
-extern const Family kFamily{"choose", "tiii", accepts, footprint, accesses, run};
+extern const Family kFamily = family_of<accepts, footprint, accesses, run>("choose", "tiii");
 
 }  // namespace mpk::choose

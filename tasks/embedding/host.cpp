@@ -6,15 +6,12 @@
 namespace mpk::embedding {
 namespace {
 
-bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
-  const auto v = from_fields<Variant>(fields);
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return is_half(v.table) && is_float(v.output) && tile.column % 8 == 0 &&
          (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
-std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
-                             std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const i64 end = i64{tile.column} + tile.columns;
   return {tile_access(kIds, false, DType::i32, tile, 0, 1, false),
           {kTable, false, tile.column / linear::kBlockK, ceil_div(end, linear::kBlockK), 0,
@@ -22,8 +19,7 @@ std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
           tile_access(kOutput, true, v.output, tile, tile.column, end, !v.ragged)};
 }
 
-void run(const VariantFields& fields, const Descriptor& task) {
-  const auto v = from_fields<Variant>(fields);
+void run(const Variant& v, const Descriptor& task) {
   const Tile& tile = task.tile;
   for (int r = tile.row; r < tile.row + tile.rows; ++r) {
     const int id = checked_index(get_integer(task.operands[kIds].row(r)), task.scalars[kTableRows]);
@@ -36,6 +32,7 @@ void run(const VariantFields& fields, const Descriptor& task) {
 
 }  // namespace
 
-extern const Family kFamily{"embedding", "tti", accepts, no_footprint, accesses, run, "token id"};
+extern const Family kFamily =
+    family_of<accepts, kNoFootprint, accesses, run>("embedding", "tti", "token id");
 
 }  // namespace mpk::embedding

@@ -29,16 +29,13 @@ void rotate(std::span<float> head, const char* table, i64 position) {
 
 namespace {
 
-bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   return is_float(v.input) && is_float_or_absent(v.gain) && is_float(v.output) &&
          scalars[kHeadSize] > 0 && scalars[kSequenceRows] > 0 &&
          (!v.rope || scalars[kHeadSize] % 2 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
-std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
-                             std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const int size = scalars[kHeadSize];
   const i64 begin = i64{tile.column} * size;
   const i64 end = begin + i64{tile.columns} * size;
@@ -52,8 +49,7 @@ std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
   return all;
 }
 
-void run(const VariantFields& fields, const Descriptor& task) {
-  const auto v = from_fields<Variant>(fields);
+void run(const Variant& v, const Descriptor& task) {
   const Tile& tile = task.tile;
   const int size = task.scalars[kHeadSize];
   const int rows = task.scalars[kSequenceRows];
@@ -76,6 +72,6 @@ void run(const VariantFields& fields, const Descriptor& task) {
 
 }  // namespace
 
-extern const Family kFamily{"heads", "ttit", accepts, no_footprint, accesses, run};
+extern const Family kFamily = family_of<accepts, kNoFootprint, accesses, run>("heads", "ttit");
 
 }  // namespace mpk::heads

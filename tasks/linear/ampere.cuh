@@ -2,24 +2,16 @@
 // accumulator layout, and skip the blocks that a warpgroup would compute and drop.
 #pragma once
 
-#include "tasks/linear/params.h"
-#include "tasks/pipeline/pipeline.cuh"
+#include "tasks/linear/product.cuh"
 #include "tasks/ptx/mma.cuh"
 
 namespace mpk::linear {
 
-template <TaskSet Set, Config C, Variant V>
-struct Product;
-
 template <Config C, Variant V>
-struct Product<TaskSet::ampere, C, V> {
-  static MPK_DEVICE void publish_inputs() {}
-
+struct Product<Method::warp, C, V> : SynchronousProduct<C, V> {
   /// Adds this warp's share of a stage.
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
-    const int group = me.warp / 4;
-    const u32 inputs =
-        stage + V.stage_weight_bytes() + (V.splits_k() ? 0 : group * V.batch_tile / 2 * kLineBytes);
+    const u32 inputs = stage + V.stage_weight_bytes() + first_input_line<V>(me) * kLineBytes;
 #pragma unroll
     for (int step = 0; step < V.steps(); ++step) {
 #pragma unroll
@@ -29,31 +21,14 @@ struct Product<TaskSet::ampere, C, V> {
                        me.warp % 4 * 16, me.lane);
       }
     }
-    // ldmatrix reads through the generic proxy; fence before a bulk copy may refill the stage.
-    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+    Product::done_reading();
   }
-
-  static MPK_DEVICE void finish(Sums<V>& /*sums*/) {}
-
-  static constexpr bool kAsynchronous = false;
 
  private:
-  /// Whether input lines [8 block, 8 block + 8) meet weight lines [line, line + 16) on the
-  /// diagonal of a fold.
-  static MPK_DEVICE bool on_diagonal(int line, int block) {
-    if constexpr (V.fold() == 1 || V.mma_blocks() == 1) return true;
-    return block >= line / V.weight_rows * V.batch_tile / 8 &&
-           block <= (line + 15) / V.weight_rows * V.batch_tile / 8;
-  }
-
   /// Covers the 32 values of K in chunks [chunk, chunk + 4).
   static MPK_DEVICE void add_half_block(Sums<V>& sums, u32 weights, u32 inputs, int chunk,
                                         int first_line, int lane) {
     ptx::Bits128 a[V.mma_tiles()][2];
-    const auto has_rows = [&](int tile) {
-      return (tile + 1) * kMmaRows <= V.step_weight_lines() ||
-             tile * kMmaRows + first_line < V.step_weight_lines();
-    };
 #pragma unroll
     for (int tile = 0; tile < V.mma_tiles(); ++tile) {
       // Rows past the tile's end repeat earlier ones; their results are dropped.
@@ -62,19 +37,19 @@ struct Product<TaskSet::ampere, C, V> {
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
         a[tile][k] =
-            has_rows(tile)
+            has_rows<V>(tile, first_line)
                 ? ptx::load_matrices(weights + chunk_offset(source, chunk + 2 * k + lane / 16))
                 : ptx::Bits128{};
       }
     }
 #pragma unroll
     for (int block = 0; block < V.mma_blocks(); ++block) {
-      if (!on_diagonal(first_line, block)) continue;
+      if (!on_diagonal<V>(first_line, block)) continue;
       const ptx::Bits128 b = ptx::load_matrices(inputs + block * 8 * kLineBytes +
                                                 chunk_offset(lane % 8, chunk + lane / 8));
 #pragma unroll
       for (int tile = 0; tile < V.mma_tiles(); ++tile) {
-        if (!has_rows(tile)) continue;
+        if (!has_rows<V>(tile, first_line)) continue;
         ptx::mma<V.type>(sums[tile][block], a[tile][0], b.word[0], b.word[1]);
         ptx::mma<V.type>(sums[tile][block], a[tile][1], b.word[2], b.word[3]);
       }

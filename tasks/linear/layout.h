@@ -1,4 +1,4 @@
-// How a weight matrix lies in memory.
+// How a 16-bit weight matrix lies in memory. format.h has the narrow ones.
 //
 // K is cut into blocks of 64. A block holds one 128-byte line for each row, so any range of rows
 // is one contiguous copy, and the layout does not depend on tiles, batch or task set. Within a
@@ -7,12 +7,9 @@
 #pragma once
 
 #include "tasks/common/descriptor.h"
+#include "tasks/linear/format.h"
 
 namespace mpk::linear {
-
-constexpr int kBlockK = 64;
-constexpr int kLineBytes = 128;
-constexpr int kRowGroup = 8;
 
 /// Where chunk `chunk` (0 to 7) of line `line` starts, from the first line.
 MPK_SHARED constexpr u32 chunk_offset(u32 line, u32 chunk) {
@@ -43,27 +40,6 @@ MPK_SHARED constexpr int packed_row(int row, Interleave interleave) {
 MPK_SHARED constexpr int gated_column(int packed) {
   return packed / (2 * kRowGroup) * kRowGroup + packed % kRowGroup;
 }
-
-/// Rows of a row-major matrix on their way into a packed one.
-struct PackJob {
-  const u16* source;
-  char* packed;
-  u32 pitch;  ///< Bytes from one block to the next.
-  int first_row, rows, depth;
-  Interleave interleave;
-
-  [[nodiscard]] MPK_SHARED i64 chunks() const { return i64{rows} * ceil_div(depth, 8); }
-
-  MPK_SHARED void move_chunk(i64 index) const {
-    const int row = static_cast<int>(index / ceil_div(depth, 8));
-    const int chunk = static_cast<int>(index % ceil_div(depth, 8));
-    const u16* from = source + i64{row} * depth + i64{chunk} * 8;
-    auto* to =
-        reinterpret_cast<u16*>(packed + i64{chunk / 8} * pitch +
-                               chunk_offset(packed_row(first_row + row, interleave), chunk % 8));
-    for (int i = 0; i < lesser(8, depth - chunk * 8); ++i) to[i] = from[i];
-  }
-};
 
 /// A fused norm's gain is stored divided by a power of two that brings it within [-1, 1], so that
 /// its product with an f16 input cannot overflow. That float comes first, then the values.

@@ -1,7 +1,7 @@
 // output = [SiLU-mul of] ([rmsnorm of] input x weights^T [+ bias]) [+ residual]
 //
-// A tile's columns are packed weight rows, and its k and depth count blocks of 64. The weights are
-// the tensor core's 64-row operand and the batch its narrow one.
+// A tile's columns are packed weight rows, and its k and depth count blocks of K. The weights are
+// the tensor core's 64-row operand and the batch its other one.
 #pragma once
 
 #include "tasks/linear/layout.h"
@@ -9,26 +9,68 @@
 
 namespace mpk::linear {
 
-enum Operands { kInput, kWeights, kGain, kBias, kResidual, kOutput, kExactOutput };
-enum Scalars { kDepth, kWidth, kSliceStride, kEpsilon };
+enum Operands {
+  kInput,
+  kWeights,
+  kGain,
+  kBias,
+  kResidual,
+  kOutput,
+  kExactOutput,
+  kLineScales,
+  kInputScales = kLineScales + 2
+};
+enum Scalars { kDepth, kWidth, kSliceStride, kEpsilon, kRowsPerScale, kColumnsPerScale };
 
 constexpr int kMmaRows = 64;
 constexpr int kMaxBatchTile = 128;
 constexpr int kMaxAccumulators = 64;
 constexpr int kMaxStageBlocks = 16;
 
+/// Whether rows of this many inputs are not whole, aligned 16-byte chunks.
+MPK_SHARED constexpr bool is_ragged(DType type, i64 values) {
+  return values * bits_of(type) % 128 != 0;
+}
+
 struct Variant {
-  DType type;        ///< Of input, weights and gain.
+  DType type;        ///< Of input and gain.
   int batch_tile;    ///< Activation rows of a tile: a power of two.
   int weight_rows;   ///< Packed weight rows of a tile: a multiple of 8.
   int stage_blocks;  ///< Blocks of K in a stage.
-  int ragged;        ///< Input rows are not whole, aligned 16-byte chunks.
+  int ragged;
   int norm;
   int bias;
   int gated;
   DType residual;
   DType output;
   int exact_output;  ///< Also writes the result in f32.
+  DType weights;     ///< If they are narrow. Otherwise they have the input's type.
+  DType scales;      ///< Those that lie among the weights,
+  int group;         ///< one for this many values.
+  int line_scales;   ///< Vectors with an f32 for each packed row: 0, 1 or 2.
+  DType input_scales;
+  int input_group;
+
+  /// Whether the MMA applies both operands' scales itself.
+  [[nodiscard]] MPK_SHARED constexpr bool block_scaled() const {
+    const bool mx = scales == DType::ue8m0 && group == 32;
+    const bool nv = scales == DType::fp8_e4m3 && group == 16 && both_fp4();
+    return (mx || nv) && input_scales == scales && input_group == group;
+  }
+  [[nodiscard]] MPK_SHARED constexpr bool both_fp4() const {
+    return type == DType::fp4_e2m1 && weights == type;
+  }
+
+  [[nodiscard]] MPK_SHARED constexpr Format format() const {
+    return {weights, !is_narrow(type) ? 16 : block_scaled() && both_fp4() ? 4 : 8, scales, group};
+  }
+
+  /// What a GPU needs for its product to be one instruction.
+  [[nodiscard]] MPK_SHARED constexpr NarrowMma narrow_mma() const {
+    if (!is_narrow(type)) return NarrowMma::none;
+    return bits_of(type) == 8 && bits_of(weights) == 8 && !block_scaled() ? NarrowMma::fp8
+                                                                          : NarrowMma::all;
+  }
 
   /// With few activation rows the two warpgroups take the stages in turn. With many they
   /// take half of the rows, and need no sum at the end.
@@ -43,8 +85,14 @@ struct Variant {
   /// A step is the blocks that one fold covers.
   [[nodiscard]] MPK_SHARED constexpr int steps() const { return stage_blocks / fold(); }
   [[nodiscard]] MPK_SHARED constexpr int step_weight_lines() const { return fold() * weight_rows; }
+  /// For each section of the blocks. WGMMA reads eight lines whether they are used or not.
   [[nodiscard]] MPK_SHARED constexpr int step_input_lines() const {
-    return greater(8, fold() * batch_tile);
+    return greater(weights == kAbsent || is_narrow(type) ? 8 : 1, fold() * batch_tile);
+  }
+  /// Where a row's values for a section of a block of the stage lie.
+  [[nodiscard]] MPK_SHARED constexpr int input_line(int block, int section, int row) const {
+    return (block / fold() * format().sections() + section) * step_input_lines() +
+           block % fold() * batch_tile + row;
   }
 
   /// A warpgroup's accumulators are mma_tiles() x 64 rows by mma_blocks() x 8 columns.
@@ -52,15 +100,19 @@ struct Variant {
     return ceil_div(weight_rows, kMmaRows);
   }
   [[nodiscard]] MPK_SHARED constexpr int mma_blocks() const {
-    return step_input_lines() / (splits_k() ? 8 : 16);
+    return ceil_div(step_input_lines(), splits_k() ? 8 : 16);
   }
 
-  /// A stage is its weights, then its inputs.
+  /// A stage is its weights, its inputs, and their scales for each line of a step.
   [[nodiscard]] MPK_SHARED constexpr int stage_weight_bytes() const {
-    return stage_blocks * weight_rows * kLineBytes;
+    return round_up(stage_blocks * weight_rows * format().line_bytes(), kStageAlign);
+  }
+  [[nodiscard]] MPK_SHARED constexpr int input_scale_offset(int step, int line) const {
+    return stage_weight_bytes() + input_line(stage_blocks, 0, 0) * kLineBytes +
+           (step * step_input_lines() + line) * format().scale_bytes(input_scales, input_group);
   }
   [[nodiscard]] MPK_SHARED constexpr int stage_bytes() const {
-    return stage_weight_bytes() + steps() * step_input_lines() * kLineBytes;
+    return round_up(input_scale_offset(steps(), 0), kStageAlign);
   }
 
   /// A warpgroup's partial sums for one row, padded to spread them over the banks. The padding
@@ -72,7 +124,7 @@ struct Variant {
   /// A partly filled MMA tile reads on past its weights, into results that are dropped. From the
   /// ring's last stage that runs into the scratch, which must be at least this long.
   [[nodiscard]] MPK_SHARED constexpr int overhang_bytes() const {
-    return (mma_tiles() * kMmaRows - step_weight_lines()) * kLineBytes;
+    return (mma_tiles() * kMmaRows - step_weight_lines()) * format().line_bytes();
   }
 
   [[nodiscard]] MPK_SHARED constexpr int scratch_bytes() const {

@@ -9,12 +9,17 @@
 
 namespace mpk::linear {
 
+template <bool Narrow, Config C, Variant V>
+class Stager;
+
 template <Config C, Variant V>
-class Stager {
+class Stager<false, C, V> {
   using Pipe = Pipeline<C>;
   /// Moved in one pass. Ragged rows take eight times the loads, and their addresses as registers.
   static constexpr int kRows = lesser(V.batch_tile, V.ragged ? 8 : 64);
-  static constexpr int kLines = V.stage_blocks * kRows;
+  static constexpr int kSections = V.format().sections();
+  static constexpr int kWeightK = V.format().block_k();
+  static constexpr int kLines = V.stage_blocks * kSections * kRows;
   static constexpr int kChunks = ceil_div(kLines, 4);  // For each lane.
   /// Chunks that a lane loads in one trip to L2.
   static constexpr int kBatch = lesser(kChunks, V.ragged ? 2 : 8);
@@ -27,8 +32,8 @@ class Stager {
         gain_(task.operands[kGain].row(0) + kGainHeaderBytes),
         pitch_(task.operands[kInput].pitch),
         rows_(task.tile.rows),
-        start_(task.tile.k * kBlockK),
-        end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kBlockK)) {}
+        start_(task.tile.k * kWeightK),
+        end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kWeightK)) {}
 
   /// Stages that a warp loads in one trip. With two, the six warps cover a ring that filled up
   /// while the task waited.
@@ -77,13 +82,13 @@ class Stager {
     ptx::Bits128 gains[kBatch];
   };
 
-  // Lines count rows first and then blocks. A lane's chunk c lies in line 4 c + lane / 8, and
+  // Lines count rows first and then sections. A lane's chunk c lies in line 4 c + lane / 8, and
   // each of these functions of that line is the sum of its values at those two terms.
   static MPK_DEVICE constexpr int row_of(int line) { return line % kRows; }
   static MPK_DEVICE constexpr int column_of(int line) { return line / kRows * kBlockK; }
   static MPK_DEVICE constexpr int staged_line(int line) {
-    const int block = line / kRows;
-    return block / V.fold() * V.step_input_lines() + block % V.fold() * V.batch_tile + row_of(line);
+    const int section = line / kRows;
+    return V.input_line(section / kSections, section % kSections, row_of(line));
   }
 
   [[nodiscard]] MPK_DEVICE int own_line() const { return lane_ / 8; }
@@ -96,7 +101,7 @@ class Stager {
   [[nodiscard]] MPK_DEVICE Chunks fetch(int index, int first_row, int first) const {
     const u32 row = first_row + row_of(own_line());
     const int column =
-        start_ + index * V.stage_blocks * kBlockK + column_of(own_line()) + lane_ % 8 * 8;
+        start_ + index * V.stage_blocks * kWeightK + column_of(own_line()) + lane_ % 8 * 8;
     const int rows_left = rows_ - static_cast<int>(row);
     const int columns_left = end_ - column;
     const char* source = input_ + u64{row} * pitch_ + i64{column} * 2;

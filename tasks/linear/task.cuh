@@ -5,6 +5,9 @@
 #include "tasks/linear/epilogue_few.cuh"
 #include "tasks/linear/epilogue_many.cuh"
 #include "tasks/linear/hopper.cuh"
+#include "tasks/linear/line_scales.cuh"
+#include "tasks/linear/narrow_product.cuh"
+#include "tasks/linear/narrow_stager.cuh"
 #include "tasks/linear/stager.cuh"
 #include "tasks/pipeline/loader.cuh"
 
@@ -13,17 +16,18 @@ namespace mpk::linear {
 template <Config C, Variant V>
 struct Task {
   using Pipe = Pipeline<C>;
-  using Mma = Product<C.task_set, C, V>;
+  using Mma = Product<method_of(C.task_set, V), C, V>;
+  static constexpr u32 kWeightLineBytes = V.format().line_bytes();
 
   static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& task) {
     const Tile tile = task.tile;
     const Operand weights = task.operands[kWeights];
-    const char* block = weights.row(tile.k) + static_cast<u64>(tile.column) * kLineBytes;
+    const char* block = weights.row(tile.k) + static_cast<u64>(tile.column) * kWeightLineBytes;
     for (int left = tile.depth; left > 0;) {
       const bool is_first = left == tile.depth;
       // Every stage is full: past the end, the last block repeats against inputs of zero.
-      loader.template fill<V.stage_blocks, V.weight_rows * kLineBytes>(
-          V.stage_bytes(), tile.columns * kLineBytes, [&](int /*piece*/) {
+      loader.template fill<V.stage_blocks, V.weight_rows * kWeightLineBytes>(
+          V.stage_bytes(), tile.columns * kWeightLineBytes, [&](int /*piece*/) {
             const char* source = block;
             block += --left > 0 ? weights.pitch : 0;
             return source;
@@ -36,7 +40,7 @@ struct Task {
 
   /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
-    using Inputs = Stager<C, V>;
+    using Inputs = Stager<is_narrow(V.type), C, V>;
     const Inputs inputs(task, me.lane);
     const int count = stage_count(task);
     const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
@@ -57,6 +61,7 @@ struct Task {
     const int count = stage_count(task);
     const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
     const int first = V.splits_k() ? me.warp / 4 : 0;
+    const LineScales<V> line_scales(task, me);
     Epilogue<V.splits_k(), C, V> epilogue(pipe, task, me);
     Sums<V> sums = {};
     float squares = 0;
@@ -76,7 +81,16 @@ struct Task {
     }
     Mma::finish(sums);
     if (Mma::kAsynchronous && index > first) release({stages[0].number + index - kStride});
+    line_scales.apply(sums);
     epilogue.run(sums, squares);
+  }
+
+  /// Whether, for this warp, the narrow MMA and its twin agree.
+  static MPK_DEVICE bool mma_agrees(float tolerance) {
+    if constexpr (is_narrow(V.type) && V.narrow_mma() <= C.narrow_mma) {
+      return ptx::twin_agrees<mma_form(V)>(tolerance);
+    }
+    return true;
   }
 
  private:

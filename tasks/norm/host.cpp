@@ -8,26 +8,20 @@
 namespace mpk::norm {
 namespace {
 
-bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
-  const auto v = from_fields<Variant>(fields);
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return is_float(v.input) && is_float(v.gain) && is_float(v.output) && tile.column == 0 &&
          (v.ragged || tile.columns % 8 == 0);
 }
 
-Footprint footprint(const VariantFields& /*fields*/) {
-  return {.scratch_bytes = 2 * kMathWarps * 4};
-}
+Footprint footprint(const Variant& /*v*/) { return {.scratch_bytes = 2 * kMathWarps * 4}; }
 
-std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
-                             std::span<const int> /*scalars*/) {
-  const auto v = from_fields<Variant>(fields);
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return {tile_access(kInput, false, v.input, tile, 0, tile.columns, !v.ragged),
           vector_access(kGain, v.gain, 0, tile.columns, !v.ragged),
           tile_access(kOutput, true, v.output, tile, 0, tile.columns, !v.ragged)};
 }
 
-void run(const VariantFields& fields, const Descriptor& task) {
-  const auto v = from_fields<Variant>(fields);
+void run(const Variant& v, const Descriptor& task) {
   const Tile& tile = task.tile;
   for (int r = tile.row; r < tile.row + tile.rows; ++r) {
     const auto input = [&](int c) { return get_element(v.input, task.operands[kInput].row(r), c); };
@@ -44,6 +38,6 @@ void run(const VariantFields& fields, const Descriptor& task) {
 
 }  // namespace
 
-extern const Family kFamily{"norm", "ttti", accepts, footprint, accesses, run};
+extern const Family kFamily = family_of<accepts, footprint, accesses, run>("norm", "ttti");
 
 }  // namespace mpk::norm

@@ -20,24 +20,29 @@ constexpr int kLeastInFlight = 16 * 1024;
 
 enum class TaskSet { ampere, hopper };
 
+/// The mma.sync forms for narrow floats that a GPU has. `all` adds FP6, FP4 and block scales.
+enum class NarrowMma { none, fp8, all };
+
 /// Any two neighbouring stages fit at once, wherever the ring wraps, if three of the largest do.
 /// A warpgroup on WGMMA holds a stage until its next has landed, which may be two further on.
 MPK_SHARED constexpr int least_stages(TaskSet set) { return set == TaskSet::hopper ? 4 : 3; }
 
 /// Constants that a kernel is built with.
 struct Config {
-  TaskSet task_set;
-  int bulk_copy;  ///< Whether bulk copies, suspending waits and proxy fences exist.
-  int ring_bytes;
-  int bytes_in_flight;  ///< Cap on weight bytes requested but not yet landed.
+  TaskSet task_set{};
+  int bulk_copy = 0;  ///< Whether bulk copies, suspending waits and proxy fences exist.
+  int ring_bytes = 0;
+  int bytes_in_flight = 0;  ///< Cap on weight bytes requested but not yet landed.
   /// Ahead of an event, the cap is at most kLeastInFlight plus this many sixteenths of the free
   /// ring. 0 turns that off.
-  int easing;
-  int scratch_bytes;
-  int note_floats;  ///< Floats that a stager may attach to each stage.
-  int bindings;     ///< Caller's buffers, plus one.
-  int loops;        ///< Whether the kernel holds the decode loop.
-  int traces;       ///< Whether it records a timeline.
+  int easing = 0;
+  int scratch_bytes = 0;
+  int note_floats = 0;  ///< Floats that a stager may attach to each stage.
+  int bindings = 0;     ///< Caller's buffers, plus one.
+  int loops = 0;        ///< Whether the kernel holds the decode loop.
+  int traces = 0;       ///< Whether it records a timeline.
+  /// The most that its tasks use. With any, the cubin also holds a kernel that uses none.
+  NarrowMma narrow_mma{};
 };
 
 /// Barriers and task queue. Shared memory is: ring, scratch, notes, control.

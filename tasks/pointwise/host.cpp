@@ -5,16 +5,13 @@
 namespace mpk::pointwise {
 namespace {
 
-bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
-  const auto v = from_fields<Variant>(fields);
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return is_float(v.input) && is_float_or_absent(v.up) && is_float_or_absent(v.residual) &&
          is_float(v.output) && v.slices > 0 && v.slices <= kMaxSlices &&
          (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
-std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
-                             std::span<const int> scalars) {
-  const auto v = from_fields<Variant>(fields);
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const i64 begin = tile.column;
   const i64 end = begin + tile.columns;
   std::vector<Access> all;
@@ -31,8 +28,7 @@ std::vector<Access> accesses(const VariantFields& fields, const Tile& tile,
   return all;
 }
 
-void run(const VariantFields& fields, const Descriptor& task) {
-  const auto v = from_fields<Variant>(fields);
+void run(const Variant& v, const Descriptor& task) {
   const Tile& tile = task.tile;
   for (int r = tile.row; r < tile.row + tile.rows; ++r) {
     const auto row = [&](int operand) { return task.operands[operand].row(r); };
@@ -54,6 +50,7 @@ void run(const VariantFields& fields, const Descriptor& task) {
 
 }  // namespace
 
-extern const Family kFamily{"pointwise", "tiiittti", accepts, no_footprint, accesses, run};
+extern const Family kFamily =
+    family_of<accepts, kNoFootprint, accesses, run>("pointwise", "tiiittti");
 
 }  // namespace mpk::pointwise

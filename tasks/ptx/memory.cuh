@@ -51,6 +51,17 @@ MPK_DEVICE void store_shared128(u32 address, const Bits128& v) {
                : "memory");
 }
 
+MPK_DEVICE void store_shared32(u32 address, u32 value) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
+}
+
+template <int Bytes>
+MPK_DEVICE u32 load_shared(u32 address) {
+  u32 value = 0;
+  asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(value) : "r"(address), "n"(8 * Bytes) : "memory");
+  return value;
+}
+
 /// The same value, which the optimiser must take as new each time.
 MPK_DEVICE u32 opaque(u32 value) {
   asm volatile("" : "+r"(value));

@@ -24,8 +24,8 @@ using AllTasks =
            norm::Task<C, norm::Variant{bf16, f32, f16, 0}>,
            pointwise::Task<C, pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1}>>;
 
-constexpr Config kConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1};
-using PlanWorker = AllTasks<kConfig>;
+constexpr Config kPlanConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1};
+using PlanWorker = AllTasks<kPlanConfig>;
 #include "runtime/kernel/entry.cuh"
 
 __global__ void ampere_worker(const Launch launch, const Bindings<3> bindings) {

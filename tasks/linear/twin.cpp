@@ -1,0 +1,157 @@
+// A linear task on the host.
+#include <bit>
+
+#include "tasks/common/numbers.h"
+#include "tasks/linear/host.h"
+
+namespace mpk::linear {
+namespace {
+
+/// The tile's inputs as the tensor core would see them, and the scale of each row's sums.
+struct Inputs {
+  std::vector<float> values;
+  std::vector<float> scales;
+};
+
+Inputs stage_inputs(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  const i64 length = i64{tile.depth} * v.format().block_k();
+  const i64 first = i64{tile.k} * v.format().block_k();
+  Inputs inputs{std::vector<float>(tile.rows * length), std::vector<float>(tile.rows, 1)};
+  const char* gain = task.operands[kGain].row(0);
+  for (int r = 0; r < tile.rows; ++r) {
+    const char* row = task.operands[kInput].row(tile.row + r);
+    float squares = 0;
+    for (i64 k = first; k < lesser(first + length, task.scalars[kDepth]); ++k) {
+      float x = get_element(v.type, row, k);
+      if (v.norm) {
+        squares += x * x;
+        x = rounded(v.type, x * get_element(v.type, gain + kGainHeaderBytes, k));
+      } else if (v.input_scales != kAbsent) {
+        const char* scales =
+            task.operands[kInputScales].row((tile.row + r) / task.scalars[kRowsPerScale]);
+        x *= get_element(v.input_scales, scales, k / task.scalars[kColumnsPerScale]);
+      }
+      inputs.values[r * length + k - first] = x;
+    }
+    if (v.norm) {
+      const float mean = squares / static_cast<float>(task.scalars[kDepth]);
+      inputs.scales[r] = get_element(DType::f32, gain, 0) /
+                         std::sqrt(mean + std::bit_cast<float>(task.scalars[kEpsilon]));
+    }
+  }
+  return inputs;
+}
+
+/// Reads the tile's part of a packed row.
+class Unpacker {
+ public:
+  Unpacker(const Variant& v, const Descriptor& task)
+      : type_(v.type),
+        format_(v.format()),
+        task_(task),
+        row_(static_cast<size_t>(task.tile.depth) * format_.block_k()) {
+    if (format_.codes == kAbsent) return;
+    deal_ = deal_of(format_);
+    for (u32 code = 0; code < 1U << format_.bits(); ++code)
+      values_[code] = from_narrow(format_.codes, code);
+  }
+
+  std::span<const float> operator()(int line) {
+    for (int b = 0; b < task_.tile.depth; ++b) {
+      const char* block = task_.operands[kWeights].row(task_.tile.k + b);
+      float* to = &row_[static_cast<size_t>(b) * format_.block_k()];
+      if (format_.codes != kAbsent) {
+        unpack_codes(block, line, to);
+      } else {
+        (type_ == DType::bf16 ? unpack_halves<from_bf16> : unpack_halves<from_f16>)(block, line,
+                                                                                    to);
+      }
+    }
+    return row_;
+  }
+
+ private:
+  template <float (*Widen)(u16)>
+  static void unpack_halves(const char* block, int line, float* to) {
+    for (int chunk = 0; chunk < 8; ++chunk) {
+      std::array<u16, 8> bits{};
+      std::memcpy(bits.data(), block + chunk_offset(line, chunk), sizeof bits);
+      for (int i = 0; i < 8; ++i) to[8 * chunk + i] = Widen(bits[i]);
+    }
+  }
+
+  void unpack_codes(const char* block, int line, float* to) const {
+    const Format format = format_;
+    const int lanes = 32 / format.lane_bits;
+    for (int section = 0; section < format.sections(); ++section) {
+      std::array<std::array<u32, 4>, kLineRegisters> registers{};
+      for (const Deal::Term& term : std::span(deal_.terms, deal_.count)) {
+        std::array<u32, 4> words{};
+        std::memcpy(words.data(),
+                    block + format.code_offset(line, section * format.chunks() + term.word),
+                    sizeof words);
+        for (int t = 0; t < 4; ++t)
+          registers[term.target][t] |= shifted_left(words[t], term.shift) & term.mask;
+      }
+      float* next = to + section * format.section_k();
+      for (const auto& quad : registers) {
+        for (const u32 word : quad) {
+          for (int i = 0; i < lanes; ++i)
+            *next++ = values_[format.code_in(word >> i * format.lane_bits)];
+        }
+      }
+    }
+    for (int first = 0; format.scales != kAbsent && first < format.block_k();
+         first += format.group) {
+      const float scale =
+          get_element(format.scales, block + format.scale_offset(line), first / format.group);
+      for (int k = first; k < first + format.group; ++k) to[k] *= scale;
+    }
+  }
+
+  DType type_;
+  Format format_;
+  const Descriptor& task_;
+  std::vector<float> row_;
+  Deal deal_{};
+  std::array<float, 256> values_{};
+};
+
+}  // namespace
+
+void run_on_host(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  const Inputs inputs = stage_inputs(v, task);
+  Unpacker unpack(v, task);
+  const auto multiply = [&](int line, std::vector<float>& sums) {
+    const std::span<const float> weights = unpack(line);
+    const auto of_line = [&](int operand) {
+      return get_element(DType::f32, task.operands[operand].row(0), line);
+    };
+    float scale = 1;
+    for (int s = 0; s < v.line_scales; ++s) scale *= of_line(kLineScales + s);
+    const float bias = v.bias ? of_line(kBias) : 0;
+    for (int r = 0; r < tile.rows; ++r) {
+      sums[r] = dot(weights, &inputs.values[r * weights.size()]) * scale * inputs.scales[r] + bias;
+    }
+  };
+
+  const auto [begin, end] = output_range(v, tile, task.scalars[kWidth]);
+  const i64 shift = i64{tile.slice} * task.scalars[kSliceStride];
+  std::vector<float> sums(tile.rows);
+  std::vector<float> up(tile.rows);
+  for (int column = begin; column < end; ++column) {
+    multiply(packed_row(column, v.gated ? Interleave::gate : Interleave::none), sums);
+    if (v.gated) multiply(packed_row(column, Interleave::up), up);
+    for (int r = 0; r < tile.rows; ++r) {
+      const auto row = [&](int operand) { return task.operands[operand].row(tile.row + r); };
+      float value = v.gated ? host_silu(sums[r]) * up[r] : sums[r];
+      if (v.residual != kAbsent) value += get_element(v.residual, row(kResidual), column);
+      set_element(v.output, row(kOutput), shift + column, value);
+      if (v.exact_output) set_element(DType::f32, row(kExactOutput), column, value);
+    }
+  }
+}
+
+}  // namespace mpk::linear
