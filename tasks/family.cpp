@@ -12,6 +12,7 @@ namespace mpk {
   X(linear) \
   X(norm) \
   X(pointwise) \
+  X(recode) \
   /* In alphabetical order. */
 // clang-format on
 

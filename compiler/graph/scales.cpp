@@ -10,19 +10,6 @@
 namespace mpk {
 namespace {
 
-void check_scales(const Value& tensor, const Value& scales) {
-  if (!is_float(scales.dtype) && scales.dtype != DType::fp8_e4m3 && scales.dtype != DType::ue8m0) {
-    fail("scales {} are {}, but must be f32, bf16, f16, fp8_e4m3 or ue8m0", quote(scales.name),
-         to_string(scales.dtype));
-  }
-  if (!scale_block(tensor.shape, scales.shape)) {
-    fail(
-        "scales {} are {}, but {} needs one for the whole, for each row, for each 16, 32 or 128 "
-        "values of a row, or for each 128 x 128",
-        quote(scales.name), to_string(scales.shape), to_string(tensor.shape));
-  }
-}
-
 void check_tensor_scale(const Value& tensor, const Value& scale) {
   const bool stacked = tensor.shape.size() == 3;
   const bool fits = scale.shape == Shape{1} || (stacked && scale.shape == Shape{tensor.shape[0]});
@@ -39,6 +26,19 @@ double within_range(DType type, double size) {
 }
 
 }  // namespace
+
+void check_scales(const TensorInfo& tensor, const Value& scales) {
+  if (!is_float(scales.dtype) && scales.dtype != DType::fp8_e4m3 && scales.dtype != DType::ue8m0) {
+    fail("scales {} are {}, but must be f32, bf16, f16, fp8_e4m3 or ue8m0", quote(scales.name),
+         to_string(scales.dtype));
+  }
+  if (!scale_block(tensor.shape, scales.shape)) {
+    fail(
+        "scales {} are {}, but {} needs one for the whole, for each row, for each 16, 32 or 128 "
+        "values of a row, or for each 128 x 128",
+        quote(scales.name), to_string(scales.shape), to_string(tensor.shape));
+  }
+}
 
 void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_scale) {
   Value& value = graph.values[tensor];

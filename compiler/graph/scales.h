@@ -5,6 +5,9 @@
 
 namespace mpk {
 
+/// Throws unless their type and shape suit the tensor.
+void check_scales(const TensorInfo& tensor, const Value& scales);
+
 /// Checks a declared tensor's scales, either of which may be kNoValue, and shares its spread out
 /// between them and its codes.
 void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_scale);

@@ -7,14 +7,17 @@
 
 namespace mpk {
 
-// The registry: one name for each op's file in this folder.
+// The registry: one name for each op in this folder.
 // clang-format off
 #define MPK_OPS(X) \
   X(argmax) \
   X(attention) \
+  X(cast) \
+  X(dequantize) \
   X(embedding) \
   X(head_norm) \
   X(linear) \
+  X(quantize) \
   X(residual) \
   X(rmsnorm) \
   X(rope) \
@@ -65,6 +68,10 @@ std::vector<std::string_view> all_layer_keys() {
   std::vector<std::string_view> keys{"repeat", "layers"};
   for (const Op& op : all_ops()) std::ranges::copy(layer_keys(op), std::back_inserter(keys));
   return keys;
+}
+
+DType dtype_in(const Layer& layer, std::string_view field, DType otherwise) {
+  return layer.words.contains(field) ? as_dtype(layer.words.at(field)) : otherwise;
 }
 
 void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,

@@ -39,6 +39,9 @@ struct Field {
 
 using Doubles = std::vector<double>;
 
+/// In a reference, a value that the op does not write. It is a NaN, which arithmetic passes on.
+constexpr u64 kUntouchedBits = 0x7ff8'0000'0000'0001;
+
 /// The values that a reference reads.
 class Operands {
  public:
@@ -77,6 +80,9 @@ std::vector<std::string_view> keys_of_fields(const std::vector<Field>& fields);
 /// The keys that a layer of this op may have, and that a layer of any op may have.
 std::vector<std::string_view> layer_keys(const Op& op);
 std::vector<std::string_view> all_layer_keys();
+
+/// The type that a field of words names.
+DType dtype_in(const Layer& layer, std::string_view field, DType otherwise);
 
 /// Throws unless the tensor in an optional or required field has this shape. The message ends
 /// with `because`.

@@ -6,7 +6,7 @@
 #include "runtime/plan/ladder.h"
 #include "tests/kernel/sass.h"
 #include "tests/support/catch.h"
-#include "tests/support/executor_checks.h"
+#include "tests/support/narrow_checks.h"
 
 namespace mpk::test {
 
@@ -18,6 +18,18 @@ TEST_CASE("every rung builds, with its own instructions") {
     CHECK(sass.has("HMMA") == (rung.cc != 90));
     CHECK(sass.has("UBLKCP") == rung.bulk_copy);
     CHECK(sass.has("LDGSTS") == !rung.bulk_copy);
+    sass.check_is_clean();
+  }
+}
+
+TEST_CASE("narrow products use each rung's own instructions") {
+  for (const int cc : {89, 90, 120}) {
+    CAPTURE(cc);
+    const Sass sass(compile_text(narrow_mma_graph(cc == 120), {.cc = cc, .sms = 7}));
+    CHECK(sass.has("QGMMA") == (cc == 90));
+    CHECK(sass.has("QMMA.16832") == (cc != 90));
+    CHECK(sass.has("QMMA.SF") == (cc == 120));
+    CHECK(sass.has("OMMA.SF") == (cc == 120));
     sass.check_is_clean();
   }
 }

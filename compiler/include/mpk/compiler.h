@@ -25,6 +25,8 @@ struct CompileOptions {
   /// Replaces values of the graph's `dims`.
   std::map<std::string, std::int64_t> dims = {};
   KernelFor kernel = KernelFor::rung;
+  /// For a model: "fp8", "fp6", "nvfp4" or "mxfp4" quantises its layers' matrices as they load.
+  std::string quantize = {};
 };
 
 /// Compiles a JSON graph. It needs no GPU.

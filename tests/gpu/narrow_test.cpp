@@ -1,0 +1,35 @@
+#include <iostream>
+#include <sstream>
+
+#include "tests/gpu/rungs.h"
+#include "tests/support/catch.h"
+#include "tests/support/narrow_checks.h"
+
+namespace mpk::test {
+
+TEST_CASE("narrow linears match the reference", "[narrow]") { check_on_every_rung(narrow_cases()); }
+
+TEST_CASE("every value converts to the nearest code, and every code back", "[narrow]") {
+  check_every_conversion(gpu_options(rungs()[0]), Device::gpu);
+}
+
+TEST_CASE("a narrow MMA that disagrees with its twin gives way to it, with a warning", "[narrow]") {
+  for (const int cc : rungs()) {
+    const Plan plan = compile_text(narrow_mma_graph(true), gpu_options(cc));
+    const bool has_twins = PlanData::of(plan).config.narrow_mma != NarrowMma::none;
+    CHECK((has_twins || cc != 120));
+    // No difference is within a negative tolerance.
+    for (const float tolerance : {kGpu.twin_tolerance, -1.0F}) {
+      CAPTURE(cc, tolerance);
+      const std::ostringstream warnings;
+      std::streambuf* const own = std::cerr.rdbuf(warnings.rdbuf());
+      const TestReport report =
+          test_plan(plan, {.device = Device::gpu, .twin_tolerance = tolerance}, 8);
+      std::cerr.rdbuf(own);
+      CHECK(report.passed());
+      CHECK(warnings.str().empty() == (!has_twins || tolerance > 0));
+    }
+  }
+}
+
+}  // namespace mpk::test
