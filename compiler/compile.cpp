@@ -1,6 +1,7 @@
 #include <future>
 
 #include "compiler/kernel/builder.h"
+#include "compiler/kernel/custom_code.h"
 #include "compiler/model/import.h"
 #include "compiler/passes/passes.h"
 #include "compiler/recompile.h"
@@ -51,13 +52,13 @@ std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>&
   return infos;
 }
 
-PlanData compile(std::string_view json, const std::map<std::string, i64>& dims,
-                 const Target& target, bool loops = false) {
-  const Graph graph = read_graph(json, dims);
+PlanData compile(const Graph& graph, std::string_view json, std::vector<CustomCode> custom,
+                 const Target& target, bool loops) {
   Placed placed = place(tile(graph, fuse(graph), target.machine));
   PlanData plan{.name = graph.name,
                 .source = std::string(json),
                 .dims = graph.dims,
+                .custom = std::move(custom),
                 .inputs = infos_of(graph, graph.inputs),
                 .weights = infos_of(graph, graph.weights),
                 .states = infos_of(graph, graph.states),
@@ -72,6 +73,14 @@ PlanData compile(std::string_view json, const std::map<std::string, i64>& dims,
   plan.kernel_cc = target.kernel_cc;
   attach_kernel(plan);
   return plan;
+}
+
+/// The paths of the graph's sources start from `folder`.
+PlanData compile(std::string_view json, const std::map<std::string, i64>& dims,
+                 const Target& target, bool loops = false,
+                 const std::filesystem::path& folder = {}) {
+  const Graph graph = read_graph(json, dims);
+  return compile(graph, json, read_custom_code(graph, folder), target, loops);
 }
 
 PlanData compile(const ImportedModel& model, const Target& target) {
@@ -99,7 +108,8 @@ PlanData compile(const ImportedModel& model, const Target& target) {
 
 PlanData recompile(const PlanData& plan, const Rung& rung) {
   const Target target{{rung, plan.table.workers}, plan.kernel_cc};
-  return compile(plan.source, plan.dims, target, plan.config.loops);
+  return compile(read_graph(plan.source, plan.dims), plan.source, plan.custom, target,
+                 plan.config.loops);
 }
 
 Plan compile_text(std::string_view json, const CompileOptions& options) {
@@ -109,8 +119,9 @@ Plan compile_text(std::string_view json, const CompileOptions& options) {
 Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options) {
   const Target target = choose_target(options);
   const std::string json = read_file(graph, kMaxJsonBytes);
-  return PlanData::wrap(
-      in_context(graph.string(), [&] { return compile(json, options.dims, target); }));
+  return PlanData::wrap(in_context(graph.string(), [&] {
+    return compile(json, options.dims, target, false, graph.parent_path());
+  }));
 }
 
 Plan compile_model(const std::filesystem::path& checkpoint, const CompileOptions& options) {

@@ -7,6 +7,7 @@ namespace mpk {
 #define MPK_FAMILIES(X) \
   X(attention) \
   X(choose) \
+  X(custom) \
   X(embedding) \
   X(heads) \
   X(linear) \

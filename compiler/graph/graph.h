@@ -57,6 +57,7 @@ inline int sequence_rows(const TensorInfo& tensor, const TensorInfo& positions) 
 }
 
 struct Op;
+class CustomOp;
 
 struct Layer {
   const Op* op = nullptr;
@@ -100,7 +101,7 @@ struct Graph {
   std::vector<Value> values;
   std::vector<Layer> layers;
   std::vector<ValueId> inputs, weights, states, outputs;
-  std::vector<std::shared_ptr<const Op>> own_ops;  ///< Those that the graph itself defines.
+  std::vector<std::shared_ptr<const CustomOp>> custom_ops;
 
   /// A layer's operands and their scales, as often as it names them.
   [[nodiscard]] std::vector<ValueId> reads(const Layer& layer) const {

@@ -1,5 +1,5 @@
 #include "compiler/graph/names.h"
-#include "compiler/ops/op.h"
+#include "compiler/ops/custom.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/plan_data.h"
 #include "tasks/family.h"
@@ -22,6 +22,7 @@ class Reader {
       if (root_.contains(key)) names_.declare(as_object(root_[key], quote(key)), kind);
     }
     choose_batch();
+    if (root_.contains("ops")) read_ops(as_object(root_["ops"], "\"ops\""));
     const Json& layers = as_list(require(root_, "layers"), "\"layers\"");
     count_layers(layers, "layers");
     read_layers(layers, "layers");
@@ -43,6 +44,17 @@ class Reader {
     }
     if (graph_.dims.contains("batch")) sizes = {dims_.size("batch", "the batch")};
     if (sizes.size() == 1) graph_.batch = static_cast<int>(*sizes.begin());
+  }
+
+  void read_ops(const Json& ops) {
+    if (ops.size() > kMaxCustomOps)
+      fail("the graph has more than the limit of {} ops of its own", kMaxCustomOps);
+    for (const auto& entry : ops.items()) {
+      in_context("op " + quote(entry.key()), [&] {
+        graph_.custom_ops.push_back(std::make_shared<CustomOp>(
+            static_cast<int>(graph_.custom_ops.size()), entry.key(), entry.value(), dims_));
+      });
+    }
   }
 
   /// Checks the repeats, and refuses too many layers before any is made.
@@ -88,7 +100,7 @@ class Reader {
     Layer layer;
     const std::string output = in_context(place, [&] {
       if (!json.contains("op")) allow_keys(json, all_layer_keys());
-      layer.op = &find_op(as_name(require(json, "op"), "\"op\""));
+      layer.op = &find_op(as_name(require(json, "op"), "\"op\""), graph_);
       allow_keys(json, layer_keys(*layer.op));
       return names_.expand(as_name(require(json, "output"), "\"output\""));
     });
@@ -227,8 +239,8 @@ Graph read_graph(std::string_view text, const std::map<std::string, i64>& dims) 
     fail("the graph has format version {}, and this mpk reads version 1",
          as_positive_integer(root["version"], "\"version\""));
   }
-  allow_keys(root, {"version", "name", "dtype", "dims", "inputs", "weights", "state", "layers",
-                    "outputs"});
+  allow_keys(root, {"version", "name", "dtype", "dims", "ops", "inputs", "weights", "state",
+                    "layers", "outputs"});
   require(root, "version");
   return Reader(root, dims).read();
 }

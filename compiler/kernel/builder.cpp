@@ -7,6 +7,7 @@
 
 #include "compiler/embedded.h"
 #include "compiler/kernel/cache.h"
+#include "compiler/kernel/custom_code.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
@@ -18,7 +19,8 @@ void check(nvrtcResult result) {
   if (result != NVRTC_SUCCESS) fail<RunError>("NVRTC failed: {}", nvrtcGetErrorString(result));
 }
 
-std::string run_nvrtc(const std::string& source, std::span<const char* const> options) {
+std::string run_nvrtc(const std::string& source, std::span<const char* const> options,
+                      std::span<const CustomCode> custom) {
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const EmbeddedFile& header : embedded_headers()) {
@@ -37,8 +39,10 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
     check(nvrtcGetProgramLogSize(program, &size));
     std::string log(size, '\0');
     check(nvrtcGetProgramLog(program, log.data()));
-    fail<RunError>("NVRTC cannot build the kernel ({}):\n{}", nvrtcGetErrorString(result),
-                   log.c_str());
+    log.pop_back();
+    if (!custom.empty() && result == NVRTC_ERROR_COMPILATION)
+      fail("{}", explain_errors(custom, log));
+    fail<RunError>("NVRTC cannot build the kernel ({}):\n{}", nvrtcGetErrorString(result), log);
   }
   check(nvrtcGetCUBINSize(program, &size));
   std::string cubin(size, '\0');
@@ -76,8 +80,9 @@ std::string kernel_source(const PlanData& plan) {
     includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"\n", variant.family));
   }
   const std::string source =
-      fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}using namespace mpk;\n{}",
-                  fmt::join(includes, ""), worker_source("Plan", plan.config, plan.table.variants));
+      fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}{}using namespace mpk;\n{}",
+                  fmt::join(includes, ""), custom_source(plan.custom),
+                  worker_source("Plan", plan.config, plan.table.variants));
   if (plan.config.narrow_mma == NarrowMma::none)
     return source + "#include \"runtime/kernel/entry.cuh\"\n";
   Config twin = plan.config;
@@ -99,8 +104,9 @@ NarrowMma narrow_mma_of(const PlanData& plan) {
   return used;
 }
 
-std::string build_kernel(const std::string& source, const Rung& gpu) {
-  const std::string target = fmt::format("--gpu-architecture={}", gpu.target);
+std::string build_kernel(const PlanData& plan) {
+  const std::string source = kernel_source(plan);
+  const std::string target = fmt::format("--gpu-architecture={}", find_rung(plan.kernel_cc).target);
   const std::array options{target.c_str(), "--std=c++20", "--device-as-default-execution-space"};
   int major = 0;
   int minor = 0;
@@ -109,7 +115,7 @@ std::string build_kernel(const std::string& source, const Rung& gpu) {
   if (major < 13) fail("NVRTC {}.{} is too old: mpk needs that of CUDA 13", major, minor);
   u64 key = checksum(fmt::format("{}.{} {} {}", major, minor, fmt::join(options, " "), source));
   for (const EmbeddedFile& header : embedded_headers()) key = checksum(header.text, key);
-  return cached_kernel(key, [&] { return run_nvrtc(source, options); });
+  return cached_kernel(key, [&] { return run_nvrtc(source, options, plan.custom); });
 }
 
 }  // namespace
@@ -117,7 +123,7 @@ std::string build_kernel(const std::string& source, const Rung& gpu) {
 void attach_kernel(PlanData& plan) {
   if (plan.kernel_cc == 0) return;
   plan.config.narrow_mma = narrow_mma_of(plan);
-  plan.cubin = build_kernel(kernel_source(plan), find_rung(plan.kernel_cc));
+  plan.cubin = build_kernel(plan);
   plan.loaded = std::make_shared<LoadedKernel>();
 }
 

@@ -3,22 +3,27 @@
 #include <algorithm>
 
 #include "compiler/graph/fields.h"
+#include "compiler/ops/custom.h"
 #include "runtime/io/fail.h"
 
 namespace mpk {
 
-// The registry: one name for each op's file in this folder.
+// The registry: one name for each op in this folder.
 // clang-format off
 #define MPK_OPS(X) \
   X(argmax) \
   X(attention) \
   X(embedding) \
+  X(gelu_mul) \
   X(head_norm) \
+  X(layernorm) \
   X(linear) \
+  X(mul) \
   X(residual) \
   X(rmsnorm) \
   X(rope) \
   X(sample) \
+  X(scale) \
   X(silu_mul) \
   /* In alphabetical order. */
 // clang-format on
@@ -38,10 +43,14 @@ const std::vector<Op>& all_ops() {
 
 }  // namespace
 
-const Op& find_op(std::string name) {
+const Op& find_op(std::string name, const Graph& graph) {
   const std::string written = name;
   std::ranges::replace(name, '-', '_');
   std::vector<std::string_view> known;
+  for (const auto& op : graph.custom_ops) {
+    if (op->name == name) return *op;
+    known.push_back(op->name);
+  }
   for (const Op& op : all_ops()) {
     if (op.name == name) return op;
     known.push_back(op.name);

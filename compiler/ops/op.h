@@ -1,4 +1,5 @@
 // An op is its fields, its shape rule, its meaning in float64 and its lowering, all in one file.
+// Close relatives share theirs.
 #pragma once
 
 #include <functional>
@@ -70,7 +71,8 @@ struct Op {
 };
 
 /// Throws for an unknown op, and suggests the nearest. A hyphen counts as an underscore.
-const Op& find_op(std::string name);
+/// The graph's own ops come first, so that a new op in mpk never changes what a graph means.
+const Op& find_op(std::string name, const Graph& graph);
 
 std::vector<std::string_view> keys_of_fields(const std::vector<Field>& fields);
 

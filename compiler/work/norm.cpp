@@ -8,18 +8,21 @@
 
 namespace mpk {
 
-void NormWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
+template <bool Centred>
+void AnyNormWork<Centred>::tile(std::span<const Work* const> /*wave*/,
+                                TableBuilder& builder) const {
   const Value& shape = builder.value(result);
   const auto rows = static_cast<int>(rows_of(shape));
   const auto columns = static_cast<int>(columns_of(shape));
   const Stored in = builder.stored(input);
   const Stored scale = builder.stored(gain);
+  const Stored shift = builder.stored(bias);
   const Stored out = builder.stored(result);
-  const norm::Variant variant{in.type, scale.type, out.type, columns % 8 != 0};
+  const norm::Variant variant{in.type, scale.type, out.type, columns % 8 != 0, Centred, shift.type};
   builder.add_step({label,
                     {"norm", to_fields(variant)},
                     result,
-                    {in.buffer, scale.buffer, out.buffer},
+                    {in.buffer, scale.buffer, out.buffer, shift.buffer},
                     {std::bit_cast<int>(epsilon)}});
   const double row_ns =
       cost::kTaskNs + 4 * static_cast<double>(row_bytes(shape)) / cost::kL2BytesPerNs;
@@ -29,5 +32,8 @@ void NormWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder
     builder.add_task({row, count, 0, columns}, count * row_ns);
   }
 }
+
+template struct AnyNormWork<false>;
+template struct AnyNormWork<true>;
 
 }  // namespace mpk

@@ -1,9 +1,9 @@
 #include "compiler/work/pointwise.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "compiler/work/cost.h"
-#include "tasks/pointwise/params.h"
 
 namespace mpk {
 
@@ -13,9 +13,12 @@ std::vector<ValueId> PointwiseWork::reads() const {
 }
 
 void PointwiseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
-  add_pointwise_step(
-      *this, {.input = builder.most_exact(input), .up = builder.stored(up), .up_column = up_column},
-      builder);
+  add_pointwise_step(*this,
+                     {.input = builder.most_exact(input),
+                      .up = builder.stored(up),
+                      .up_column = up_column,
+                      .factors = factors},
+                     builder);
 }
 
 ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label) {
@@ -41,13 +44,16 @@ void add_pointwise_step(const Work& work, const PointwiseSource& source, TableBu
                                    .up = source.up.type,
                                    .residual = residual.type,
                                    .output = output.type,
-                                   .exact_output = exact != kNoBuffer};
+                                   .exact_output = exact != kNoBuffer,
+                                   .gate = source.factors.gate,
+                                   .one_up_row = source.factors.one_up_row,
+                                   .scaled = source.factors.constant != 1};
   builder.add_step(
       {work.label,
        {"pointwise", to_fields(variant)},
        work.result,
        {source.input.buffer, source.up.buffer, source.bias, residual.buffer, output.buffer, exact},
-       {source.slice_stride, source.up_column}});
+       {source.slice_stride, source.up_column, std::bit_cast<int>(source.factors.constant)}});
 
   // A task that gives each thread one group of eight takes a single trip to L2, so smaller ones
   // gain nothing. Tiles are tall and narrow, as a linear's are, and so wait for few of those.

@@ -2,14 +2,23 @@
 
 #include "compiler/work/builder.h"
 #include "compiler/work/work.h"
+#include "tasks/pointwise/params.h"
 
 namespace mpk {
 
-/// result = input, or SiLU(input) x up; plus the residual.
+/// How a pointwise step multiplies.
+struct Factors {
+  pointwise::Gates gate = pointwise::kSilu;
+  bool one_up_row = false;
+  float constant = 1;
+};
+
+/// result = input, or gate(input) x up; times a constant; plus the residual.
 struct PointwiseWork final : Work {
   ValueId input = kNoValue;
   ValueId up = kNoValue;
   int up_column = 0;
+  Factors factors;
 
   [[nodiscard]] std::vector<ValueId> reads() const override;
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
@@ -26,6 +35,7 @@ struct PointwiseSource {
   int bias = kNoBuffer;
   Stored up;
   int up_column = 0;
+  Factors factors;
 };
 
 /// Adds the step that turns `source` and the residual of `work` into its result.

@@ -94,6 +94,10 @@ class HostBackend final : public Backend {
   explicit HostBackend(std::optional<u64> order_seed) : order_seed_(order_seed) {}
 
   void load(const Table& table, std::span<const Operand> buffers) override {
+    for (const Step& step : table.steps) {
+      if (find_family(table.variants[step.variant].family)->run == nullptr)
+        fail("{} is CUDA code, which needs a GPU: the host executor cannot run it", step.label);
+    }
     table_ = &table;
     buffers_ = buffers;
     times_.resize(table.tasks.size());

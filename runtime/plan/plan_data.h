@@ -20,10 +20,16 @@ struct LoadedKernel {
   std::shared_ptr<void> library;
 };
 
+/// The CUDA source of one of a graph's own ops.
+struct CustomCode {
+  std::string name, signature, file, text;
+};
+
 struct PlanData {
   std::string name;
   std::string source;               ///< The graph's JSON text,
   std::map<std::string, i64> dims;  ///< and the dims it was compiled with.
+  std::vector<CustomCode> custom;   ///< So that its kernel can be built again.
   std::vector<TensorInfo> inputs, weights, states, outputs;
   int batch = 1;
 

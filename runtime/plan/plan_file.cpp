@@ -26,8 +26,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Step, label, variant, rows_per_i
                                                 further)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tile, row, rows, column, columns, k, depth, slice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, constants, variants, steps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, states, outputs, batch,
-                                   cc, kernel_cc, config, table, estimate_us, settings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CustomCode, name, signature, file, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PlanData, name, dims, inputs, weights, states,
+                                                outputs, batch, cc, kernel_cc, config, table,
+                                                estimate_us, settings, custom)
 
 namespace {
 

@@ -1,4 +1,5 @@
-// output = input / sqrt(mean(input^2) + epsilon) * gain, for whole rows.
+// output = input / sqrt(mean(input^2) + epsilon) * gain [+ bias], for whole rows. A centred
+// input first loses its mean.
 //
 // It runs only where something other than a linear needs the normalised values.
 #pragma once
@@ -7,7 +8,7 @@
 
 namespace mpk::norm {
 
-enum Operands { kInput, kGain, kOutput };
+enum Operands { kInput, kGain, kOutput, kBias };
 enum Scalars { kEpsilon };
 
 struct Variant {
@@ -15,6 +16,8 @@ struct Variant {
   DType gain;
   DType output;
   int ragged;  ///< Rows are not whole, aligned groups of eight values.
+  int centred;
+  DType bias;
 };
 
 }  // namespace mpk::norm

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "tasks/common/numbers.h"
 #include "tasks/family.h"
 #include "tasks/pointwise/params.h"
@@ -7,8 +9,9 @@ namespace {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return is_float(v.input) && is_float_or_absent(v.up) && is_float_or_absent(v.residual) &&
-         is_float(v.output) && v.slices > 0 && v.slices <= kMaxSlices &&
-         (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
+         is_float(v.output) && v.slices > 0 && v.slices <= kMaxSlices && v.gate >= 0 &&
+         v.gate < kGates && (v.ragged || tile.columns % 8 == 0) &&
+         i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -21,11 +24,21 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   };
   for (i64 s = 0; s < v.slices; ++s) add(kInput, false, v.input, s * scalars[kSliceStride]);
   add(kUp, false, v.up, scalars[kUpColumn]);
+  if (v.up != kAbsent && v.one_up_row) {
+    all.back().row_begin = 0;
+    all.back().row_end = 1;
+  }
   add(kResidual, false, v.residual);
   add(kOutput, true, v.output);
   if (v.exact_output) add(kExactOutput, true, DType::f32);
   if (v.bias) all.push_back(vector_access(kBias, DType::f32, begin, end, !v.ragged));
   return all;
+}
+
+float gate(const Variant& v, float x) {
+  if (v.gate == kGelu) return x / 2 * (1 + std::erf(x * kRootHalf));
+  if (v.gate == kTanhGelu) return x / 2 * (1 + std::tanh(x * (kTanhLinear + kTanhCubic * x * x)));
+  return v.gate == kSilu ? host_silu(x) : x;
 }
 
 void run(const Variant& v, const Descriptor& task) {
@@ -39,8 +52,10 @@ void run(const Variant& v, const Descriptor& task) {
       }
       if (v.bias) value += get_element(DType::f32, task.operands[kBias].row(0), column);
       if (v.up != kAbsent) {
-        value = host_silu(value) * get_element(v.up, row(kUp), column + task.scalars[kUpColumn]);
+        const char* up = task.operands[kUp].row(v.one_up_row ? 0 : r);
+        value = gate(v, value) * get_element(v.up, up, column + task.scalars[kUpColumn]);
       }
+      if (v.scaled) value *= std::bit_cast<float>(task.scalars[kFactor]);
       if (v.residual != kAbsent) value += get_element(v.residual, row(kResidual), column);
       set_element(v.output, row(kOutput), column, value);
       if (v.exact_output) set_element(DType::f32, row(kExactOutput), column, value);
@@ -51,6 +66,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const Family kFamily =
-    family_of<accepts, kNoFootprint, accesses, run>("pointwise", "tiiittti");
+    family_of<accepts, kNoFootprint, accesses, run>("pointwise", "tiiitttiiii");
 
 }  // namespace mpk::pointwise

@@ -19,6 +19,12 @@ struct Task : MathOnly<C> {
   }
 
  private:
+  static MPK_DEVICE float gate(float x) {
+    if (V.gate == kGelu) return x / 2 * (1 + erff(x * kRootHalf));
+    if (V.gate == kTanhGelu) return x / 2 * (1 + tanhf(x * (kTanhLinear + kTanhCubic * x * x)));
+    return V.gate == kSilu ? silu(x) : x;
+  }
+
   static MPK_DEVICE void compute_eight(const Descriptor& task, int row, int column, int count) {
     const auto* operands = task.operands;
     Eight slices[V.slices];
@@ -34,8 +40,8 @@ struct Task : MathOnly<C> {
       bias = Eight::load<DType::f32, V.ragged>(operands[kBias].row(0), column, count);
     }
     if constexpr (V.up != kAbsent) {
-      up = Eight::load<V.up, V.ragged>(operands[kUp].row(row), column + task.scalars[kUpColumn],
-                                       count);
+      up = Eight::load<V.up, V.ragged>(operands[kUp].row(V.one_up_row ? 0 : row),
+                                       column + task.scalars[kUpColumn], count);
     }
     if constexpr (V.residual != kAbsent) {
       residual = Eight::load<V.residual, V.ragged>(operands[kResidual].row(row), column, count);
@@ -46,7 +52,8 @@ struct Task : MathOnly<C> {
 #pragma unroll
       for (int s = 1; s < V.slices; ++s) result.at[i] += slices[s].at[i];
       if constexpr (V.bias) result.at[i] += bias.at[i];
-      if constexpr (V.up != kAbsent) result.at[i] = silu(result.at[i]) * up.at[i];
+      if constexpr (V.up != kAbsent) result.at[i] = gate(result.at[i]) * up.at[i];
+      if constexpr (V.scaled) result.at[i] *= __int_as_float(task.scalars[kFactor]);
       if constexpr (V.residual != kAbsent) result.at[i] += residual.at[i];
     }
     result.store<V.output, V.ragged>(operands[kOutput].row(row), column, count);

@@ -30,6 +30,13 @@ TEST_CASE("the decoder's ops match the reference in random legal orders") {
   }
 }
 
+TEST_CASE("the plain ops match the reference") {
+  for (const GraphCase& graph : plain_op_cases()) {
+    check_passes(compile_text(graph.json, host_options(graph.workers)),
+                 {.device = Device::cpu, .order_seed = 1}, graph.live_rows);
+  }
+}
+
 TEST_CASE("argmax and sampling at the edges") { check_edge_choices(host_options(7), Device::cpu); }
 
 TEST_CASE("sampled frequencies follow the distribution") {

@@ -77,6 +77,19 @@ TEST_CASE("bad graphs are refused with the cause") {
   check_has(error_of([] { read_graph(contents(shipped("mlp")), {{"hiden", 1}}); }), R"("hidden"?)");
 }
 
+TEST_CASE("bad declarations of ops are refused with the cause") {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"/ops/a;b", "{}", R"(op "a;b": its name must be a C identifier)"},
+      {"/ops/token_shift/inputs/1", R"("dtype")", R"(have the key "dtype" already)"},
+      {"/ops/token_shift/outputs/0/name", R"("y")", R"(must be named "output")"},
+      {"/ops/token_shift/outputs/0/shape", R"("inptu")", R"(did you mean "input"?)"},
+      {"/ops/token_shift/numbers", "[1, 2, 3, 4, 5, 6, 7, 8, 9]", "8 numbers"},
+      {"/layers/1/op", R"("token_shfit")", R"(did you mean "token_shift"?)"},
+      {"/layers/1/previous", R"("x")", R"(must be part of the graph's "state")"}};
+  for (const auto& [pointer, value, message] : cases)
+    check_has(refusal("../tools/examples/custom_op/graph", pointer, value), message);
+}
+
 TEST_CASE("limits of size and nesting hold") {
   check_has(refusal(std::string(64, '[') + std::string(64, ']')), "must be an object");
   check_has(refusal(std::string(65, '[')), "limit of 64 levels");

@@ -2,6 +2,7 @@
 #include "runtime/kernel/worker.cuh"
 #include "tasks/attention/task.cuh"
 #include "tasks/choose/task.cuh"
+#include "tasks/custom/task.cuh"
 #include "tasks/embedding/task.cuh"
 #include "tasks/heads/task.cuh"
 #include "tasks/linear/task.cuh"
@@ -11,6 +12,13 @@
 using namespace mpk;
 using enum DType;
 
+template <>
+struct custom::Function<0> {
+  static MPK_DEVICE void call(Block block, Input input, Output output, float factor) {
+    output.set(block.row, block.thread, factor * input.get(block.row, block.thread));
+  }
+};
+
 template <Config C>
 using AllTasks =
     Worker<C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
@@ -19,10 +27,12 @@ using AllTasks =
            attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, f16}>,
            choose::Task<C, choose::Variant{f32, 4, 1, 0}>,
            choose::Task<C, choose::Variant{f32, 4, 1, 1}>,
+           custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
            embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
            heads::Task<C, heads::Variant{bf16, bf16, 1, bf16}>,
-           norm::Task<C, norm::Variant{bf16, f32, f16, 0}>,
-           pointwise::Task<C, pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1}>>;
+           norm::Task<C, norm::Variant{bf16, f32, f16, 0, 1, f32}>,
+           pointwise::Task<C, pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1, pointwise::kGelu,
+                                                 1, 1}>>;
 
 constexpr Config kPlanConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1};
 using PlanWorker = AllTasks<kPlanConfig>;

@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "compiler/kernel/cache.h"
+#include "compiler/recompile.h"
 #include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
 #include "tests/kernel/sass.h"
@@ -52,6 +53,37 @@ TEST_CASE("no model's plan uses local memory") {
       Sass(each).check_is_clean();
     }
   }
+}
+
+TEST_CASE("the plain ops use no local memory") {
+  Sass(compile_text(plain_op_cases()[1].json, {.cc = 90, .sms = 3})).check_is_clean();
+}
+
+TEST_CASE("a custom op is built into the kernel, and its errors name its file and line") {
+  const std::string example = MPK_SOURCE_DIR "/tools/examples/custom_op/";
+  const std::string source = contents(example + "token_shift.cuh");
+  const TempDir dir;
+  const auto build = [&](const std::string& from, const std::string& to) {
+    dir.put("token_shift.cuh", std::string(source).replace(source.find(from), from.size(), to));
+    return compile_file(dir.put("g.json", contents(example + "graph.json")),
+                        {.cc = 90, .sms = 132});
+  };
+  const Plan plan = build("// RWKV", "\xef\xbb\xbf// caf\xe9 threadIdx\r\n//");
+  CHECK_FALSE(Sass(plan).has("STL"));
+  CHECK(Sass(plan).has("HGMMA"));
+  check_has(error_of([&] { Harness(plan, {.device = Device::cpu}); }), "needs a GPU");
+  plan.save(dir / "plan");
+
+  check_has(error_of([&] { build("= input.get", "= inptu.get"); }),
+            dir / "token_shift.cuh(7): error");
+  check_has(error_of([&] { build("block.thread;", "threadIdx.x;"); }),
+            "token_shift.cuh(5): a custom op cannot use threadIdx");
+  check_has(error_of([&] { build("void token_shift", "void other"); }),
+            "define __device__ void token_shift(mpk::Block block, mpk::Input input,");
+  // The file is broken by now, but the plan has its own copy.
+  const Plan loaded = Plan::load(dir / "plan");
+  CHECK(recompile(PlanData::of(loaded), find_rung(90)).cubin.size() ==
+        PlanData::of(plan).cubin.size());
 }
 
 TEST_CASE("the cache is used, and a damaged or unwritable one costs only a rebuild") {

@@ -31,6 +31,9 @@ struct GraphCase {
 /// A seeded graph of forks, joins and awkward sizes.
 GraphCase random_case(int seed);
 
+/// Graphs with each form of mul, scale, gelu_mul and layernorm.
+std::vector<GraphCase> plain_op_cases();
+
 /// Its element i is `value(i)`.
 HostTensor tensor_of(const TensorInfo& info, const std::function<double(i64)>& value);
 

@@ -27,7 +27,8 @@ struct CompileOptions {
   KernelFor kernel = KernelFor::rung;
 };
 
-/// Compiles a JSON graph. It needs no GPU.
+/// Compiles a JSON graph. It needs no GPU. The sources of its own ops are found from the file's
+/// folder, or for a text from the current one.
 Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options = {});
 Plan compile_text(std::string_view json, const CompileOptions& options = {});
 

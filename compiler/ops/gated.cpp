@@ -1,5 +1,6 @@
-// output = gate / (1 + exp(-gate)) * up, from two tensors or from the halves of one
+// output = silu(gate) * up or gelu(gate) * up, from two tensors or from the halves of one
 #include <cmath>
+#include <numbers>
 
 #include "compiler/ops/op.h"
 #include "compiler/work/linear.h"
@@ -19,7 +20,22 @@ Sides sides_of(const Layer& layer, const TensorInfo& output) {
   return {layer["input"], layer["input"], static_cast<int>(columns_of(output))};
 }
 
+pointwise::Gates gate_of(const Layer& layer) {
+  if (layer.op->name == "silu_mul") return pointwise::kSilu;
+  const auto word = layer.words.find("approximate");
+  if (word == layer.words.end() || word->second == "none") return pointwise::kGelu;
+  if (word->second == "tanh") return pointwise::kTanhGelu;
+  fail(R"("approximate" must be "none" or "tanh", but it is {})", quote(word->second));
+}
+
+double activated(pointwise::Gates gate, double x) {
+  if (gate == pointwise::kSilu) return x / (1 + std::exp(-x));
+  if (gate == pointwise::kGelu) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+  return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+}
+
 TensorInfo infer(const Layer& layer, const Graph& graph) {
+  gate_of(layer);
   const bool halves = layer["input"] != kNoValue;
   if (layer.tensors.size() != (halves ? 1 : 2)) {
     fail(R"(it takes either "gate" and "up", or one "input" that holds both)");
@@ -41,10 +57,11 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Doubles& gate = operands.doubles(sides.gate);
   const Doubles& up = operands.doubles(sides.up);
   const i64 width = columns_of(result);
+  const pointwise::Gates function = gate_of(layer);
   Doubles output(result.elements());
   for (i64 i = 0; i < std::ssize(output); ++i) {
     const i64 at = i / width * (width + sides.up_column) + i % width;
-    output[i] = gate[at] / (1 + std::exp(-gate[at])) * up[at + sides.up_column];
+    output[i] = activated(function, gate[at]) * up[at + sides.up_column];
   }
   return output;
 }
@@ -56,7 +73,8 @@ void lower(const Layer& layer, Lowering& lowering) {
   const auto is_bare = [](const LinearWork* work) {
     return work != nullptr && !work->gated() && work->residual == kNoValue;
   };
-  if (is_bare(gate) && is_bare(up) && gate->merge_key() == up->merge_key()) {
+  if (gate_of(layer) == pointwise::kSilu && is_bare(gate) && is_bare(up) &&
+      gate->merge_key() == up->merge_key()) {
     LinearWork work = *gate;
     work.up = up->main;
     work.up.first_row = sides.up_column;
@@ -68,6 +86,7 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.input = sides.gate;
   work.up = sides.up;
   work.up_column = sides.up_column;
+  work.factors.gate = gate_of(layer);
   lowering.emit(layer, work);
 }
 
@@ -81,6 +100,13 @@ Op silu_mul() {
           infer,
           reference,
           lower};
+}
+
+Op gelu_mul() {
+  Op op = silu_mul();
+  op.name = "gelu_mul";
+  op.fields.push_back({"approximate", Field::word, true});
+  return op;
 }
 
 }  // namespace mpk::ops

@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "tasks/custom/params.h"
+#include "tasks/family.h"
+
+namespace mpk::custom {
+namespace {
+
+bool is_valid(const Matrix& matrix) {
+  return (is_float(matrix.type) || matrix.type == DType::i32) && matrix.rows > 0 &&
+         matrix.columns > 0;
+}
+
+bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
+  const auto v = from_fields<Variant>(fields);
+  return v.row_step > 0 && v.inputs >= 0 && v.inputs < v.tensors && v.tensors <= kMaxOperands &&
+         v.numbers >= 0 && v.numbers <= kMaxScalars && tile.column + tile.columns <= v.parts &&
+         std::all_of(v.tensor, v.tensor + v.tensors, is_valid);
+}
+
+Footprint footprint(const VariantFields& /*fields*/) {
+  return {.scratch_bytes = kSharedFloats * 4};
+}
+
+/// The function chooses its elements, so every task declares all of each tensor.
+std::vector<Access> accesses(const VariantFields& fields, const Tile& /*tile*/,
+                             std::span<const int> /*scalars*/) {
+  const auto v = from_fields<Variant>(fields);
+  std::vector<Access> all;
+  for (int i = 0; i < v.tensors; ++i) {
+    const auto [type, rows, columns] = v.tensor[i];
+    const bool written = i >= v.inputs;
+    const i64 width = type == DType::i32 ? 1 : columns;
+    all.push_back({i, written, 0, i64{rows} * columns / width, 0, width * size_of(type),
+                   size_of(type), written});
+  }
+  return all;
+}
+
+constexpr std::string_view kFields = "iiiiiitiitiitiitiitiitiitiitiitiitiitiitiitiitii";
+static_assert(kFields.size() * sizeof(int) == sizeof(Variant));
+
+}  // namespace
+
+// It has no host twin.
+extern const Family kFamily{"custom", kFields, accepts,        footprint,
+                            accesses, nullptr, "row or column"};
+
+}  // namespace mpk::custom
