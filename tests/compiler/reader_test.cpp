@@ -55,7 +55,7 @@ TEST_CASE("bad graphs are refused with the cause") {
       {"/weights/w_down/shape/1", "2084",
        R"(weight "w_down" is [4096, 2084], but input "act" has 2048 columns)"},
       {"/weights/w_up/dtype", R"("f16")", R"(is f16, but input "x" is bf16)"},
-      {"/weights/w_up/dtype", R"("f32")", "must be bf16 or f16"},
+      {"/weights/w_up/dtype", R"("f32")", "must be bf16, f16, fp8, fp6 or fp4"},
       {"/weights/w_up/dtype", R"("int8")", "unknown dtype"},
       {"/weights/w_up/std", "0", "positive number"},
       {"/weights/x", R"({"shape": [1]})", "same name"},
@@ -75,6 +75,19 @@ TEST_CASE("bad graphs are refused with the cause") {
   check_has(refusal("{}"), R"("version" is missing)");
   check_has(refusal(R"({"name": "a", "name": "b"})"), "appears twice");
   check_has(error_of([] { read_graph(contents(shipped("mlp")), {{"hiden", 1}}); }), R"("hidden"?)");
+}
+
+TEST_CASE("bad declarations of ops are refused with the cause") {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"/ops/a;b", "{}", R"(op "a;b": its name must be a C identifier)"},
+      {"/ops/token_shift/inputs/1", R"("dtype")", R"(have the key "dtype" already)"},
+      {"/ops/token_shift/outputs/0/name", R"("y")", R"(must be named "output")"},
+      {"/ops/token_shift/outputs/0/shape", R"("inptu")", R"(did you mean "input"?)"},
+      {"/ops/token_shift/numbers", "[1, 2, 3, 4, 5, 6, 7, 8, 9]", "8 numbers"},
+      {"/layers/1/op", R"("token_shfit")", R"(did you mean "token_shift"?)"},
+      {"/layers/1/previous", R"("x")", R"(must be part of the graph's "state")"}};
+  for (const auto& [pointer, value, message] : cases)
+    check_has(refusal("../tools/examples/custom_op/graph", pointer, value), message);
 }
 
 TEST_CASE("limits of size and nesting hold") {
