@@ -23,7 +23,7 @@ struct Task : MathOnly<C> {
         const int row = tile.row + i / per_row;
         const int column = tile.column + i % per_row * 8;
         const int count = i < tile.rows * per_row ? tile.column + tile.columns - column : 0;
-        const Eight values = load(task, row, column, count);
+        const Eight values = load_eight(task, row, column, count);
         const float most = max_lanes<kGroupLanes - 1>(largest(values));
         if (count > 0) store(task, row, column, count, values, most);
       }
@@ -36,7 +36,7 @@ struct Task : MathOnly<C> {
     float most = 0;
 #pragma unroll 1
     for (int column = me.index() * 8; column < columns; column += kMathThreads * 8) {
-      most = fmaxf(most, largest(load(task, row, column, columns - column)));
+      most = fmaxf(most, largest(load_eight(task, row, column, columns - column)));
     }
     // Rows alternate between two buffers, so that one barrier a row is enough.
     float* per_warp = Pipeline<C>::scratch() + row % 2 * kMathWarps;
@@ -46,7 +46,8 @@ struct Task : MathOnly<C> {
     most = max_lanes<kMathWarps - 1>(per_warp[me.lane % kMathWarps]);
 #pragma unroll 1
     for (int column = me.index() * 8; column < columns; column += kMathThreads * 8) {
-      store(task, row, column, columns - column, load(task, row, column, columns - column), most);
+      store(task, row, column, columns - column, load_eight(task, row, column, columns - column),
+            most);
     }
   }
 
@@ -66,7 +67,7 @@ struct Task : MathOnly<C> {
     }
   }
 
-  static MPK_DEVICE Eight load(const Descriptor& task, int row, int column, int count) {
+  static MPK_DEVICE Eight load_eight(const Descriptor& task, int row, int column, int count) {
     const char* input = task.operands[kInput].row(row);
     Eight values{};
     if constexpr (is_narrow(V.input)) {
