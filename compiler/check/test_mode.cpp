@@ -19,8 +19,11 @@ size_t live_elements(const Graph& graph, const TensorInfo& tensor, int live_rows
   return tensor.elements() / graph.batch * live_rows;
 }
 
+/// Infinities are masks. They must match exactly, and say nothing of the size of other values.
 double sum_of_squares(std::span<const double> values) {
-  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  return std::accumulate(values.begin(), values.end(), 0.0, [](double sum, double value) {
+    return std::isinf(value) ? sum : sum + value * value;
+  });
 }
 
 /// The live rows of one tensor, from any number of runs.
@@ -114,9 +117,9 @@ Comparison compare(std::span<const double> actual, std::span<const double> refer
     const double row_squares = sum_of_squares(reference.subspan(row, columns));
     const double rms = std::max(tensor_rms, std::sqrt(row_squares / static_cast<double>(columns)));
     for (size_t i = row; i < row + columns; ++i) {
+      if (actual[i] == reference[i]) continue;
       double error = std::abs(actual[i] - reference[i]);
       if (std::isnan(error)) error = kInfinity;
-      if (error == 0) continue;
       result.max_abs = std::max(result.max_abs, error);
       result.error_squares += error * error;
       result.worst_element = std::max(result.worst_element, error / (std::abs(reference[i]) + rms));

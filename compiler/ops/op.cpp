@@ -20,6 +20,7 @@ namespace mpk {
   X(head_norm) \
   X(layernorm) \
   X(linear) \
+  X(mqa_logits) \
   X(mul) \
   X(quantize) \
   X(residual) \

@@ -43,10 +43,11 @@ class Loader : public Pipeline<C> {
   }
 
   /// Takes the next `stage_bytes` of the ring for a stager to fill alone.
-  MPK_DEVICE void grant(u32 stage_bytes) {
+  MPK_DEVICE Stage grant(u32 stage_bytes) {
     const Stage stage = reserve(stage_bytes, 0);
     if (!C.bulk_copy || lane_index() == 0) ptx::arrive(Base::control().loaded[stage.slot()]);
     Base::arrive(Base::control().granted, stage);
+    return stage;
   }
 
   /// Takes the next `stage_bytes` of the ring and starts to fill them with `Pieces` runs of

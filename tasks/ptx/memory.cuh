@@ -31,6 +31,26 @@ MPK_DEVICE u32 load16(const void* address) {
   return value;
 }
 
+/// Fills as many words as that takes, from 1 byte to 16.
+template <int Bytes>
+MPK_DEVICE void load_bytes(u32* words, const void* address) {
+  if constexpr (Bytes == 16) {
+    const Bits128 v = load128(address);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words[i] = v.word[i];
+  } else if constexpr (Bytes == 8) {
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "l"(address)
+                 : "memory");
+  } else {
+    asm volatile("ld.global.u%2 %0, [%1];"
+                 : "=r"(words[0])
+                 : "l"(address), "n"(8 * Bytes)
+                 : "memory");
+  }
+}
+
 MPK_DEVICE void store128(void* address, const Bits128& v) {
   asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.word[0]),
                "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])

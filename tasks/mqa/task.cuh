@@ -1,0 +1,105 @@
+// The task finds its share of the tile's chunks. Both task sets use it.
+#pragma once
+
+#include "tasks/mqa/group.cuh"
+#include "tasks/pipeline/loader.cuh"
+
+namespace mpk::mqa {
+
+template <Config C, Variant V>
+struct Task {
+  using Pipe = Pipeline<C>;
+  static constexpr int kStages = ceil_div(V.group_rows, V.stage_rows());
+
+  /// The math warps fill the stages themselves. As scratch, those bytes would shrink the ring for
+  /// every other task of the plan.
+  static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& /*task*/) {
+    for (int i = 0; i < kStages; ++i) {
+      Pipe::arrive(Pipe::control().staged, loader.grant(kQueryStageBytes));
+    }
+  }
+
+  static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& /*task*/, Thread /*me*/) {
+    pipe.template take_stages<kQueryStageBytes>(kStages);
+  }
+
+  static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {
+    const auto stages = pipe.template take_stages<kQueryStageBytes>(kStages);
+    for (int i = 0; i < kStages; ++i) Pipe::await_stage(stages[i]);
+    pipe.await_inputs();
+    // Lane g looks after the tile's group g.
+    const Range tokens = tokens_of_group(task, me.lane);
+    score_share(task, me, tokens, {stages[0].address, stages[kStages - 1].address});
+    mask_share(task, me, chunks_of(task, tokens));
+    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+    for (int i = 0; i < kStages; ++i) Pipe::arrive(Pipe::control().emptied, stages[i]);
+  }
+
+ private:
+  static MPK_DEVICE Range of_lane(Range range, int lane) {
+    return {__shfl_sync(kAllLanes, range.begin, lane), __shfl_sync(kAllLanes, range.end, lane)};
+  }
+
+  static MPK_DEVICE Range tokens_of_group(const Descriptor& task, int group) {
+    const int room = task.scalars[kTokens];
+    Range all{room, 0};
+#pragma unroll
+    for (int i = 0; i < V.group_rows; ++i) {
+      const int r = group * V.group_rows + i;
+      if (r >= task.tile.rows) continue;
+      const Range own = Group<C, V>::tokens_of(task, task.tile.row + r);
+      if (own.end > room) {
+        Pipe::report_index(task, own.end);
+      } else if (own.begin < own.end) {
+        all = {lesser(all.begin, own.begin), greater(all.end, own.end)};
+      }
+    }
+    return all;
+  }
+
+  static MPK_DEVICE Range chunks_of(const Descriptor& task, Range tokens) {
+    if (tokens.begin >= tokens.end) return {};
+    if constexpr (V.block_tokens != 0) return {0, ceil_div(task.scalars[kColumns], kChunk)};
+    return {tokens.begin / kChunk, ceil_div(tokens.end, kChunk)};
+  }
+
+  /// The groups' live chunks are laid end to end, and cut into equal shares.
+  static MPK_DEVICE void score_share(const Descriptor& task, Thread me, Range tokens,
+                                     const u32 (&stages)[2]) {
+    const Range live = chunks_of(task, tokens);
+    int end = live.end - live.begin;
+#pragma unroll
+    for (int step = 1; step < kTileGroups; step *= 2) {
+      const int before = __shfl_up_sync(kAllLanes, end, step);
+      if (me.lane >= step) end += before;
+    }
+    const int share = ceil_div(__shfl_sync(kAllLanes, end, kTileGroups - 1), task.tile.depth);
+    const int first = task.tile.slice * share - end + live.end;
+    const Range own{greater(first, live.begin), lesser(first + share, live.end)};
+#pragma unroll 1
+    for (u32 left = __ballot_sync(kAllLanes, own.begin < own.end); left != 0; left &= left - 1) {
+      const int group = __ffs(static_cast<int>(left)) - 1;
+      Group<C, V>(task, me, task.tile.row + group * V.group_rows, of_lane(tokens, group), stages)
+          .score(of_lane(own, group));
+    }
+  }
+
+  /// The chunks that are not live go round the warps of all the tile's tasks.
+  static MPK_DEVICE void mask_share(const Descriptor& task, Thread me, Range live) {
+    const Tile tile = task.tile;
+    const int columns = task.scalars[kColumns];
+    int turn = tile.slice;
+#pragma unroll 1
+    for (int r = 0; r < tile.rows; ++r, turn = turn + 1 == tile.depth ? 0 : turn + 1) {
+      const Range skipped = of_lane(live, r / V.group_rows);
+      char* row = task.operands[kOutput].row(tile.row + r);
+#pragma unroll 1
+      for (int column = turn * kMathThreads + me.index(); column < columns;
+           column += tile.depth * kMathThreads) {
+        if (!skipped.has(column / kChunk)) store_element<V.output>(row, column, -infinity());
+      }
+    }
+  }
+};
+
+}  // namespace mpk::mqa
