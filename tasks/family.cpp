@@ -11,6 +11,7 @@ namespace mpk {
   X(embedding) \
   X(heads) \
   X(linear) \
+  X(matmul) \
   X(mqa) \
   X(norm) \
   X(pointwise) \

@@ -44,8 +44,8 @@ struct Access {
   i64 row_begin, row_end;
   i64 byte_begin, byte_end;
   int alignment;  ///< That the task assumes of each row's first byte.
-  /// Device values choose which of these bytes the task touches. Tasks of one step that declare the
-  /// same such write share it out among themselves.
+  /// The task touches only some of these bytes, which device values may choose. Tasks of one step
+  /// that declare the same such write share it out among themselves.
   bool sparse = false;
 };
 

@@ -13,6 +13,7 @@ namespace mpk {
 #define MPK_OPS(X) \
   X(argmax) \
   X(attention) \
+  X(batched_linear) \
   X(cast) \
   X(dequantize) \
   X(embedding) \
@@ -22,6 +23,7 @@ namespace mpk {
   X(linear) \
   X(mqa_logits) \
   X(mul) \
+  X(prenorm_linear) \
   X(quantize) \
   X(residual) \
   X(rmsnorm) \

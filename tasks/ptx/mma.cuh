@@ -50,4 +50,19 @@ MPK_DEVICE void mma(float (&d)[4], const Bits128& a, u32 b0, u32 b1) {
 
 #undef MPK_MMA
 
+/// Rounds the bits of an f32 to the nearest TF32. The MMA alone would truncate them.
+MPK_DEVICE u32 to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
+/// d[16x8] += a[16x8] b[8x8]
+MPK_DEVICE void mma_tf32(float (&d)[4], const float (&a)[4], const u32 (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(b[0]), "r"(b[1]));
+}
+
 }  // namespace mpk::ptx

@@ -1,0 +1,117 @@
+// output[r, b] = input[r, b] x weight[b]^T, with an optional gap of zeros [+ residual]
+// or, with "reduce", output = sum over b of input[b] x weight[b]^T [+ residual]
+#include <numeric>
+
+#include "compiler/ops/op.h"
+#include "compiler/work/matmul.h"
+#include "compiler/work/pointwise.h"
+#include "runtime/device/threads.h"
+#include "runtime/io/fail.h"
+#include "tasks/matmul/params.h"
+
+namespace mpk::ops {
+namespace {
+
+MatmulWork work_of(const Layer& layer, const Value& weight) {
+  MatmulWork work;
+  work.input = layer["input"];
+  work.weight = layer["weight"];
+  work.residual = layer["residual"];
+  (layer.number("reduce") != 0 ? work.terms : work.heads) = static_cast<int>(weight.shape[0]);
+  work.gap_at = static_cast<int>(layer.number("at"));
+  work.gap = static_cast<int>(layer.number("size"));
+  return work;
+}
+
+void check_terms(const Graph& graph, const Value& input, const Value& weight) {
+  for (const Value* value : {&input, &weight}) {
+    if (value->kind == Value::computed && graph.batch > 1 && graph.rows_per_item(*value) != 0) {
+      fail(
+          R"(it sums over the first size of {}, which a run may cut short as the batch; set "batch" in "dims" to another size)",
+          quote(value->name));
+    }
+  }
+  if (weight.shape[0] * ceil_div(columns_of(weight), matmul::kBlockK) > kMaxSize) {
+    fail("its sum is past the limit of {} blocks of {} values", kMaxSize, matmul::kBlockK);
+  }
+}
+
+TensorInfo infer(const Layer& layer, const Graph& graph) {
+  const Value& input = graph.values[layer["input"]];
+  const Value& weight = graph.values[layer["weight"]];
+  if (weight.shape.size() != 3 || !is_half(weight.dtype)) {
+    fail("weight {} is {}, but must be bf16 or f16 [matrices, out, in]", quote(weight.name),
+         type_and_shape(weight));
+  }
+  const bool reduces = layer.number("reduce") != 0;
+  const i64 matrices = weight.shape[0];
+  if (input.shape.size() < 3 || columns_of(input) != columns_of(weight) ||
+      (reduces ? input.shape[0] : input.shape.end()[-2]) != matrices) {
+    fail("input {} is {}, but must be [{}, {}] to match weight {}", quote(input.name),
+         to_string(input.shape),
+         reduces ? fmt::format("{}, rows", matrices) : fmt::format("rows, {}", matrices),
+         columns_of(weight), quote(weight.name));
+  }
+  const MatmulWork work = work_of(layer, weight);
+  if (work.gap_at > weight.shape[1]) {
+    fail("its gap is at {}, but weight {} gives only {} columns", work.gap_at, quote(weight.name),
+         weight.shape[1]);
+  }
+  TensorInfo output{{}, input.dtype, input.shape};
+  output.shape.back() = weight.shape[1] + work.gap;
+  if (reduces) {
+    check_terms(graph, input, weight);
+    output.dtype = DType::f32;
+    output.shape.erase(output.shape.begin());
+  }
+  expect_shape(layer, graph, "residual", output.shape, "the product");
+  return output;
+}
+
+Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
+  const Shape& shape = graph.values[layer["weight"]].shape;
+  const MatmulWork work = work_of(layer, graph.values[layer["weight"]]);
+  const Doubles& input = operands.doubles(work.input);
+  const Doubles& weight = operands.doubles(work.weight);
+  const Value& result = graph.values[layer.output];
+  const i64 rows = rows_of(result);
+  Doubles output =
+      work.residual == kNoValue ? Doubles(result.elements()) : operands.doubles(work.residual);
+  parallel_for(rows, 16, [&](i64 begin, i64 end) {
+    for (i64 row = begin; row < end; ++row) {
+      for (i64 i = 0; i < work.terms * shape[1]; ++i) {
+        const i64 column = i % shape[1];
+        const double* a = &input[(i / shape[1] * rows + row) * shape[2]];
+        const double* b = &weight[(row % work.heads * shape[1] + i) * shape[2]];
+        output[row * columns_of(result) + column + (column < work.gap_at ? 0 : work.gap)] +=
+            std::inner_product(a, a + shape[2], b, 0.0);
+      }
+    }
+  });
+  return output;
+}
+
+void lower(const Layer& layer, Lowering& lowering) {
+  MatmulWork work = work_of(layer, lowering.value(layer["weight"]));
+  if (const DType type = lowering.value(work.weight).dtype;
+      lowering.value(work.input).dtype != type) {
+    work.input = convert(lowering, work.input, type, "the input of " + layer.label);
+  }
+  lowering.emit(layer, work);
+}
+
+}  // namespace
+
+Op batched_linear() {
+  return {"batched_linear",
+          {{"input", Field::activation},
+           {"weight", Field::activation},
+           {"residual", Field::activation, true},
+           {"reduce", Field::flag, true},
+           {"gap", Field::group, true, kAbsent, {{"at", Field::size}, {"size", Field::size}}}},
+          infer,
+          reference,
+          lower};
+}
+
+}  // namespace mpk::ops

@@ -1,0 +1,64 @@
+// A stager warp fills a whole stage with both operands.
+#pragma once
+
+#include "tasks/matmul/params.h"
+#include "tasks/pipeline/pipeline.cuh"
+#include "tasks/ptx/copy.cuh"
+
+namespace mpk::matmul {
+
+template <Config C, Variant V>
+struct Stager {
+  using Pipe = Pipeline<C>;
+
+  static MPK_DEVICE void fill(const Pipe& pipe, const Descriptor& task, const Stage& stage,
+                              int block, int lane) {
+    const Tile& tile = task.tile;
+    const int heads = task.scalars[kHeads];
+    const int blocks = ceil_div(task.scalars[kDepth], kBlockK);
+    const int term = block / blocks;
+    const int k = block % blocks * kBlockK;
+    const int depth = task.scalars[kDepth] - k;
+    Pipe::wait(Pipe::control().granted, stage);
+    if constexpr (!V.early_weight) pipe.await_inputs();
+    const Operand& weight = task.operands[kWeight];
+    copy<V.weight, V.columns>(
+        stage.address + V.rows * kLineBytes,
+        weight.row(term * task.scalars[kWidth] + tile.column) + k * size_of(V.weight), weight.pitch,
+        tile.columns, depth, lane);
+    if constexpr (V.early_weight) pipe.await_inputs();
+    const Operand& input = task.operands[kInput];
+    const int row = term * task.scalars[kTermRows] + tile.row + tile.column / task.scalars[kWidth];
+    copy<V.input, V.rows>(stage.address, input.row(row) + k * size_of(V.input),
+                          u64{input.pitch} * heads, tile.rows / heads, depth, lane);
+    if constexpr (!V.ragged) ptx::wait_for_copies();
+    Pipe::arrive(Pipe::control().staged, stage);
+  }
+
+ private:
+  /// Values past `depth` become zero. Lines past `lines` keep any bits: their sums are not stored.
+  template <DType T, int Lines>
+  static MPK_DEVICE void copy(u32 to, const char* from, u64 pitch, int lines, int depth, int lane) {
+    constexpr int kChunks = kBlockK * size_of(T) / 16;
+    const int chunk = lane % kChunks;
+    const int bytes = depth * size_of(T) - chunk * 16;
+    from += chunk * 16;
+#pragma unroll 2
+    for (int line = lane / kChunks; line < lines; line += 32 / kChunks) {
+      const u32 target = to + linear::block_offset(Lines, line, chunk);
+      const char* source = from + line * pitch;
+      if (!V.ragged && bytes > 0) {
+        ptx::async_copy16(target, source);
+        continue;
+      }
+      ptx::Bits128 bits{};
+#pragma unroll
+      for (int i = 0; i < (V.ragged ? 8 : 0); ++i) {
+        if (2 * i < bytes) bits.word[i / 2] |= ptx::load16(source + 2 * i) << i % 2 * 16;
+      }
+      ptx::store_shared128(target, bits);
+    }
+  }
+};
+
+}  // namespace mpk::matmul

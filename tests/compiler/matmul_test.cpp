@@ -1,0 +1,23 @@
+#include "tests/support/catch.h"
+#include "tests/support/executor_checks.h"
+#include "tests/support/matmul_graphs.h"
+
+namespace mpk::test {
+
+TEST_CASE("batched_linear and prenorm_linear match the reference") {
+  for (const GraphCase& graph : matmul_cases()) {
+    CAPTURE(graph.json);
+    check_passes(compile_text(graph.json, host_options(graph.workers)),
+                 {.device = Device::cpu, .order_seed = 1}, graph.live_rows);
+  }
+}
+
+TEST_CASE("batched_linear refuses a gap past its columns, and a sum over the batch") {
+  check_has(
+      error_of([] { compile_file(shipped("batched_linear"), host_options(7, {{"out", 100}})); }),
+      R"(its gap is at 128, but weight "w" gives only 100 columns)");
+  check_has(error_of([] { compile_text(matmul_cases()[0].json, host_options(7, {{"batch", 6}})); }),
+            R"(it sums over the first size of "b")");
+}
+
+}  // namespace mpk::test
