@@ -1,8 +1,10 @@
 # Asking for 3.25 makes that version's FindCUDAToolkit look for a library that CUDA 13 lacks.
 cmake_minimum_required(VERSION 3.24)
+# pyproject.toml states the version too.
 project(mpk VERSION 0.1.0 LANGUAGES CXX)
 
 option(MPK_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MPK_PYTHON "Build the Python package" ${SKBUILD})
 option(MPK_WERROR "Treat warnings as errors" OFF)
 set(MPK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -21,7 +23,12 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Device code is built by NVRTC when a plan is compiled, so nvcc is not needed.
-find_package(CUDAToolkit 13.0 REQUIRED)
+if(SKBUILD)
+  include(tools/cmake/cuda_wheels.cmake)
+endif()
+if(NOT TARGET CUDA::nvrtc)
+  find_package(CUDAToolkit 13.0 REQUIRED)
+endif()
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
@@ -104,6 +111,11 @@ include(CMakePackageConfigHelpers)
 write_basic_package_version_file(mpkConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/mpkConfigVersion.cmake
   DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/mpk)
+
+if(MPK_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  add_subdirectory(tools/python)
+endif()
 
 if(MPK_TESTS)
   enable_testing()

@@ -39,6 +39,12 @@ add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/installed_exam
   ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CUDAToolkit_BIN_DIR}/..)
 set_tests_properties(package PROPERTIES LABELS package)
 
+if(MPK_PYTHON)
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(python PROPERTIES LABELS python ENVIRONMENT
+    "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MPK_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
+endif()
+
 # Only so that the linter knows how to compile the example.
 add_executable(run_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tools/examples/run_plan/main.cpp)
 target_link_libraries(run_plan PRIVATE mpk::runtime CUDA::cudart_static)

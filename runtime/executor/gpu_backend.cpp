@@ -171,7 +171,10 @@ class GpuBackend final : public Backend {
   }
 
   void synchronize(Stream stream) override {
-    check_cuda(cudaStreamSynchronize(stream), "finish the run");
+    const cudaError_t status = cudaStreamSynchronize(stream);
+    // A task that outlasts its deadline may end the kernel by force, after the fault is noted.
+    if (status != cudaSuccess && faulted()) check_cuda(status, "go on, since " + describe_fault());
+    check_cuda(status, "finish the run");
     if (!faulted()) return;
     const std::string cause = describe_fault();
     faults_.fill(0);

@@ -1,0 +1,77 @@
+"""Tiny checkpoints with a byte-level tokenizer. The tests use the GPU if there is one."""
+
+import json
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+WIDTH, VOCABULARY, TURN, END = 128, 258, 256, 257
+TEMPLATE = (
+    "{% for m in messages %}{{ m.content }}{{ '<end>' if m.role == 'assistant' else '<turn>' }}"
+    "{% endfor %}"
+)
+
+
+def write_tokenizer(folder):
+    """A byte's id is its value."""
+    shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    hidden = [byte for byte in range(256) if byte not in shown]
+    letters = {chr(b): b for b in shown} | {chr(256 + i): b for i, b in enumerate(hidden)}
+    tokenizer = Tokenizer(models.BPE(letters, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<turn>", "<end>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": TEMPLATE}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def write_model(folder, chains=()):
+    """Each token of a chain is followed by the next. Without chains the model is random."""
+    random = np.random.default_rng(0)
+
+    def matrix(rows, spread=WIDTH**-0.5):
+        return random.normal(0, spread, (rows, WIDTH))
+
+    embedding = matrix(VOCABULARY, 1)
+    tensors = {"model.embed_tokens": embedding, "model.norm": np.ones(WIDTH)}
+    tensors["lm_head"] = matrix(VOCABULARY) * (not chains)
+    for chain in chains:
+        for token, successor in pairwise(chain):
+            tensors["lm_head"][successor] += embedding[token]
+    for name in ("input_layernorm", "post_attention_layernorm"):
+        tensors[f"model.layers.0.{name}"] = np.ones(WIDTH)
+    for name in [f"self_attn.{n}" for n in "qkvo"] + ["mlp.gate", "mlp.up", "mlp.down"]:
+        tensors[f"model.layers.0.{name}_proj"] = matrix(WIDTH) * (0 if chains else 2)
+    weights = {f"{name}.weight": value.astype(np.float32) for name, value in tensors.items()}
+    save_file(weights, folder / "model.safetensors")
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "hidden_size": WIDTH,
+        "intermediate_size": WIDTH,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "vocab_size": VOCABULARY,
+        "max_position_embeddings": 1 << 17,
+        "eos_token_id": END if chains else None,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    write_tokenizer(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def parrot(tmp_path_factory):
+    """It answers every turn in the same way, and continues "a" for ever."""
+    chains = [[TURN, *"中文😀!".encode(), END], b"abca"]
+    return write_model(tmp_path_factory.mktemp("parrot"), chains)
+
+
+@pytest.fixture(scope="session")
+def babbler(tmp_path_factory):
+    """What it says depends on all that came before."""
+    return write_model(tmp_path_factory.mktemp("babbler"))

@@ -1,0 +1,98 @@
+"""The mpk command, and the manual's examples."""
+
+import io
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import mpk
+import pytest
+from mpk import _cli, _doctor
+
+ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", "docs/python.md"]
+HUB_NAME = re.compile(r"(Qwen|HuggingFaceTB)/[\w.-]+")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments, typed=""):
+        monkeypatch.setattr(sys, "argv", ["mpk", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        return _cli.main(), *capsys.readouterr()
+
+    return run
+
+
+def examples(language, page):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_generate_prints_the_reply(command, parrot):
+    status, out, err = command("generate", parrot, "Hi", "--system", "Be brief.")
+    assert (status, out) == (0, "中文😀!\n")
+    assert "[12 tokens" in err
+    assert command("generate", parrot, "a", "--raw", "--max-new", 3)[1] == "bca\n"
+    status, out, err = command("generate", parrot, "Hi", "--top-p", 2)
+    assert (status, out) == (2, "")
+    assert "mpk: top_p must be from 0 to 1" in err
+
+
+def test_chat_remembers_until_it_is_cleared(command, parrot):
+    arguments = "chat", parrot, "--context", 20
+    assert command(*arguments, typed="Hello\n/clear\n\nHello\n")[:2] == (0, "中文😀!\n" * 2)
+    status, _, err = command(*arguments, typed="Hello\nHello\n")
+    assert status == 2
+    assert "the sequence would have 24 tokens" in err
+
+
+def test_ctrl_c_ends_generate(parrot):
+    limits = ["--context=131072", "--max-new=131072"]
+    arguments = [sys.executable, "-m", "mpk", "generate", parrot, "a", "--raw", *limits]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(300) == b"bca" * 100
+        process.send_signal(signal.SIGINT)
+        _, err = process.communicate()
+    assert process.returncode == 130
+    assert re.search(rb"[0-9.]+ tokens/s, stopped]\n$", err)
+
+
+def test_doctor_reports_each_graph(command, monkeypatch, tmp_path):
+    (tmp_path / "bin").symlink_to(_doctor.HOME / "bin")
+    (tmp_path / "graphs").mkdir()
+    (tmp_path / "graphs/diamond.json").symlink_to(_doctor.HOME / "graphs/diamond.json")
+    monkeypatch.setattr(_doctor, "HOME", tmp_path)
+    status, out, _ = command("doctor")
+    assert status == 0
+    assert re.search(
+        f"bug report:\n  mpk {mpk.__version__}, NVRTC 13.*2 of 2 checks", out, re.DOTALL
+    )
+    (tmp_path / "graphs/bad.json").write_text("{}")
+    status, out, _ = command("doctor")
+    assert status == 1
+    assert re.search('bad.json: .*"version" is missing\n  2 of 3 checks passed', out)
+
+
+def test_the_package_and_the_library_have_one_version():
+    assert f'version = "{mpk.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize("code", [code for page in PAGES for code in examples("python", page)])
+def test_a_python_example_runs(code, parrot, monkeypatch):
+    """A tiny checkpoint stands in for the hub's."""
+    if "import torch" in code and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("no GPU")
+    monkeypatch.chdir(ROOT)
+    exec(HUB_NAME.sub(str(parrot), code), {})
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_example_commands_run(page, command, parrot):
+    lines = re.findall("^mpk ((?:generate|chat) .*)", "".join(examples("sh", page)), re.MULTILINE)
+    assert lines
+    for line in lines:
+        arguments = shlex.split(HUB_NAME.sub(str(parrot), line), comments=True)
+        assert command(*arguments, typed="Hi\n")[:2] == (0, "中文😀!\n")

@@ -1,0 +1,46 @@
+"""Compiles a layer graph, or a Hugging Face checkpoint, into one persistent CUDA kernel."""
+
+from . import _core
+from ._arrays import astype
+from ._core import DType, Error, InputError, RunError, TensorInfo
+from ._graph import Graph
+from ._llm import LLM, Reply
+from ._program import Program, compile, load
+
+__version__ = _core.version
+
+bf16 = DType.bf16
+f16 = DType.f16
+f32 = DType.f32
+i32 = DType.i32
+fp8_e4m3 = DType.fp8_e4m3
+fp8_e5m2 = DType.fp8_e5m2
+fp6_e2m3 = DType.fp6_e2m3
+fp6_e3m2 = DType.fp6_e3m2
+fp4_e2m1 = DType.fp4_e2m1
+ue8m0 = DType.ue8m0
+
+__all__ = [
+    "LLM",
+    "DType",
+    "Error",
+    "Graph",
+    "InputError",
+    "Program",
+    "Reply",
+    "RunError",
+    "TensorInfo",
+    "astype",
+    "bf16",
+    "compile",
+    "f16",
+    "f32",
+    "fp4_e2m1",
+    "fp6_e2m3",
+    "fp6_e3m2",
+    "fp8_e4m3",
+    "fp8_e5m2",
+    "i32",
+    "load",
+    "ue8m0",
+]

@@ -1,0 +1,172 @@
+"""Text in, text out."""
+
+import os
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
+
+from . import _core
+from ._core import Finish, InputError
+from ._program import DeviceName, find_device
+from ._text import Decoder, Message, Prompt, Tokenizer, find_folder, read_generation_config
+
+_CACHE_TOKENS = 8192
+_MAX_NEW = 1024
+
+
+class Settings(TypedDict, total=False):
+    """Of one call. What is missing or None comes from the model's generation_config.json."""
+
+    max_new: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    seed: int | None
+    raw: bool
+    template: Mapping[str, Any] | None
+
+
+class Reply:
+    """An iterator over a reply's text. Closing it, or dropping it, stops the reply."""
+
+    def __init__(self, model: _core.Model, reply: _core.Reply, decoder: Decoder) -> None:
+        self._source: tuple[_core.Model, _core.Reply] | None = model, reply
+        self._decoder = decoder
+        self._first: tuple[float, int] | None = None
+        self.text = ""
+        self.tokens: list[int] = []
+        self.finish: str | None = None
+        self.tokens_per_second: float | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        try:
+            while self._source:
+                if piece := self._receive(*self._source[0].take(self._source[1])):
+                    return piece
+        except BaseException:
+            self.close()
+            raise
+        raise StopIteration
+
+    def close(self) -> None:
+        source, self._source = self._source, None
+        if source:
+            source[0].cancel(source[1])
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _receive(self, ids: list[int], finish: Finish) -> str:
+        if not ids:
+            return ""
+        self.tokens += ids
+        now = time.perf_counter()
+        if self._first:
+            self.tokens_per_second = (len(self.tokens) - self._first[1]) / (now - self._first[0])
+        else:
+            self._first = now, len(self.tokens)
+        if finish is not Finish.not_yet:
+            self.finish = finish.name
+            self.close()
+        piece = self._decoder.add(ids[:-1] if finish is Finish.eos else ids, bool(self.finish))
+        self.text += piece
+        return piece
+
+
+class LLM:
+    """A checkpoint from the Hugging Face hub or from a folder. Several threads may share it."""
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        quantize: Literal["fp8", "fp6", "nvfp4", "mxfp4"] | None = None,
+        batch: int = 8,
+        context: int | None = None,
+        cache: int | None = None,
+        device: DeviceName = "auto",
+        cc: int | None = None,
+    ) -> None:
+        place = find_device(device)
+        options = _core.CompileOptions(place)
+        dims = {
+            "batch": batch,
+            "cache": max(context or 0, _CACHE_TOKENS) if cache is None else cache,
+        }
+        options.dims = dims if context is None else dims | {"context": context}
+        options.quantize = quantize or ""
+        if cc is not None:
+            options.cc = cc
+        folder = find_folder(model)
+        self._config = read_generation_config(folder)
+        plan = _core.compile_model(folder, options)
+        self._tokenizer = Tokenizer(folder)
+        self._model = _core.Model(plan, folder, place)
+        self.tokenizer = self._tokenizer.backend
+        self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
+
+    @overload
+    def generate(self, prompts: str, **settings: Unpack[Settings]) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, prompts: Sequence[Prompt], **settings: Unpack[Settings]) -> list[str]: ...
+    def generate(
+        self, prompts: str | Sequence[Prompt], **settings: Unpack[Settings]
+    ) -> str | list[str]:
+        """The reply to one prompt, or the replies to many, which are decoded together."""
+        replies = self._start([prompts] if isinstance(prompts, str) else prompts, settings)
+        try:
+            texts = ["".join(reply) for reply in replies]
+        finally:
+            for reply in replies:
+                reply.close()
+        return texts[0] if isinstance(prompts, str) else texts
+
+    def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
+        """The reply to a text or to messages, in pieces of whole characters."""
+        return self._start([prompt], settings)[0]
+
+    def chat(self, messages: Sequence[Message], **settings: Unpack[Settings]) -> str:
+        """The assistant's next message."""
+        return "".join(self.stream(messages, **settings))
+
+    def _start(self, prompts: Sequence[Prompt], settings: Settings) -> list[Reply]:
+        given: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+        if unknown := settings.keys() - Settings.__annotations__:
+            known = ", ".join(Settings.__annotations__)
+            raise InputError(f"unknown setting {min(unknown)}; the known ones are {known}")
+        config = self._config | given
+        samples = config.get("do_sample") or given.keys() & {"temperature", "top_k", "top_p"}
+        numbers = {
+            "max_new": config.get("max_new", config.get("max_new_tokens", _MAX_NEW)),
+            "temperature": config.get("temperature", 1.0) if samples else 0.0,
+            "top_k": config.get("top_k", 50),  # As in transformers.
+            "top_p": config.get("top_p", 1.0),
+        }
+        seed = given.get("seed", secrets.randbits(32))
+        raw = given.get("raw", False)
+        requests, decoders = [], []
+        for index, prompt in enumerate(prompts):
+            if not isinstance(prompt, str) and not _is_messages(prompt):
+                raise InputError(f"a prompt is a text or a list of messages, not {prompt!r:.80}")
+            ids = self._tokenizer.encode(prompt, raw, given.get("template", {}))
+            try:
+                request = cast(Any, _core.Request)(ids, *numbers.values(), (seed + index) % 2**64)
+            except TypeError:
+                raise InputError(
+                    f"a setting is of a wrong type or size: {numbers}, seed {seed!r}"
+                ) from None
+            requests.append(request)
+            context = [] if self._tokenizer.is_chat(prompt, raw) else ids
+            decoders.append(Decoder(self._tokenizer.decode, context))
+        replies = self._model.submit(requests)
+        return [Reply(self._model, *pair) for pair in zip(replies, decoders, strict=True)]
+
+
+def _is_messages(prompt: object) -> bool:
+    return isinstance(prompt, Sequence) and all(
+        isinstance(m, Mapping) and "role" in m for m in prompt
+    )

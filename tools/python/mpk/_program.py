@@ -1,0 +1,138 @@
+"""Compiling a graph, and calling it."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, Library, library_of
+from ._core import DType, InputError
+from ._graph import Graph
+
+DeviceName: TypeAlias = Literal["auto", "gpu", "cpu"]
+
+
+def find_device(name: str) -> _core.Device:
+    if name not in _core.Device.__members__:
+        raise InputError(f'the device must be "auto", "gpu" or "cpu", but it is {name!r}')
+    return _core.Device[name]
+
+
+class Program:
+    """A compiled graph with its weights and state. `compile` and `load` make one."""
+
+    def __init__(self, plan: _core.Plan, device: str) -> None:
+        self._runner = _core.Runner(plan, find_device(device))
+        self.inputs, self.weights, self.state, self.outputs = self._runner.tensors()
+        self.batch = self._runner.batch
+        self.device = "cpu" if self._runner.gpu < 0 else "gpu"
+        self._names = [tensor.name for tensor in self.inputs]
+        self._callers: dict[type, tuple[Library, list[Callable[[], Array]]]] = {}
+        self._stream: Callable[[], int] = lambda: 0
+
+    def bind(self, tensors: Mapping[str, Array]) -> None:
+        """Copies weights or state, by name, from the host or the GPU."""
+        for name, array in tensors.items():
+            library = library_of(array, self._runner.gpu, f'"{name}"')
+            self._runner.bind(name, array, library.export, library.stream())
+
+    def __call__(
+        self,
+        inputs: Array | Mapping[str, Array] = None,
+        /,
+        *,
+        out: Array | Sequence[Array] = None,
+        rows: int | None = None,
+        **named: Array,
+    ) -> Any:
+        """Runs on the current stream. Returns the output, or a tuple if there is not just one."""
+        if type(inputs) in self._callers and len(self._names) == 1 and not named:
+            arrays = [inputs]
+        else:
+            arrays = self._order(named if inputs is None else self._name(inputs, named))
+        library, allocators = self._callers.get(type(arrays[0])) or self._meet(arrays[0])
+        if out is None:
+            outputs = [allocate() for allocate in allocators]
+        else:
+            outputs = list(out) if isinstance(out, (tuple, list)) else [out]
+            if len(outputs) != len(allocators):
+                raise InputError(f"out has {len(outputs)} arrays, but must have {self.outputs}")
+        self._stream = library.stream
+        rows = self.batch if rows is None else rows
+        self._runner.run(arrays + outputs, library.export, library.staged, library.stream(), rows)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def synchronize(self) -> None:
+        """Waits for the current stream, and raises RunError if a run met a fault."""
+        self._runner.synchronize(self._stream())
+
+    def _name(self, inputs: Array, named: dict[str, Array]) -> Mapping[str, Array]:
+        if isinstance(inputs, Mapping):
+            return {**inputs, **named}
+        if named or len(self._names) != 1:
+            raise InputError(f"give the inputs by name: {', '.join(self._names)}")
+        return {self._names[0]: inputs}
+
+    def _order(self, named: Mapping[str, Array]) -> list[Array]:
+        try:
+            arrays = [named[name] for name in self._names]
+        except KeyError as error:
+            raise InputError(f'input "{error.args[0]}" is missing') from None
+        if len(named) != len(arrays):
+            unknown = next(name for name in named if name not in self._names)
+            raise InputError(f'unknown input "{unknown}"; the graph has {", ".join(self._names)}')
+        return arrays
+
+    def _meet(self, array: Array) -> tuple[Library, list[Callable[[], Array]]]:
+        library = library_of(array, self._runner.gpu, f'input "{self._names[0]}"')
+        self._callers[type(array)] = library, [library.allocator(t) for t in self.outputs]
+        return self._callers[type(array)]
+
+
+def _to_json(value: object) -> object:
+    if isinstance(value, DType):
+        return value.name
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    raise InputError(f"a graph holds names and numbers, and cannot hold a {type(value).__name__}")
+
+
+def compile(
+    graph: Graph | dict[str, Any] | str | os.PathLike[str],
+    weights: Mapping[str, Array] | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    device: DeviceName = "auto",
+    cc: int | None = None,
+) -> Program:
+    """Compiles a graph, or a graph's file, for the current GPU or else for the host executor."""
+    options = _core.CompileOptions(find_device(device))
+    options.dims = dict(dims or {})
+    if cc is not None:
+        options.cc = cc
+    if isinstance(graph, (Graph, dict)):
+        text = json.dumps(graph.json if isinstance(graph, Graph) else graph, default=_to_json)
+        plan = _core.compile_text(text, options)
+    else:
+        plan = _core.compile_file(Path(graph), options)
+    program = Program(plan, device)
+    program.bind(weights or {})
+    return program
+
+
+def load(
+    plan: str | os.PathLike[str],
+    weights: Mapping[str, Array] | None = None,
+    *,
+    device: DeviceName = "auto",
+) -> Program:
+    """Loads a plan that mpk-compile wrote."""
+    program = Program(_core.Plan.load(Path(plan)), device)
+    program.bind(weights or {})
+    return program
