@@ -45,6 +45,11 @@ Target choose_target(const CompileOptions& options) {
   return target;
 }
 
+void refuse_quantising(const CompileOptions& options) {
+  if (!options.quantize.empty())
+    fail("only a checkpoint can be quantised; a graph declares its own types");
+}
+
 std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>& ids) {
   std::vector<TensorInfo> infos;
   infos.reserve(ids.size());
@@ -113,10 +118,12 @@ PlanData recompile(const PlanData& plan, const Rung& rung) {
 }
 
 Plan compile_text(std::string_view json, const CompileOptions& options) {
+  refuse_quantising(options);
   return PlanData::wrap(compile(json, options.dims, choose_target(options)));
 }
 
 Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options) {
+  refuse_quantising(options);
   const Target target = choose_target(options);
   const std::string json = read_file(graph, kMaxJsonBytes);
   return PlanData::wrap(in_context(graph.string(), [&] {
@@ -126,7 +133,7 @@ Plan compile_file(const std::filesystem::path& graph, const CompileOptions& opti
 
 Plan compile_model(const std::filesystem::path& checkpoint, const CompileOptions& options) {
   const Target target = choose_target(options);
-  const ImportedModel model = import_model(checkpoint, options.dims);
+  const ImportedModel model = import_model(checkpoint, options);
   return PlanData::wrap(in_context(checkpoint.string(), [&] { return compile(model, target); }));
 }
 

@@ -7,15 +7,20 @@ namespace mpk {
 #define MPK_FAMILIES(X) \
   X(attention) \
   X(choose) \
+  X(combine) \
   X(custom) \
+  X(dispatch) \
   X(embedding) \
+  X(grouped) \
   X(heads) \
   X(linear) \
   X(matmul) \
   X(mqa) \
   X(norm) \
+  X(outer) \
   X(pointwise) \
   X(recode) \
+  X(route) \
   /* In alphabetical order. */
 // clang-format on
 

@@ -1,5 +1,6 @@
 #include "compiler/check/data.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -40,11 +41,13 @@ void fill_integers(const Value& value, u64 stream, char* to) {
   for (size_t i = 1; i < deck.size(); ++i)
     std::swap(deck[i], deck[random_bits(stream, i) % (i + 1)]);
   const i64 width = value.shape.back();
+  std::vector<int> integers(rows_of(value));
   for (i64 i = 0; i < rows_of(value); ++i) {
-    set_integer(to + 4 * i, value.distinct
-                                ? deck[(i % width * value.shape.front() + i / width) % bound]
-                                : static_cast<int>(random_bits(stream, i) % bound));
+    integers[i] = value.distinct ? deck[(i % width * value.shape.front() + i / width) % bound]
+                                 : static_cast<int>(random_bits(stream, i) % bound);
   }
+  if (value.ascending) std::ranges::sort(integers);
+  std::memcpy(to, integers.data(), value.bytes());
 }
 
 /// Within a factor of two of the spread, so that a wrong index shows. One alone stays closer.

@@ -1,6 +1,7 @@
 #include "compiler/check/test_mode.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -19,10 +20,15 @@ size_t live_elements(const Graph& graph, const TensorInfo& tensor, int live_rows
   return tensor.elements() / graph.batch * live_rows;
 }
 
+/// Such a value must still hold the harness's NaN.
+bool is_untouched(double reference) {
+  return (std::bit_cast<u64>(reference) ^ kUntouchedBits) << 1 == 0;
+}
+
 /// Infinities are masks. They must match exactly, and say nothing of the size of other values.
 double sum_of_squares(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0, [](double sum, double value) {
-    return std::isinf(value) ? sum : sum + value * value;
+    return std::isinf(value) || is_untouched(value) ? sum : sum + value * value;
   });
 }
 
@@ -117,7 +123,8 @@ Comparison compare(std::span<const double> actual, std::span<const double> refer
     const double row_squares = sum_of_squares(reference.subspan(row, columns));
     const double rms = std::max(tensor_rms, std::sqrt(row_squares / static_cast<double>(columns)));
     for (size_t i = row; i < row + columns; ++i) {
-      if (actual[i] == reference[i]) continue;
+      if (actual[i] == reference[i] || (is_untouched(reference[i]) && std::isnan(actual[i])))
+        continue;
       double error = std::abs(actual[i] - reference[i]);
       if (std::isnan(error)) error = kInfinity;
       result.max_abs = std::max(result.max_abs, error);

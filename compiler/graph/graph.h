@@ -23,6 +23,7 @@ struct Value : TensorInfo {
   /// Its random integers lie below this, so that the layers which read them can use them.
   std::optional<i64> bound;
   bool distinct = false;  ///< They also differ from each other, as far as the bound allows.
+  bool ascending = false;
   /// A narrow tensor stands for its codes times these two. See `scale_block`.
   ValueId scales = kNoValue;
   ValueId tensor_scale = kNoValue;

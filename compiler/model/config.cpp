@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "compiler/graph/fields.h"
+#include "compiler/graph/graph.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/tensor.h"
 
@@ -15,17 +16,23 @@ namespace {
 /// What an architecture's config means where it is silent.
 struct Architecture {
   std::string_view name, model_type, family;
-  enum { never, always, by_layer } slides;
+  enum { never, always, when_given, when_asked, by_layer } slides;
   int head_size;  ///< 0 for hidden / heads.
   int key_heads;  ///< 0 for as many as heads.
   int context;
+  double theta = 10'000, epsilon = 1e-6;
+  enum { dense, every_layer, by_step } experts = dense;
 };
 
-constexpr std::array<Architecture, 4> kArchitectures{{
+constexpr std::array<Architecture, 6> kArchitectures{{
     {"LlamaForCausalLM", "llama", "graphs/llama.json", Architecture::never, 0, 0, 2048},
     {"MistralForCausalLM", "mistral", "graphs/llama.json", Architecture::always, 0, 8, 131'072},
     {"Qwen2ForCausalLM", "qwen2", "graphs/qwen2.json", Architecture::by_layer, 0, 32, 32'768},
     {"Qwen3ForCausalLM", "qwen3", "graphs/qwen3.json", Architecture::by_layer, 128, 32, 32'768},
+    {"Qwen3MoeForCausalLM", "qwen3_moe", "graphs/qwen3_moe.json", Architecture::when_asked, 0, 4,
+     32'768, 10'000, 1e-6, Architecture::by_step},
+    {"MixtralForCausalLM", "mixtral", "graphs/mixtral.json", Architecture::when_given, 0, 8,
+     131'072, 1e6, 1e-5, Architecture::every_layer},
 }};
 
 /// The keys that change a model's results but not its tensors' names or shapes.
@@ -43,7 +50,9 @@ constexpr std::array kSettings{"model_type",
                                "sliding_window",
                                "use_sliding_window",
                                "max_window_layers",
-                               "layer_types"};
+                               "layer_types",
+                               "num_experts_per_tok",
+                               "norm_topk_prob"};
 
 /// A key's value, with null taken as absent.
 Json get(const Json& object, const char* key, const Json& otherwise = {}) {
@@ -80,10 +89,6 @@ const Architecture& find_architecture(const Json& config) {
 }
 
 void refuse_other_features(const Json& config) {
-  if (const Json scheme = get(config, "quantization_config"); !scheme.is_null()) {
-    fail("quantised checkpoints are not supported, and this one's method is {}",
-         to_text(get(scheme, "quant_method")).substr(0, 100));
-  }
   if (get(config, "is_causal", true) != true)
     fail("attention that is not causal (is_causal) is not supported");
   const std::string activation = as_name(get(config, "hidden_act", "silu"), "\"hidden_act\"");
@@ -93,7 +98,7 @@ void refuse_other_features(const Json& config) {
 }
 
 /// Version 4 writes rope_theta and rope_scaling; version 5 nests both in rope_parameters.
-void read_rope(const Json& config, ModelConfig& model) {
+void read_rope(const Json& config, const Architecture& architecture, ModelConfig& model) {
   const Json old_style = get(config, "rope_scaling", Json::object());
   const Json rope = old_style.empty() ? get(config, "rope_parameters", Json::object()) : old_style;
   for (const auto& [key, value] : as_object(rope, "RoPE's settings").items()) {
@@ -108,7 +113,7 @@ void read_rope(const Json& config, ModelConfig& model) {
         R"("rope_scaling" replaces "rope_parameters", but only that has a theta: keep one of them)");
   }
   model.dims["theta"] =
-      as_positive_number(theta.is_null() ? Json(10'000) : theta, "\"rope_theta\"");
+      as_positive_number(theta.is_null() ? Json(architecture.theta) : theta, "\"rope_theta\"");
   Json& scaling = model.dims["rope_scaling"];
   const std::string kind =
       as_name(get(rope, "rope_type", get(rope, "type", "default")), "\"rope_type\"");
@@ -144,9 +149,12 @@ void read_rope(const Json& config, ModelConfig& model) {
 /// Null, a size, or one of those for each layer.
 Json read_window(const Json& config, const Architecture& architecture, i64 layers) {
   if (architecture.slides == Architecture::never) return {};
+  if (architecture.slides == Architecture::when_given) return get(config, "sliding_window");
   Json window = config.value("sliding_window", Json(4096));
   const Json types = get(config, "layer_types");
   if (architecture.slides == Architecture::always && types.is_null()) return window;
+  if (architecture.slides == Architecture::when_asked)
+    return flag_at(config, "use_sliding_window") ? window : Json();
   if (architecture.slides == Architecture::by_layer && !flag_at(config, "use_sliding_window"))
     return {};
   if (!types.is_null() && std::ssize(as_list(types, "\"layer_types\"")) != layers) {
@@ -159,6 +167,21 @@ Json read_window(const Json& config, const Architecture& architecture, i64 layer
     windows.push_back(slides ? window : Json());
   }
   return windows;
+}
+
+void read_experts(const Json& config, const Architecture& architecture, Json& dims) {
+  const bool by_step = architecture.experts == Architecture::by_step;
+  dims["experts"] =
+      size_at(config, "num_local_experts", get(config, "num_experts", by_step ? 128 : 8));
+  dims["top_k"] = size_at(config, "num_experts_per_tok", by_step ? 8 : 2);
+  if (!by_step) return;
+  dims["expert_inter"] = size_at(config, "moe_intermediate_size", 768);
+  dims["normalize"] = flag_at(config, "norm_topk_prob");
+  const i64 step = size_at(config, "decoder_sparse_step", 1);
+  const Json dense_layers = get(config, "mlp_only_layers");
+  for (i64 i = 0; i < lesser(dims["layers"].get<i64>(), kMaxLayers); ++i) {
+    dims["sparse"].push_back((i + 1) % step == 0 && std::ranges::count(dense_layers, Json(i)) == 0);
+  }
 }
 
 }  // namespace
@@ -182,13 +205,14 @@ ModelConfig read_config(const Json& config) {
                                           defaults ? architecture.key_heads : heads)},
                      {"head_size", size_at(config, "head_dim", head_size)},
                      {"vocab", size_at(config, "vocab_size")},
-                     {"eps", number_at(config, "rms_norm_eps", 1e-6)},
+                     {"eps", number_at(config, "rms_norm_eps", architecture.epsilon)},
                      {"window", read_window(config, architecture, layers)},
                      {"tied", flag_at(config, "tie_word_embeddings")},
                      {"attention_bias", flag_at(config, "attention_bias")},
                      {"mlp_bias", flag_at(config, "mlp_bias")}},
                     static_cast<i64>(std::min<double>(context, kMaxSize))};
-  read_rope(config, model);
+  read_rope(config, architecture, model);
+  if (architecture.experts != Architecture::dense) read_experts(config, architecture, model.dims);
   for (const char* key : kSettings) model.settings[key] = get(config, key);
   return model;
 }

@@ -5,7 +5,7 @@
 #include "compiler/embedded.h"
 #include "compiler/graph/fields.h"
 #include "compiler/model/config.h"
-#include "runtime/generate/checkpoint.h"
+#include "compiler/model/narrow.h"
 #include "runtime/generate/feed.h"
 #include "runtime/io/fail.h"
 #include "runtime/kernel/loop.h"
@@ -42,6 +42,7 @@ void consult_weights(const Checkpoint& checkpoint, Json& graph) {
   // transformers 5 keeps a head that differs, whatever the config says.
   Json& tied = graph["dims"]["tied"];
   if (tied == true && checkpoint.has(kHeadName)) tied = checkpoint.tensor(kHeadName) == embedding;
+  declare_stored(checkpoint, graph);
 }
 
 void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Json& dims) {
@@ -71,14 +72,19 @@ void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Js
 
 i64 context_limit(const fs::path& folder) { return config_in(folder).context; }
 
-ImportedModel import_model(const fs::path& folder, const std::map<std::string, i64>& dims) {
+ImportedModel import_model(const fs::path& folder, const CompileOptions& options) {
+  const bool quantised = is_quantised(folder);
   const ModelConfig model = config_in(folder);
   Json graph = family_graph(model.family);
   for (const auto& [name, value] : model.dims.items()) {
     if (graph["dims"].contains(name)) graph["dims"][name] = value;
   }
-  if (Checkpoint::exists(folder)) consult_weights(Checkpoint(folder), graph);
-  set_capacity(dims, model.context, graph["dims"]);
+  if (!options.quantize.empty()) {
+    if (quantised) fail("{} is quantised already", folder.string());
+    declare_quantised(options.quantize, graph);
+  }
+  if (quantised || Checkpoint::exists(folder)) consult_weights(Checkpoint(folder), graph);
+  set_capacity(options.dims, model.context, graph["dims"]);
 
   ImportedModel imported{.decode = to_text(graph),
                          .batch = graph["dims"]["batch"].get<int>(),

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <string>
 #include <vector>
 
+#include "mpk/compiler.h"
 #include "tasks/common/base.h"
 
 namespace mpk {
@@ -22,8 +22,7 @@ struct ImportedModel {
 /// The most tokens in a sequence that the model is made for.
 i64 context_limit(const std::filesystem::path& folder);
 
-/// `dims` may set `batch`, `context` and `cache`. The folder needs no weights.
-ImportedModel import_model(const std::filesystem::path& folder,
-                           const std::map<std::string, i64>& dims);
+/// The folder needs no weights, unless it is quantised.
+ImportedModel import_model(const std::filesystem::path& folder, const CompileOptions& options);
 
 }  // namespace mpk

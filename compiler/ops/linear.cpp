@@ -1,8 +1,6 @@
 // output = input x weight^T [+ bias] [+ residual]
 #include "compiler/work/linear.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/norm.h"
-#include "compiler/work/pointwise.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops {
@@ -36,25 +34,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
 }
 
 void lower(const Layer& layer, Lowering& lowering) {
-  const DType type = staged_type(lowering.value(layer["input"]), lowering.value(layer["weight"]));
-  const auto has_type = [&](ValueId value) { return lowering.value(value).dtype == type; };
-  LinearWork work;
-  work.input = layer["input"];
-  work.main = {layer["weight"], layer["bias"], 0};
-  work.residual = layer["residual"];
-  // The norm's scale is applied after the product, so it costs no hand-off, even where other
-  // layers need the normalised values too.
-  const auto* norm = lowering.producer<NormWork>(work.input);
-  if (norm != nullptr && has_type(norm->input) && has_type(norm->gain)) {
-    work.label = norm->label;
-    work.input = norm->input;
-    work.gain = norm->gain;
-    work.epsilon = norm->epsilon;
-  } else if (!has_type(work.input)) {
-    work.input = convert(lowering, work.input, type, "the input of " + layer.label);
-  }
-  work.types = linear_types(lowering.values(), work.input, layer["weight"]);
-  lowering.emit(layer, work);
+  lowering.emit(layer, LinearWork::of(layer, lowering));
 }
 
 }  // namespace

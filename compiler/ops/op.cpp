@@ -15,10 +15,13 @@ namespace mpk {
   X(attention) \
   X(batched_linear) \
   X(cast) \
+  X(combine) \
   X(dequantize) \
   X(embedding) \
   X(gelu_mul) \
+  X(grouped_linear) \
   X(head_norm) \
+  X(k_grouped_linear) \
   X(layernorm) \
   X(linear) \
   X(mqa_logits) \
@@ -28,6 +31,7 @@ namespace mpk {
   X(residual) \
   X(rmsnorm) \
   X(rope) \
+  X(route) \
   X(sample) \
   X(scale) \
   X(silu_mul) \

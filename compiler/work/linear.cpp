@@ -2,19 +2,11 @@
 
 #include <bit>
 
-#include "compiler/work/linear_tiling.h"
+#include "compiler/work/norm.h"
 #include "compiler/work/pointwise.h"
 
 namespace mpk {
 namespace {
-
-int width_of(const LinearWork& work, const TableBuilder& builder) {
-  return static_cast<int>(columns_of(builder.value(work.result)));
-}
-
-int packed_lines(const LinearWork& work, const TableBuilder& builder) {
-  return round_up(width_of(work, builder), linear::kRowGroup) * (work.gated() ? 2 : 1);
-}
 
 void add_tasks(const LinearProblem& problem, const LinearTiling& tiling, int lines,
                TableBuilder& builder) {
@@ -32,22 +24,61 @@ void add_tasks(const LinearProblem& problem, const LinearTiling& tiling, int lin
   }
 }
 
-/// Adds one matrix's step. If K is split, that writes partial sums in f32, and the result is what
-/// the step that finishes them must read.
-PointwiseSource add_product(const LinearWork& work, const LinearProblem& problem,
-                            const LinearTiling& tiling, TableBuilder& builder) {
+}  // namespace
+
+LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
+  const DType type = staged_type(lowering.value(layer["input"]), lowering.value(layer["weight"]));
+  const auto has_type = [&](ValueId value) { return lowering.value(value).dtype == type; };
+  LinearWork work;
+  work.input = layer["input"];
+  work.main = {layer["weight"], layer["bias"], 0};
+  work.residual = layer["residual"];
+  // The norm's scale is applied after the product, so it costs no hand-off, even where other
+  // layers need the normalised values too.
+  const auto* norm = lowering.producer<NormWork>(work.input);
+  if (norm != nullptr && has_type(norm->input) && has_type(norm->gain)) {
+    work.label = norm->label;
+    work.input = norm->input;
+    work.gain = norm->gain;
+    work.epsilon = norm->epsilon;
+  } else if (!has_type(work.input)) {
+    work.input = convert(lowering, work.input, type, "the input of " + layer.label);
+  }
+  work.types = linear_types(lowering.values(), work.input, layer["weight"]);
+  return work;
+}
+
+int LinearWork::lines(const TableBuilder& builder) const {
+  return round_up(static_cast<int>(columns_of(builder.value(result))), linear::kRowGroup) *
+         (gated() ? 2 : 1);
+}
+
+std::vector<ValueId> LinearWork::reads() const {
+  return groups == kNoValue ? std::vector{input} : std::vector{input, groups};
+}
+
+std::vector<int> LinearWork::merge_key() const {
+  std::vector<int> key = to_fields(types);
+  key.insert(key.end(),
+             {input, gain, std::bit_cast<int>(epsilon), std::bit_cast<int>(scale), groups, form});
+  return key;
+}
+
+ProductStep product_step(const LinearWork& work, const LinearTiling& tiling,
+                         TableBuilder& builder) {
   const bool split = tiling.slices > 1;
-  const int lines = packed_lines(work, builder);
-  const PackedLinear packed =
-      pack_linear(work.types, work.main, work.up, width_of(work, builder), builder);
-  const Stored input = builder.stored(work.input);
   const Value& source = builder.value(work.input);
+  const Value& result = builder.value(work.result);
+  const int lines = work.lines(builder);
+  const auto width = static_cast<int>(columns_of(result));
   const auto depth = static_cast<int>(columns_of(source));
+  const PackedLinear packed = pack_linear(work.types, work.main, work.up, width, builder);
+  const Stored input = builder.stored(work.input);
   const ScaleIndex scales(
       source.shape, source.scales == kNoValue ? Shape{1} : builder.value(source.scales).shape);
   const Stored residual = split ? Stored{} : builder.most_exact(work.residual);
   const Stored output =
-      split ? Stored{builder.temporary(problem.rows, i64{4} * lines * tiling.slices), DType::f32}
+      split ? Stored{builder.temporary(rows_of(result), i64{4} * lines * tiling.slices), DType::f32}
             : builder.stored(work.result);
   const int exact = split ? kNoBuffer : builder.exact_output(work.result);
 
@@ -59,27 +90,22 @@ PointwiseSource add_product(const LinearWork& work, const LinearProblem& problem
   variant.residual = residual.type;
   variant.output = output.type;
   variant.exact_output = exact != kNoBuffer;
-  builder.add_step(
-      {work.label,
-       {"linear", to_fields(variant)},
-       work.result,
-       {input.buffer, packed.weights,
-        builder.packed({{.layout = Packing::gain, .weight = work.gain}}),
-        split ? kNoBuffer : packed.bias, residual.buffer, output.buffer, exact,
-        packed.line_scales[0], packed.line_scales[1], builder.stored(source.scales).buffer},
-       {depth, width_of(work, builder), lines, std::bit_cast<int>(work.epsilon),
-        static_cast<int>(scales.rows), static_cast<int>(scales.columns)},
-       !split});
-  add_tasks(problem, tiling, lines, builder);
-  return {.input = output, .slices = tiling.slices, .slice_stride = lines, .bias = packed.bias};
-}
-
-}  // namespace
-
-std::vector<int> LinearWork::merge_key() const {
-  std::vector<int> key = to_fields(types);
-  key.insert(key.end(), {input, gain, std::bit_cast<int>(epsilon)});
-  return key;
+  variant.scaled = work.scale != 1;
+  return {variant,
+          {work.label,
+           {"linear", to_fields(variant)},
+           work.result,
+           {input.buffer, packed.weights,
+            builder.packed({{.layout = Packing::gain, .weight = work.gain}}),
+            split ? kNoBuffer : packed.bias, residual.buffer, output.buffer, exact,
+            packed.line_scales[0], packed.line_scales[1], builder.stored(source.scales).buffer,
+            builder.stored(work.groups).buffer},
+           {depth, width, lines, std::bit_cast<int>(work.epsilon), static_cast<int>(scales.rows),
+            static_cast<int>(scales.columns), std::bit_cast<int>(work.scale),
+            static_cast<int>(rows_of(result)) - 1},
+           !split},
+          output,
+          packed.bias};
 }
 
 void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) const {
@@ -89,19 +115,30 @@ void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) 
       .rows = static_cast<int>(rows_of(shape)),
       .blocks = static_cast<int>(ceil_div(columns_of(shape), types.format().block_k())),
       .norm = gain != kNoValue};
-  std::vector<const LinearWork*> members;
-  for (const Work* work : wave) {
-    const auto* member = members.emplace_back(static_cast<const LinearWork*>(work));
-    problem.lines.push_back(packed_lines(*member, builder));
-    problem.gated |= member->gated();
+  const auto member = [&](size_t i) -> const LinearWork& {
+    return *static_cast<const LinearWork*>(wave[i]);
+  };
+  if (groups != kNoValue) {
+    for (size_t i = 0; i < wave.size(); ++i) tile_grouped(member(i), problem, builder);
+    return;
+  }
+  for (size_t i = 0; i < wave.size(); ++i) {
+    problem.lines.push_back(member(i).lines(builder));
+    problem.gated |= member(i).gated();
   }
   const LinearTiling tiling = choose_tiling(problem, builder.machine());
-  std::vector<PointwiseSource> partials(members.size());
-  for (size_t i = 0; i < members.size(); ++i) {
-    partials[i] = add_product(*members[i], problem, tiling, builder);
+  std::vector<PointwiseSource> partials;
+  for (size_t i = 0; i < wave.size(); ++i) {
+    const ProductStep product = product_step(member(i), tiling, builder);
+    builder.add_step(product.step);
+    add_tasks(problem, tiling, problem.lines[i], builder);
+    partials.push_back({.input = product.output,
+                        .slices = tiling.slices,
+                        .slice_stride = problem.lines[i],
+                        .bias = product.bias});
   }
-  if (tiling.slices == 1) return;
-  for (size_t i = 0; i < members.size(); ++i) add_pointwise_step(*members[i], partials[i], builder);
+  for (size_t i = 0; i < wave.size() && tiling.slices > 1; ++i)
+    add_pointwise_step(member(i), partials[i], builder);
 }
 
 }  // namespace mpk

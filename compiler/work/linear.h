@@ -1,24 +1,47 @@
 #pragma once
 
+#include "compiler/work/linear_tiling.h"
 #include "compiler/work/linear_weights.h"
 #include "compiler/work/work.h"
 
 namespace mpk {
 
-/// result = [SiLU-mul of] ([rmsnorm of] input x weight^T [+ bias]) [+ residual]
+/// result = [SiLU-mul of] ([rmsnorm of] input x weight^T x scale [+ bias]) [+ residual]
 struct LinearWork final : Work {
   ValueId input = kNoValue;
   ValueId gain = kNoValue;  ///< Of a fused norm.
   float epsilon = 0;
+  float scale = 1;
   linear::Variant types{};
   LinearSide main;  ///< The gate, if there is an `up`.
   LinearSide up;
+  /// With a stack of matrices: what says which rows each has, in one of grouped::Forms.
+  ValueId groups = kNoValue;
+  int form = 0;
+  int most_group_rows = 0;  ///< That one is likely to have.
+
+  /// Takes the layer's input, weight, bias and residual, and absorbs a norm before it.
+  static LinearWork of(const Layer& layer, Lowering& lowering);
 
   [[nodiscard]] bool gated() const { return up.weight != kNoValue; }
+  [[nodiscard]] int lines(const TableBuilder& builder) const;
 
-  [[nodiscard]] std::vector<ValueId> reads() const override { return {input}; }
+  [[nodiscard]] std::vector<ValueId> reads() const override;
   [[nodiscard]] std::vector<int> merge_key() const override;
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
+
+/// The step of one product, before it has tasks. If K is split, it writes partial sums in f32.
+struct ProductStep {
+  linear::Variant variant;
+  StepSpec step;
+  Stored output;
+  int bias;
+};
+
+ProductStep product_step(const LinearWork& work, const LinearTiling& tiling, TableBuilder& builder);
+
+/// Adds the steps of a work that has groups. `problem` has no lines yet.
+void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& builder);
 
 }  // namespace mpk

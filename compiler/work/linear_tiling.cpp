@@ -93,8 +93,8 @@ LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine)
   // A norm needs whole rows, and a SiLU whole sums.
   const int most_slices = problem.norm || problem.gated ? 1 : pointwise::kMaxSlices;
   const int group = linear::kRowGroup * (problem.gated ? 2 : 1);
-  const auto widest = static_cast<int>(
-      std::bit_ceil(static_cast<u32>(std::min(problem.rows, linear::kMaxBatchTile))));
+  const auto widest = static_cast<int>(std::bit_ceil(static_cast<u32>(std::min(
+      problem.rows, problem.types.gathers ? linear::kMaxGatheredRows : linear::kMaxBatchTile))));
   LinearTiling best{};
   double best_ns = std::numeric_limits<double>::infinity();
   Variant v = problem.types;

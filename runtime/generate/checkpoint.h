@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "mpk/plan.h"
-#include "runtime/io/safetensors.h"
+#include "runtime/generate/layouts.h"
 
 namespace mpk {
 
@@ -18,7 +18,10 @@ class Checkpoint {
   /// All that mpk may read in the folder.
   static std::vector<std::filesystem::path> files(const std::filesystem::path& folder);
 
-  [[nodiscard]] bool has(const std::string& name) const { return homes_.contains(name); }
+  /// In the form that layouts.h describes.
+  [[nodiscard]] const std::map<std::string, PiecedTensor>& tensors() const { return tensors_; }
+  [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
+  [[nodiscard]] const TensorInfo& info(const std::string& name) const;
   [[nodiscard]] HostTensor tensor(const std::string& name) const;
 
   /// Throws unless it holds exactly these tensors, in these shapes.
@@ -26,7 +29,7 @@ class Checkpoint {
 
  private:
   std::string folder_;
-  std::map<std::string, std::shared_ptr<const Safetensors>> homes_;  ///< By tensor.
+  std::map<std::string, PiecedTensor> tensors_;
 };
 
 // The two tensors that a config may tie.
@@ -36,7 +39,8 @@ constexpr const char* kHeadName = "lm_head.weight";
 /// Gives a weight's values in the type that is asked for.
 using WeightSource = std::function<HostTensor(const TensorInfo&)>;
 
-/// Checks at once that the folder holds the model that the plan was compiled for.
+/// Checks at once that the folder holds the model that the plan was compiled for. A matrix
+/// that only the plan has narrow is quantised.
 WeightSource checkpoint_weights(const std::filesystem::path& folder, const Plan& plan);
 
 /// The EOS ids of config.json and generation_config.json together.

@@ -88,6 +88,10 @@ HostTensor Safetensors::tensor(const std::string& name) const {
   });
 }
 
+Shape Safetensors::shape_of_bytes(const std::string& name) const {
+  return has(name) && entries_.at(name).dtype == kBytes ? entries_.at(name).shape : Shape();
+}
+
 HostTensor Safetensors::tensor(const std::string& name, const TensorInfo& wanted) const {
   const auto found = entries_.find(name);
   if (found == entries_.end() || found->second.dtype != kBytes || !is_narrow(wanted.dtype)) {

@@ -18,7 +18,10 @@ class Safetensors {
   [[nodiscard]] bool has(const std::string& name) const { return entries_.contains(name); }
   /// Throws if the tensor is missing, or of a type that mpk does not have.
   [[nodiscard]] HostTensor tensor(const std::string& name) const;
-  /// The same, but U8 bytes that hold the rows of a narrow tensor like `wanted` are read as that.
+  /// Of a U8 tensor, and empty for any other.
+  [[nodiscard]] Shape shape_of_bytes(const std::string& name) const;
+  /// As `tensor`, but U8 bytes that hold the rows of a narrow tensor like `wanted` are read as
+  /// that.
   [[nodiscard]] HostTensor tensor(const std::string& name, const TensorInfo& wanted) const;
 
  private:

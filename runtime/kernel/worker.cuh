@@ -145,6 +145,7 @@ class Worker {
     if (lane_index() == 0) task.variant = kEndOfStep;
     loader.post();
     loader.await_inputs();
+    loader.awaited = -1;
     // The next step's copies read what this step's stores added to the caches.
     if constexpr (C.bulk_copy) ptx::fence_async_global();
     return Pipe::control().goes_on != 0;

@@ -23,12 +23,7 @@ struct ItemLoader {
       position = -1;
     }
     const int count = Item::count(V, rows, position, window);
-    int end = count;
-#pragma unroll
-    for (int step = 1; step < 32; step *= 2) {
-      const int before = __shfl_up_sync(kAllLanes, end, step);
-      if (lane >= step) end += before;
-    }
+    const int end = sum_lanes_through(count);
     const int total = __shfl_sync(kAllLanes, end, 31);
 
     __syncwarp();

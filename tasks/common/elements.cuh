@@ -103,6 +103,16 @@ MPK_DEVICE float sum_lanes(float value) {
   return value;
 }
 
+/// The sum over this lane and those before it.
+MPK_DEVICE int sum_lanes_through(int value) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) {
+    const int before = __shfl_up_sync(kAllLanes, value, step);
+    if (lane_index() >= step) value += before;
+  }
+  return value;
+}
+
 template <int Mask>
 MPK_DEVICE float max_lanes(float value) {
 #pragma unroll

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tasks/common/elements.cuh"
-#include "tasks/linear/params.h"
+#include "tasks/linear/rows.cuh"
 
 namespace mpk::linear {
 

@@ -37,9 +37,9 @@ class Epilogue<true, C, V> {
           static_cast<int>(static_cast<u32>(tile.column) / kSides + index % kColumns);
       result.exists =
           result.row < tile.rows && result.line < tile.columns && column < task.scalars[kWidth];
+      const u32 row = output_row<V>(task, result.row);
       const auto address = [&](int operand, DType type, int shift) {
-        return task.operands[operand].row(tile.row + result.row) +
-               i64{column + shift} * size_of(type);
+        return task.operands[operand].row(row) + i64{column + shift} * size_of(type);
       };
       result.output = address(kOutput, V.output, tile.slice * task.scalars[kSliceStride]);
       if constexpr (V.exact_output) result.exact = address(kExactOutput, DType::f32, 0);

@@ -23,6 +23,9 @@ class Epilogue<false, C, V> {
         row_(me.warp / 4 * V.batch_tile / 2 + me.lane % 4 * 2),
         scale_(task) {
 #pragma unroll
+    for (int i = 0; i < (V.gathers ? 2 * kBlocks : 0); ++i)
+      gathered_[i] = output_row<V>(task, row_ + row(i));
+#pragma unroll
     for (int i = 0; i < (V.bias ? 2 * kTiles : 0); ++i) {
       const int line = line_of(i / 2, i % 2);
       if (line < task.tile.columns) {
@@ -42,6 +45,7 @@ class Epilogue<false, C, V> {
   }
 
  private:
+  static MPK_DEVICE constexpr int row(int i) { return i / 2 * 8 + i % 2; }
   [[nodiscard]] MPK_DEVICE int line_of(int tile, int half) const {
     return tile * kMmaRows + half * 8 + line_;
   }
@@ -52,15 +56,15 @@ class Epilogue<false, C, V> {
     const int line = line_of(tile, half);
     const int column = V.gated ? gated_column(bounds.column + line) : bounds.column + line;
     if (line >= bounds.columns || column >= task_.scalars[kWidth]) return;
-    // Row 0 of each is this thread's first result.
     const auto own = [&](int operand, DType type, int shift) {
       Operand rows = task_.operands[operand];
-      rows.address =
-          reinterpret_cast<u64>(rows.row(bounds.row + row_)) + i64{column + shift} * size_of(type);
+      rows.address = reinterpret_cast<u64>(rows.row(V.gathers ? 0 : bounds.row + row_)) +
+                     i64{column + shift} * size_of(type);
       rows.pitch = ptx::opaque(rows.pitch);  // Or all the offsets would be held across the lines.
       return rows;
     };
-    const auto row = [](int i) { return i / 2 * 8 + i % 2; };
+    // Rows count from this thread's first result, unless they are gathered.
+    const auto place = [&](int i) { return V.gathers ? gathered_[i] : row(i); };
     const int rows_left = bounds.rows - row_;
 #pragma unroll
     for (int first = 0; first < 2 * kBlocks; first += kAtOnce) {
@@ -69,7 +73,7 @@ class Epilogue<false, C, V> {
 #pragma unroll
       for (int i = 0; i < (V.residual != kAbsent ? kAtOnce : 0); ++i) {
         if (row(first + i) < rows_left)
-          residuals[i] = load_element<V.residual>(residual.row(row(first + i)), 0);
+          residuals[i] = load_element<V.residual>(residual.row(place(first + i)), 0);
       }
       const Operand output = own(kOutput, V.output, bounds.slice * task_.scalars[kSliceStride]);
       const Operand exact = own(kExactOutput, DType::f32, 0);
@@ -81,8 +85,8 @@ class Epilogue<false, C, V> {
         };
         const float value = finish<V>(side(half), side(1), residuals[i - first]);
         if (row(i) >= rows_left) continue;
-        store_element<V.output>(output.row(row(i)), 0, value);
-        if constexpr (V.exact_output) store_element<DType::f32>(exact.row(row(i)), 0, value);
+        store_element<V.output>(output.row(place(i)), 0, value);
+        if constexpr (V.exact_output) store_element<DType::f32>(exact.row(place(i)), 0, value);
       }
     }
   }
@@ -93,6 +97,7 @@ class Epilogue<false, C, V> {
   int row_;   ///< This thread's first activation row.
   NormScale<V> scale_;
   float bias_[kTiles][2] = {};
+  u32 gathered_[2 * kBlocks] = {};
 };
 
 }  // namespace mpk::linear

@@ -15,7 +15,8 @@ bool has_valid_types(const Variant& v) {
 
 bool exists(const Variant& v) {
   const auto within = [](int value, int most) { return value > 0 && value <= most; };
-  return has_valid_types(v) && within(v.batch_tile, kMaxBatchTile) &&
+  return has_valid_types(v) && v.gathers >= 0 &&
+         within(v.batch_tile, v.gathers ? kMaxGatheredRows : kMaxBatchTile) &&
          std::has_single_bit(static_cast<u32>(v.batch_tile)) &&
          within(v.weight_rows, 4 * kMmaRows) && v.weight_rows % (v.gated ? 16 : 8) == 0 &&
          within(v.stage_blocks, kMaxStageBlocks) && v.stage_blocks % v.fold() == 0 &&
@@ -78,7 +79,12 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   return all;
 }
 
+constexpr auto kAcceptsAlone = [](const Variant& v, const Tile& tile,
+                                  std::span<const int> scalars) {
+  return v.gathers == 0 && accepts(v, tile, scalars);
+};
+
 extern const Family kFamily =
-    family_of<accepts, footprint, accesses, run_on_host>("linear", "tiiiiiiittittiiti");
+    family_of<kAcceptsAlone, footprint, accesses, run_on_host>("linear", MPK_LINEAR_FIELDS);
 
 }  // namespace mpk::linear

@@ -4,6 +4,9 @@
 #include "tasks/family.h"
 #include "tasks/linear/params.h"
 
+/// See Family::fields.
+#define MPK_LINEAR_FIELDS "tiiiiiiittittiitiii"
+
 namespace mpk::linear {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars);

@@ -74,7 +74,8 @@ class Stager<true, C, V> {
   [[nodiscard]] MPK_DEVICE ptx::Bits128 load_chunk(int row, int column) const {
     ptx::Bits128 bits{};
     if (row >= task_.tile.rows || column >= end_) return bits;
-    const char* codes = task_.operands[kInput].row(task_.tile.row + row) + bytes_of(V.type, column);
+    const char* codes =
+        task_.operands[kInput].row(input_row<V>(task_, row)) + bytes_of(V.type, column);
     if constexpr (kCopies) return ptx::load128(codes);
 #pragma unroll
     for (int i = 0; i < kChunkValues; ++i) {
@@ -92,7 +93,7 @@ class Stager<true, C, V> {
 #pragma unroll 1
     for (int i = lane_; i < V.batch_tile * V.stage_blocks * kWords; i += 32) {
       const Piece piece = piece_of<kWords>(i);
-      const char* scales = task_.operands[kInputScales].row((task_.tile.row + piece.row) /
+      const char* scales = task_.operands[kInputScales].row(input_row<V>(task_, piece.row) /
                                                             task_.scalars[kRowsPerScale]);
       u32 word = 0;
 #pragma unroll

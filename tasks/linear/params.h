@@ -18,12 +18,23 @@ enum Operands {
   kOutput,
   kExactOutput,
   kLineScales,
-  kInputScales = kLineScales + 2
+  kInputScales = kLineScales + 2,
+  kRows
 };
-enum Scalars { kDepth, kWidth, kSliceStride, kEpsilon, kRowsPerScale, kColumnsPerScale };
+enum Scalars {
+  kDepth,
+  kWidth,
+  kSliceStride,
+  kEpsilon,
+  kRowsPerScale,
+  kColumnsPerScale,
+  kScale,
+  kLastRow
+};
 
 constexpr int kMmaRows = 64;
 constexpr int kMaxBatchTile = 128;
+constexpr int kMaxGatheredRows = 64;
 constexpr int kMaxAccumulators = 64;
 constexpr int kMaxStageBlocks = 16;
 
@@ -50,6 +61,10 @@ struct Variant {
   int line_scales;   ///< Vectors with an f32 for each packed row: 0, 1 or 2.
   DType input_scales;
   int input_group;
+  int scaled;  ///< A constant multiplies the product.
+  /// If it is not 0, a tile's rows count through a list of output rows, and this many of those in
+  /// a row share one of the input.
+  int gathers;
 
   /// Whether the MMA applies both operands' scales itself.
   [[nodiscard]] MPK_SHARED constexpr bool block_scaled() const {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "tasks/common/elements.cuh"
-#include "tasks/linear/params.h"
+#include "tasks/linear/rows.cuh"
 
 namespace mpk::linear {
 
@@ -28,12 +28,16 @@ class Stager<false, C, V> {
  public:
   MPK_DEVICE Stager(const Descriptor& task, int lane)
       : lane_(lane),
-        input_(task.operands[kInput].row(task.tile.row)),
+        input_(task.operands[kInput].row(V.gathers ? 0 : task.tile.row)),
         gain_(task.operands[kGain].row(0) + kGainHeaderBytes),
         pitch_(task.operands[kInput].pitch),
         rows_(task.tile.rows),
         start_(task.tile.k * kWeightK),
-        end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kWeightK)) {}
+        end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kWeightK)) {
+#pragma unroll
+    for (int i = 0; i < (V.gathers ? ceil_div(V.batch_tile, 32) : 0); ++i)
+      gathered_[i] = input_row<V>(task, lane + 32 * i);
+  }
 
   /// Stages that a warp loads in one trip. With two, the six warps cover a ring that filled up
   /// while the task waited.
@@ -96,6 +100,12 @@ class Stager<false, C, V> {
     return line + 3 < kLines || line + own_line() < kLines;
   }
 
+  /// The four rows that a warp asks for at once are on one side of 32.
+  [[nodiscard]] MPK_DEVICE u32 gathered(u32 row) const {
+    return __shfl_sync(kAllLanes, row < 32 || V.batch_tile <= 32 ? gathered_[0] : gathered_[1],
+                       static_cast<int>(row));
+  }
+
   /// Loads this lane's chunks from `first` on, of the task's stage `index`. Past the end they are
   /// zero.
   [[nodiscard]] MPK_DEVICE Chunks fetch(int index, int first_row, int first) const {
@@ -113,6 +123,9 @@ class Stager<false, C, V> {
       const int line = 4 * (first + i);
       const bool inside = exists(line) && column_of(line) < columns_left;
       const char* from = source + static_cast<u64>(row_of(line)) * pitch + column_of(line) * 2;
+      if constexpr (V.gathers != 0)
+        from =
+            input_ + u64{gathered(row + row_of(line))} * pitch + i64{column + column_of(line)} * 2;
       chunks.values[i] = inside && row_of(line) < rows_left
                              ? load(from, columns_left - column_of(line))
                              : ptx::Bits128{};
@@ -181,7 +194,8 @@ class Stager<false, C, V> {
   const char* gain_;
   u32 pitch_;
   int rows_;
-  int start_, end_;  ///< Columns.
+  int start_, end_;                           ///< Columns.
+  u32 gathered_[kMaxGatheredRows / 32] = {};  ///< Input rows, spread over the lanes.
 };
 
 }  // namespace mpk::linear

@@ -7,6 +7,12 @@
 namespace mpk::linear {
 namespace {
 
+int output_row(const Variant& v, const Descriptor& task, int row) {
+  if (v.gathers == 0) return task.tile.row + row;
+  return checked_index(get_integer(task.operands[kRows].row(0) + 4 * (task.tile.row + row)),
+                       task.scalars[kLastRow] + 1);
+}
+
 /// The tile's inputs as the tensor core would see them, and the scale of each row's sums.
 struct Inputs {
   std::vector<float> values;
@@ -20,7 +26,8 @@ Inputs stage_inputs(const Variant& v, const Descriptor& task) {
   Inputs inputs{std::vector<float>(tile.rows * length), std::vector<float>(tile.rows, 1)};
   const char* gain = task.operands[kGain].row(0);
   for (int r = 0; r < tile.rows; ++r) {
-    const char* row = task.operands[kInput].row(tile.row + r);
+    const int source = output_row(v, task, r) / greater(v.gathers, 1);
+    const char* row = task.operands[kInput].row(source);
     float squares = 0;
     for (i64 k = first; k < lesser(first + length, task.scalars[kDepth]); ++k) {
       float x = get_element(v.type, row, k);
@@ -28,8 +35,7 @@ Inputs stage_inputs(const Variant& v, const Descriptor& task) {
         squares += x * x;
         x = rounded(v.type, x * get_element(v.type, gain + kGainHeaderBytes, k));
       } else if (v.input_scales != kAbsent) {
-        const char* scales =
-            task.operands[kInputScales].row((tile.row + r) / task.scalars[kRowsPerScale]);
+        const char* scales = task.operands[kInputScales].row(source / task.scalars[kRowsPerScale]);
         x *= get_element(v.input_scales, scales, k / task.scalars[kColumnsPerScale]);
       }
       inputs.values[r * length + k - first] = x;
@@ -129,11 +135,12 @@ void run_on_host(const Variant& v, const Descriptor& task) {
     const auto of_line = [&](int operand) {
       return get_element(DType::f32, task.operands[operand].row(0), line);
     };
-    float scale = 1;
+    float scale = v.scaled ? std::bit_cast<float>(task.scalars[kScale]) : 1;
     for (int s = 0; s < v.line_scales; ++s) scale *= of_line(kLineScales + s);
     const float bias = v.bias ? of_line(kBias) : 0;
     for (int r = 0; r < tile.rows; ++r) {
-      sums[r] = dot(weights, &inputs.values[r * weights.size()]) * scale * inputs.scales[r] + bias;
+      sums[r] =
+          dot(weights, inputs.values.data() + r * weights.size()) * scale * inputs.scales[r] + bias;
     }
   };
 
@@ -145,7 +152,9 @@ void run_on_host(const Variant& v, const Descriptor& task) {
     multiply(packed_row(column, v.gated ? Interleave::gate : Interleave::none), sums);
     if (v.gated) multiply(packed_row(column, Interleave::up), up);
     for (int r = 0; r < tile.rows; ++r) {
-      const auto row = [&](int operand) { return task.operands[operand].row(tile.row + r); };
+      const auto row = [&](int operand) {
+        return task.operands[operand].row(output_row(v, task, r));
+      };
       float value = v.gated ? host_silu(sums[r]) * up[r] : sums[r];
       if (v.residual != kAbsent) value += get_element(v.residual, row(kResidual), column);
       set_element(v.output, row(kOutput), shift + column, value);

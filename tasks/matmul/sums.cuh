@@ -7,7 +7,8 @@
 
 namespace mpk::matmul {
 
-template <Variant V>
+/// In a `Transposed` stage, each line is one value of K.
+template <Variant V, bool Transposed = false>
 class Sums {
   static constexpr int kRowTiles = V.rows / V.row_warps() / 16;
   static constexpr int kColumnTiles = V.warp_columns() / 8;
@@ -26,15 +27,25 @@ class Sums {
       Inputs inputs;
 #pragma unroll
       for (int i = 0; i < 2 * kRowTiles; ++i) {
+        const int row = row_ + i / 2 * 16;
+        const int own = chunk + i % 2 * 2 + lane_ / 16;
         inputs[i / 2][i % 2] =
-            ptx::load_matrices(stage + linear::chunk_offset(row_ + i / 2 * 16 + lane_ % 16,
-                                                            chunk + i % 2 * 2 + lane_ / 16));
+            Transposed ? ptx::load_matrices_transposed(
+                             stage + linear::block_offset(kBlockK, 8 * own + lane_ % 8,
+                                                          row / 8 + lane_ / 8 % 2))
+                       : ptx::load_matrices(stage + linear::chunk_offset(row + lane_ % 16, own));
       }
 #pragma unroll
       for (int n = 0; n < kColumnTiles; ++n)
         multiply(inputs, stage + V.rows * kLineBytes, n, chunk);
       if (V.squares && column_ == 0) add_squares(inputs);
     }
+  }
+
+  MPK_DEVICE void scale(float factor) {
+#pragma unroll
+    for (int i = 0; i < 4 * kRowTiles * kColumnTiles; ++i)
+      sums_[i / 4 / kColumnTiles][i / 4 % kColumnTiles][i % 4] *= factor;
   }
 
   MPK_DEVICE void store(const Descriptor& task) const {
@@ -105,8 +116,12 @@ class Sums {
         }
       }
     } else {
-      const ptx::Bits128 b = ptx::load_matrices(
-          weights + linear::chunk_offset(column_ + 8 * n + lane_ % 8, chunk + lane_ / 8));
+      const ptx::Bits128 b =
+          Transposed
+              ? ptx::load_matrices_transposed(
+                    weights + linear::block_offset(kBlockK, 8 * chunk + lane_, column_ / 8 + n))
+              : ptx::load_matrices(
+                    weights + linear::chunk_offset(column_ + 8 * n + lane_ % 8, chunk + lane_ / 8));
 #pragma unroll
       for (int i = 0; i < 2 * kRowTiles; ++i) {
         ptx::mma<V.input>(sums_[i / 2][n], inputs[i / 2][i % 2], b.word[i % 2 * 2],

@@ -95,6 +95,10 @@ class Loader : public Pipeline<C> {
     }
   }
 
+  /// A task may note here which value it has waited for, so that later tasks of this run of the
+  /// table can read that value ahead of their own events.
+  int awaited = -1;
+
  private:
   /// Waits until the next stage's bytes are free, and `copy_bytes` more may be in flight. Weight
   /// requests share queues with every hand-off between SMs, so more in flight than the bandwidth

@@ -30,7 +30,8 @@ CompileOptions gpu_options(int cc, int workers) {
 }
 
 /// Building the kernels takes nearly all the time, so all cores share that.
-void check_on_every_rung(const std::vector<GraphCase>& graphs) {
+void check_on_every_rung(const std::vector<GraphCase>& graphs,
+                         void (*check)(const Plan&, const SessionOptions&, int)) {
   const std::vector<int> ccs = rungs();
   std::vector<std::future<Plan>> plans;
   std::counting_semaphore cores(std::thread::hardware_concurrency());
@@ -47,7 +48,7 @@ void check_on_every_rung(const std::vector<GraphCase>& graphs) {
   for (size_t i = 0; i < plans.size(); ++i) {
     const GraphCase& graph = graphs[i / ccs.size()];
     CAPTURE(ccs[i % ccs.size()], graph.workers, graph.json);
-    check_passes(plans[i].get(), kGpu, graph.live_rows);
+    check(plans[i].get(), kGpu, graph.live_rows);
   }
 }
 

@@ -15,7 +15,8 @@ std::vector<int> rungs();
 /// Options for a plan that runs on this GPU as the rung `cc`.
 CompileOptions gpu_options(int cc, int workers = kMaxWorkers);
 
-/// Each graph must pass test mode on each of `rungs()`.
-void check_on_every_rung(const std::vector<GraphCase>& graphs);
+/// Each graph must pass `check` on each of `rungs()`.
+void check_on_every_rung(const std::vector<GraphCase>& graphs,
+                         void (*check)(const Plan&, const SessionOptions&, int) = check_passes);
 
 }  // namespace mpk::test

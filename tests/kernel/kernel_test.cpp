@@ -7,6 +7,7 @@
 #include "runtime/plan/ladder.h"
 #include "tests/kernel/sass.h"
 #include "tests/support/catch.h"
+#include "tests/support/grouped_checks.h"
 #include "tests/support/narrow_checks.h"
 
 namespace mpk::test {
@@ -32,6 +33,14 @@ TEST_CASE("narrow products use each rung's own instructions") {
     CHECK(sass.has("QMMA.SF") == (cc == 120));
     CHECK(sass.has("OMMA.SF") == (cc == 120));
     sass.check_is_clean();
+  }
+}
+
+TEST_CASE("no grouped task uses local memory") {
+  for (const auto& [cc, graph] :
+       {std::pair{90, expert_cases()[0]}, {120, expert_cases()[3]}, {90, grouped_cases()[2]}}) {
+    CAPTURE(cc, graph.json);
+    Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
   }
 }
 

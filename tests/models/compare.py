@@ -1,6 +1,7 @@
 """Compares mpk-generate's greedy tokens and logits with transformers."""
 
 import argparse
+import copy
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from quantisers import QUANTISERS
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,6 +39,8 @@ FAMILIES = {
     "qwen2": {"rope_scaling": YARN | ORIGINAL},
     "qwen3": {},
 }
+SMALL = {"hidden_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
+SMALL |= {"intermediate_size": 384, "num_hidden_layers": 3, "vocab_size": 1003}
 
 
 class Case(NamedTuple):
@@ -45,6 +49,7 @@ class Case(NamedTuple):
     prompts: list
     new_tokens: int
     broken: Path | None = None  # That mpk reads instead, and that must fail.
+    other_form: Path | None = None  # The same, but it must pass.
 
 
 def random_prompts(lengths, vocabulary):
@@ -53,14 +58,14 @@ def random_prompts(lengths, vocabulary):
 
 
 def altered_copy(folder, name, change_config, keeps=lambda _: True):
-    copy = folder.with_name(name)
-    copy.mkdir()
+    altered = folder.with_name(name)
+    altered.mkdir()
     config = json.loads((folder / "config.json").read_text())
-    (copy / "config.json").write_text(json.dumps(config | change_config))
+    (altered / "config.json").write_text(json.dumps(config | change_config))
     shards = [load_file(shard) for shard in folder.glob("*.safetensors")]
     tensors = {key: value for shard in shards for key, value in shard.items() if keeps(key)}
-    save_file(tensors, copy / "model.safetensors")
-    return copy
+    save_file(tensors, altered / "model.safetensors")
+    return altered
 
 
 def real_cases(_work, args):
@@ -104,15 +109,63 @@ def full_cases(work, args):
     yield Case("Qwen3-0.6B", work / "full", random_prompts(args.lengths, config.vocab_size), 8)
 
 
+def expert_cases(work, args):
+    """transformers saves a tensor for each expert, and holds them fused."""
+    qwen = {"moe_intermediate_size": 128, "num_experts": 16, "num_experts_per_tok": 4}
+    prompts = random_prompts(args.lengths, 1003)
+    for name, family, own in [
+        ("qwen3_moe", "qwen3_moe", qwen | {"norm_topk_prob": True}),
+        ("qwen3_moe with a dense layer", "qwen3_moe", qwen | {"mlp_only_layers": [1]}),
+        ("mixtral", "mixtral", {}),
+    ]:
+        folder, fused = work / name, work / f"{name}, fused"
+        config = transformers.AutoConfig.for_model(family, **SMALL, **own)
+        write_random(folder, config).save_pretrained(fused, save_original_format=False)
+        yield Case(name, folder, prompts, 8)
+        yield Case(fused.name, folder, prompts[:2], 8, other_form=fused)
+        yield quantised_case(work, f"{name}, FP8", config, QUANTISERS["block FP8"], args.lengths)
+
+
+def quantised_case(work, name, config, quantiser, lengths):
+    twin, folder = work / f"{name}, twin", work / name
+    model = write_random(twin, config)
+    with torch.no_grad():
+        weights = quantiser(copy.deepcopy(model), folder)
+    assert weights
+    model.load_state_dict(model.state_dict() | weights)
+    model.save_pretrained(twin)
+    return Case(name, twin, random_prompts(lengths, 1003), 8, other_form=folder)
+
+
+def quantised_cases(work, args):
+    config = transformers.AutoConfig.for_model("qwen3", **SMALL, head_dim=64)
+    for name, quantiser in QUANTISERS.items():
+        yield quantised_case(work, name, config, quantiser, args.lengths)
+
+
+def wide_expert_cases(work, args):
+    shape = ROOT / "graphs/models/Qwen3-30B-A3B"
+    config = transformers.AutoConfig.from_pretrained(shape, num_hidden_layers=2)
+    write_random(work / "wide", config)
+    prompts = random_prompts(args.lengths, config.vocab_size)
+    yield Case("Qwen3-30B-A3B with two layers", work / "wide", prompts, 8)
+
+
 def generate(args, case, prompt, cc, logits):
     context = max(map(len, case.prompts)) + case.new_tokens  # So that all share their kernels.
-    command = [args.build / "bin/mpk-generate", case.broken or case.folder, "--json"]
+    command = [args.build / "bin/mpk-generate", case.broken or case.other_form or case.folder]
+    command += ["--json"]
     command += ["--tokens", ",".join(map(str, prompt)), "--max-new", case.new_tokens]
     command += ["--ignore-eos", "--save-logits", logits, "--dim", f"context={context}"]
     command += ["--device", args.device, *(["--cc", cc] if cc else [])]
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if result.returncode != 0:
-        sys.exit(f"{case.name}: {result.stderr}")
+    seen = set()
+    for _ in range(args.runs):
+        result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        if result.returncode != 0:
+            sys.exit(f"{case.name}: {result.stderr}")
+        seen.add(logits.read_bytes())
+    if len(seen) > 1:
+        sys.exit(f"{case.name}: the logits differ from run to run")
     return prompt, json.loads(result.stdout)["tokens"], logits
 
 
@@ -131,6 +184,8 @@ def check(case, runs):
 
 
 SUITES = {"real": real_cases, "random": random_cases, "full": full_cases}
+SUITES |= {"experts": expert_cases, "wide-experts": wide_expert_cases}
+SUITES |= {"quantised": quantised_cases}
 
 
 def main():
@@ -138,6 +193,7 @@ def main():
     parser.add_argument("suites", nargs="+", choices=SUITES)
     parser.add_argument("--model", default=REAL_MODEL, help="the real suite's hub name")
     parser.add_argument("--lengths", nargs="+", type=int, default=[1, 9, 31, 33, 1000, 8192])
+    parser.add_argument("--runs", type=int, default=1, help="which must all give the same bits")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--cc", nargs="+", default=[None], help="rungs to run or rehearse")
     parser.add_argument("--build", type=Path, default=ROOT / "build")

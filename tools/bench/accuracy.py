@@ -27,12 +27,35 @@ def write_random(folder: Path, config: Any) -> Any:
     with torch.device(DEVICE), torch.no_grad():
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         for name, weight in model.named_parameters():
-            if weight.dim() == 2:
-                weight.normal_(0, weight.shape[1] ** -0.5)
+            if weight.dim() >= 2:
+                weight.normal_(0, weight.shape[-1] ** -0.5)
             else:
                 weight.normal_(1 if "norm" in name else 0, 0.3)
     model.save_pretrained(folder, max_shard_size="100MB")
     return model.eval()
+
+
+def round_to_format(model: Any, mode: str) -> None:
+    """Gives a dense model's layers the values that `--quantize MODE` does, as near as bf16 can."""
+    for weight in model.model.layers.parameters():
+        if weight.dim() == 2:
+            weight.data = ROUNDINGS[mode](weight.data.float()).to(weight.dtype)
+
+
+def as_fp8(matrix: torch.Tensor) -> torch.Tensor:
+    scales = matrix.abs().amax(1, keepdim=True) / 448
+    return (matrix / scales).to(torch.float8_e4m3fn).float() * scales
+
+
+def as_nvfp4(matrix: torch.Tensor) -> torch.Tensor:
+    groups, whole = matrix.view(-1, 16), matrix.abs().max() / 448 / 6
+    scales = (groups.abs().amax(1, keepdim=True) / whole / 6).to(torch.float8_e4m3fn).float()
+    codes = (groups / (scales * whole)).clamp(-6, 6)
+    steps = torch.exp2(codes.abs().clamp(min=1).log2().floor() - 1)
+    return ((codes / steps).round() * steps * scales * whole).view_as(matrix)
+
+
+ROUNDINGS = {"fp8": as_fp8, "nvfp4": as_nvfp4}
 
 
 def judge(model: Any, prompt: list[int], tokens: list[int], logits_file: Path) -> Verdict:

@@ -1,6 +1,7 @@
 """Times the read limit, mpk and PyTorch on one GPU, and prints a Markdown table."""
 
 import argparse
+import copy
 import itertools
 import json
 import re
@@ -23,7 +24,8 @@ DEFAULT_BATCH = 8
 DEFAULT_CASES = """
     mlp diamond mlp_stack:1 mlp_stack:8 mlp_stack:64 Qwen3-0.6B:1:128 Llama-3.2-1B:1:128
     Llama-3.2-1B:1:1024 Qwen3-8B:1:128 Qwen3-8B:1:8192 Qwen3-8B:8:1024 Qwen3-8B:64:1024
-    Qwen3-8B:1:512 Qwen2.5-3B:1:128 Llama-3.1-8B:1:128"""
+    Qwen3-8B:1:512 Qwen3-8B:1:128:fp8 Qwen3-8B:1:128:nvfp4 Qwen2.5-3B:1:128 Llama-3.1-8B:1:128
+    Qwen3-30B-A3B:1:128 Qwen3-30B-A3B:8:128 Qwen3-30B-A3B:1:128:fp8"""
 REHEARSED_CC = 120
 RUNGS = {"mpk_us": [], "rehearsed_us": ["--cc", str(REHEARSED_CC)]}
 
@@ -39,17 +41,25 @@ class Case(NamedTuple):
     subject: str  # A graph or a model.
     batch: int
     context: int  # 0 for a graph.
+    quantize: str
+
+    def config(self) -> Any:
+        return json.loads((MODELS / self.subject / "config.json").read_text())
+
+    def flags(self) -> list[object]:
+        mode = ["--quantize", self.quantize] if self.quantize else []
+        return ["--json", "--bench", "--batch", self.batch, "--context", self.context, *mode]
 
 
 def parse_case(text: str) -> Case:
-    match = re.fullmatch(r"([\w.-]+)(?::([1-9]\d*))?(?::([1-9]\d*))?", text)
+    match = re.fullmatch(r"([\w.-]+)(?::([1-9]\d*))?(?::([1-9]\d*)(?::(fp8|nvfp4))?)?", text)
     models = sorted(folder.name for folder in MODELS.iterdir())
     if not match or match[1] not in (models if match[3] else torch_peer.GRAPHS):
         raise argparse.ArgumentTypeError(
             f'"{text}" is not GRAPH[:BATCH], with one of {", ".join(torch_peer.GRAPHS)}, '
-            f"or MODEL:BATCH:CONTEXT, with one of {', '.join(models)}"
+            f"or MODEL:BATCH:CONTEXT[:fp8|:nvfp4], with one of {', '.join(models)}"
         )
-    return Case(text, match[1], int(match[2] or DEFAULT_BATCH), int(match[3] or 0))
+    return Case(text, match[1], int(match[2] or DEFAULT_BATCH), int(match[3] or 0), match[4] or "")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
         type=parse_case,
         default=[parse_case(name) for name in DEFAULT_CASES.split()],
         metavar="CASE",
-        help=f"GRAPH[:BATCH] or MODEL:BATCH:CONTEXT (default: {DEFAULT_CASES})",
+        help=f"GRAPH[:BATCH] or MODEL:BATCH:CONTEXT[:FORMAT] (default: {DEFAULT_CASES})",
     )
     parser.add_argument(
         "--build", type=Path, default=ROOT / "build", metavar="DIR", help="holds bin/mpk-run"
@@ -103,46 +113,77 @@ def measure_graph(cases: list[Case], build: Path) -> Iterator[Row]:
         yield row
 
 
+def add_decoding(row: Row, key: str, result: Any) -> None:
+    row[key] = result["median_us"]
+    for name in ("bytes", "first_token_us", "weight_bytes", "experts"):
+        if name in result:
+            row.setdefault(name, result[name])
+
+
 def measure_model(cases: list[Case], build: Path) -> Iterator[Row]:
     """transformers writes the checkpoint, and judges the timed tokens of one sequence."""
     with tempfile.TemporaryDirectory() as work:
         folder, logits = Path(work) / "model", Path(work) / "logits.safetensors"
         config = transformers.AutoConfig.from_pretrained(MODELS / cases[0].subject)
-        model = accuracy.write_random(folder, config)
+        written = accuracy.write_random(folder, config)
         for case in cases:
-            command = [build / "bin/mpk-generate", folder, "--json", "--save-logits", logits]
+            model = written
+            if case.quantize:
+                model = copy.deepcopy(written)
+                accuracy.round_to_format(model, case.quantize)
+            command = [build / "bin/mpk-generate", folder, "--save-logits", logits, *case.flags()]
             row: Row = {}
             for key, rung in RUNGS.items():
                 torch_peer.release_memory()
-                flags = ["--bench", "--batch", case.batch, "--context", case.context, *rung]
-                result = json.loads(run(*command, *flags))
+                result = json.loads(run(*command, *rung))
                 verdict = accuracy.judge(model, result["prompt"], result["tokens"], logits)
                 if not verdict.passed:
                     raise BenchError(f"{case.name} {' '.join(rung)} is wrong: {verdict}")
-                row |= {key: result["median_us"], "bytes": result["bytes"]}
+                add_decoding(row, key, result)
                 row["error"] = max(verdict.error, row.get("error", 0))
-                row.setdefault("first_token_us", result["first_token_us"])
             yield row
+
+
+def measure_experts(cases: list[Case], build: Path) -> Iterator[Row]:
+    """Such a model and its float32 judge do not fit in one GPU, so mpk draws the weights."""
+    for case in cases:
+        torch_peer.release_memory()
+        command = [build / "bin/mpk-generate", MODELS / case.subject, "--random-weights"]
+        row: Row = {}
+        add_decoding(row, "mpk_us", json.loads(run(*command, *case.flags())))
+        yield row
 
 
 def measure_mpk(cases: list[Case], build: Path) -> Iterator[Row]:
     for _, group in itertools.groupby(cases, lambda case: case.subject):
         own = list(group)
-        yield from (measure_model if own[0].context else measure_graph)(own, build)
+        if not own[0].context:
+            yield from measure_graph(own, build)
+        elif "num_experts" in own[0].config():
+            yield from measure_experts(own, build)
+        else:
+            yield from measure_model(own, build)
 
 
-def measure_peers(case: Case) -> tuple[float, float]:
+def measure_peers(case: Case) -> Row:
     if not case.context:
-        return torch_peer.measure_graph(case.subject, case.batch)
-    config = json.loads((MODELS / case.subject / "config.json").read_text())
-    return torch_peer.measure_model(config, case.batch, case.context)
+        times = torch_peer.measure_graph(case.subject, case.batch)
+    elif "num_experts" in case.config() or case.quantize == "nvfp4":
+        return {}
+    elif case.quantize == "fp8":
+        return {"gemms_us": torch_peer.measure_fp8_products(case.config(), case.batch)}
+    else:
+        times = torch_peer.measure_model(case.config(), case.batch, case.context)
+    return {"gemms_us": times[0], "compiled_us": times[1]}
 
 
 def print_row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def format_microseconds(time: float) -> str:
+def format_microseconds(time: float | None) -> str:
+    if time is None:
+        return ""
     return f"{time:.1f}" if time < 100 else f"{time:,.0f}"
 
 
@@ -175,9 +216,9 @@ def benchmark(cases: list[Case], build: Path, peers: bool, json_file: Path | Non
     for case, row in zip(cases, report["cases"], strict=True):
         if peers:
             torch_peer.release_memory()
-            row["gemms_us"], row["compiled_us"] = measure_peers(case)
+            row |= measure_peers(case)
             save()
-        print_row(case.name, *(format_microseconds(row[key]) for key in columns))
+        print_row(case.name, *(format_microseconds(row.get(key)) for key in columns))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Checks mqa_logits, batched_linear and prenorm_linear against PyTorch, and times both."""
+"""Checks single ops against PyTorch, and times both."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ from torch import Tensor
 ROOT = Path(__file__).resolve().parents[2]
 E2M1 = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 # Relative L2 errors. A bf16 output is rounded by up to 2^-9, and a TF32 weight by 2^-11.
-BOUNDS = {"mqa_logits": 1e-5, "batched_linear": 3e-3, "prenorm_linear": 5e-4}
+BOUNDS = {"grouped_linear": 3e-3, "mqa_logits": 1e-5, "batched_linear": 3e-3, "prenorm_linear": 5e-4}
 L2_BYTES = 50e6
 
 Tensors = dict[str, Tensor]
@@ -72,6 +72,10 @@ def prenorm(t: Tensors, _: torch.dtype) -> Tensors:
     return {"y": x @ t["w"].T, "squares": x.square().sum(-1, keepdim=True)}
 
 
+def grouped(t: Tensors, _: torch.dtype) -> Tensors:
+    return {"y": torch._grouped_mm(t["x"], t["w"].mT, t["offsets"])}
+
+
 class Case(NamedTuple):
     graph: str
     formula: Callable[[Tensors, torch.dtype], Tensors]
@@ -91,6 +95,9 @@ CASES = {
     "reduce": Case("batched_linear_reduce", reduced, {"terms": 129}),
     "prenorm:13": Case("prenorm_linear", prenorm, {}),
     "prenorm:4096": Case("prenorm_linear", prenorm, {"batch": 4096}),
+    "grouped:67": Case("grouped_linear", grouped, {}),
+    "grouped:1000": Case("grouped_linear", grouped, {"batch": 1000}),
+    "grouped:8192": Case("grouped_linear", grouped, {"batch": 8192}),
 }
 
 
@@ -110,6 +117,8 @@ def draw(case: Case, graph: dict[str, Any], device: str) -> Tensors:
         elif name in ("lengths", "ends"):
             x.view(-1)[:2] = torch.arange(2)
             x = (x if case.ragged else torch.ones_like(x)) * tokens
+        elif name == "offsets":
+            x = (x.cumsum(0) / x.sum() * dims["batch"]).round()
         elif name == "starts":
             x *= tokens / 4
         elif dtype == "fp4_e2m1":
@@ -150,7 +159,7 @@ class Trial:
         torch.set_float32_matmul_precision("highest")
         actual = load_file(self.outputs)
         expected = self.case.formula(self.tensors, torch.float32)
-        errors = [error_of(actual[name].float(), value.cpu()) for name, value in expected.items()]
+        errors = [error_of(actual[name].float(), value.float().cpu()) for name, value in expected.items()]
         return float(torch.tensor(errors).max())
 
     def torch_microseconds(self) -> float:

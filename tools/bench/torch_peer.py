@@ -177,6 +177,21 @@ def measure_model(config: dict[str, Any], batch: int, context: int) -> tuple[flo
     return time_workload(decoder_workload(config, batch, context), batch)
 
 
+def measure_fp8_products(config: dict[str, Any], batch: int) -> float:
+    """torch._scaled_mm on inputs that are FP8 already, with a scale a tensor, and a bf16 head."""
+    *layers, table = decoder_workload(config, batch, 1).matrices
+    layers = [matrix.to(torch.float8_e4m3fn) for matrix in layers]
+    inputs = {m.shape[1]: rand(batch, m.shape[1], std=1).to(m.dtype) for m in layers}
+    one, head = torch.ones((), device="cuda"), products([table], batch)
+
+    def step() -> None:
+        for matrix in layers:
+            torch._scaled_mm(inputs[matrix.shape[1]], matrix.T, one, one, out_dtype=torch.bfloat16)
+        head()
+
+    return replay_microseconds(step)
+
+
 def release_memory() -> None:
     """The next case may run in another process, and needs the room."""
     torch.compiler.reset()

@@ -4,6 +4,7 @@
 
 #include "runtime/io/fail.h"
 #include "tasks/attention/params.h"
+#include "tasks/grouped/params.h"
 #include "tools/cli/rounds.h"
 
 namespace mpk::cli {
@@ -14,6 +15,28 @@ std::map<int, Reply> finish_replies(Engine& engine) {
   while (engine.run([&](const Token& token) { replies[token.sequence].add(token); })) {
   }
   return replies;
+}
+
+/// Adds the experts that the session's latest step read.
+void count_experts(const Session& session, DecodeTiming& timing) {
+  const Table& table = session.plan().table;
+  int chosen = 0;
+  int layers = 0;
+  int total = 0;
+  for (const Step& step : table.steps) {
+    const TaskVariant& variant = table.variants[step.variant];
+    if (variant.family == "dispatch") {
+      copy_bytes(session.device(), &chosen, session.locate(step.operands[dispatch::kTally]).row(0),
+                 sizeof chosen);
+      total += chosen;
+      ++layers;
+    } else if (variant.family == "grouped") {
+      const Buffer& stack = table.buffers[step.operands[linear::kWeights]];
+      timing.bytes += static_cast<double>(stack.rows * stack.pitch) * chosen /
+                      from_fields<grouped::Variant>(variant.fields).groups;
+    }
+  }
+  if (layers > 0) timing.experts = 1.0 * total / layers;
 }
 
 }  // namespace
@@ -68,6 +91,7 @@ DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int cont
   const double token_bytes =
       data.table.bytes_of(Buffer::state) / limits.pool_pages / attention::kPageTokens;
   timing.bytes = data.table.streamed_bytes() + token_bytes * batch * context;
+  count_experts(engine.latest(), timing);
   return timing;
 }
 

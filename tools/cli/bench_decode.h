@@ -26,6 +26,7 @@ struct DecodeTiming {
   /// Of the last sequence. With `keep_logits`, one more round gives the reply its logits.
   std::vector<int> prompt;
   Reply reply;
+  std::optional<double> experts;  ///< Distinct ones that a layer read in the last step, on average.
 };
 
 /// Fills `batch` sequences with `context` random tokens each, and times what a caller sees: from

@@ -34,6 +34,11 @@ void add_compile_flags(CLI::App& app, CompileOptions& options) {
       ->allow_extra_args(false);
 }
 
+void add_quantize_flag(CLI::App& app, CompileOptions& options) {
+  app.add_option("--quantize", options.quantize, "Quantise a checkpoint's layers as they load")
+      ->type_name("fp8|fp6|nvfp4|mxfp4");
+}
+
 int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& define_flags,
                 const std::function<int()>& command) {
   CLI::App app;
@@ -54,8 +59,9 @@ int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& def
 }
 
 Plan load_plan(const std::string& path, const CompileOptions& options) {
-  if (options.cc || options.sms || !options.dims.empty())
-    fail("{} is a plan, so --cc, --sms and --dim were fixed when it was compiled", path);
+  if (options.cc || options.sms || !options.dims.empty() || !options.quantize.empty())
+    fail("{} is a plan, so --cc, --sms, --dim and --quantize were fixed when it was compiled",
+         path);
   return Plan::load(path);
 }
 

@@ -86,6 +86,7 @@ int main(int argc, char** argv) {
         ->required();
     add_output(app, "-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");
     add_compile_flags(app, arguments.options);
+    add_quantize_flag(app, arguments.options);
     add_output(app, "--dot", arguments.dot, "Write the graph for Graphviz");
     add_output(app, "--table", arguments.table, "Write the whole task table as JSON");
     app.add_flag("--tune", arguments.tune, "Time a few variants on this GPU, and keep the fastest");

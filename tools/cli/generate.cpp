@@ -91,6 +91,11 @@ void bench(const Arguments& arguments, Device device, Report& report) {
   report.add(fmt::format("first token of a {}-token prompt: {:.2f} ms", arguments.context,
                          timing.first_token_us / 1000),
              {{"first_token_us", timing.first_token_us}});
+  if (timing.experts) {
+    report.add(fmt::format("{:.1f} distinct experts read in a layer", *timing.experts),
+               {{"experts", *timing.experts}});
+  }
+  report.set("weight_bytes", static_cast<i64>(PlanData::of(plan).table.bytes_of(Buffer::weight)));
   report.set("prompt", timing.prompt);
   conclude(arguments, *engine, timing.reply, report);
 }
@@ -137,6 +142,7 @@ void define_flags(CLI::App& app, Arguments& arguments) {
   add_device_flag(app, arguments.device);
   app.add_option("--plan", arguments.plan, "Use a plan from mpk-compile")->type_name("PLAN");
   add_compile_flags(app, arguments.options);
+  add_quantize_flag(app, arguments.options);
   app.add_flag("--random-weights", arguments.random_weights,
                "Use random weights; the folder may have none");
   CLI::Option* bench =

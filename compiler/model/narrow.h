@@ -1,0 +1,21 @@
+// Makes the matrices of a family's graph narrow.
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/generate/checkpoint.h"
+#include "runtime/io/json.h"
+
+namespace mpk {
+
+/// Whether the folder's configs say that it is quantised. Throws for a scheme that mpk lacks.
+bool is_quantised(const std::filesystem::path& folder);
+
+/// Declares each matrix that the checkpoint holds narrow as it is there, with its scales. So the
+/// layers that its quantiser left alone stay as they are.
+void declare_stored(const Checkpoint& checkpoint, Json& graph);
+
+/// Declares the matrices inside the repeat, but for the routers, as a mode of --quantize has them.
+void declare_quantised(const std::string& mode, Json& graph);
+
+}  // namespace mpk

@@ -1,0 +1,124 @@
+// route:   output = the indices of each row's top_k largest values, and weights = their softmax
+// combine: output[token] = sum over j of weights[token, j] x input[token, j] [+ residual]
+#include <cmath>
+
+#include "compiler/ops/op.h"
+#include "compiler/work/experts.h"
+#include "runtime/io/fail.h"
+#include "tasks/route/host.h"
+
+namespace mpk::ops {
+namespace {
+
+mpk::route::Choice choice_of(const Layer& layer, const Value& input) {
+  return {input.dtype, static_cast<int>(columns_of(input)),
+          static_cast<int>(layer.number("top_k"))};
+}
+
+TensorInfo infer_ids(const Layer& layer, const Graph& graph) {
+  const Value& input = graph.values[layer["input"]];
+  const mpk::route::Choice choice = choice_of(layer, input);
+  if (input.shape.size() < 2 || !choice.is_valid()) {
+    fail(
+        "input {} is {} and top_k is {}, but it takes [tokens, experts], and chooses up to {} of "
+        "up to {} experts",
+        quote(input.name), to_string(input.shape), choice.top_k, mpk::route::kMaxChosen,
+        mpk::route::kMaxExperts);
+  }
+  TensorInfo ids{{}, DType::i32, input.shape};
+  ids.shape.back() = choice.top_k;
+  return ids;
+}
+
+std::optional<TensorInfo> infer_weights(std::string_view /*field*/, const Layer& layer,
+                                        const Graph& graph) {
+  return TensorInfo{{}, DType::f32, graph.values[layer.output].shape};
+}
+
+Doubles routed(const Layer& layer, const Graph& graph, Operands& operands) {
+  const mpk::route::Choice choice = choice_of(layer, graph.values[layer["input"]]);
+  const std::span<const double> all = operands.doubles(layer["input"]);
+  Doubles ids;
+  Doubles weights;
+  for (size_t first = 0; first < all.size(); first += choice.experts) {
+    const auto logits = all.subspan(first, choice.experts);
+    const std::vector<int> order = mpk::route::top_k(logits, choice.experts);
+    const auto share = [&](int rank) { return std::exp(logits[order[rank]] - logits[order[0]]); };
+    double total = 0;
+    for (int rank = 0; rank < (layer.number("normalize") != 0 ? choice.top_k : choice.experts);
+         ++rank)
+      total += share(rank);
+    for (int rank = 0; rank < choice.top_k; ++rank) {
+      ids.push_back(order[rank]);
+      weights.push_back(share(rank) / total);
+    }
+  }
+  operands.give(layer.result("weights"), weights);
+  return ids;
+}
+
+void lower_route(const Layer& layer, Lowering& lowering) {
+  RouteWork work;
+  work.logits = layer["input"];
+  work.variant = {choice_of(layer, lowering.value(work.logits)), layer.number("normalize") != 0};
+  lowering.emit(layer, work);
+}
+
+TensorInfo infer_sum(const Layer& layer, const Graph& graph) {
+  const Value& input = graph.values[layer["input"]];
+  if (input.shape.size() < 3)
+    fail("input {} is {}, but must be [tokens, terms, columns]", quote(input.name),
+         to_string(input.shape));
+  TensorInfo output{{}, input.dtype, {input.shape.begin(), input.shape.end() - 1}};
+  expect_shape(layer, graph, "weights", output.shape, "input " + quote(input.name));
+  output.shape.back() = columns_of(input);
+  expect_shape(layer, graph, "residual", output.shape, "the sum");
+  return output;
+}
+
+Doubles combined(const Layer& layer, const Graph& graph, Operands& operands) {
+  const Doubles& input = operands.doubles(layer["input"]);
+  const Doubles& weights = operands.doubles(layer["weights"]);
+  const Value& result = graph.values[layer.output];
+  const i64 width = columns_of(result);
+  const i64 terms = columns_of(graph.values[layer["weights"]]);
+  Doubles sums = layer["residual"] == kNoValue ? Doubles(result.elements())
+                                               : operands.doubles(layer["residual"]);
+  for (i64 i = 0; i < std::ssize(input); ++i)
+    sums[i / width / terms * width + i % width] += weights[i / width] * input[i];
+  return sums;
+}
+
+void lower_combine(const Layer& layer, Lowering& lowering) {
+  CombineWork work;
+  work.input = layer["input"];
+  work.weights = layer["weights"];
+  work.residual = layer["residual"];
+  lowering.emit(layer, work);
+}
+
+}  // namespace
+
+Op route() {
+  return {.name = "route",
+          .fields = {{"input", Field::activation},
+                     {"top_k", Field::size},
+                     {"normalize", Field::flag, true},
+                     {"weights", Field::result, true}},
+          .infer = infer_ids,
+          .reference = routed,
+          .lower = lower_route,
+          .infer_result = infer_weights};
+}
+
+Op combine() {
+  return {"combine",
+          {{"input", Field::activation},
+           {"weights", Field::activation},
+           {"residual", Field::activation, true}},
+          infer_sum,
+          combined,
+          lower_combine};
+}
+
+}  // namespace mpk::ops

@@ -1,0 +1,91 @@
+#include "compiler/work/experts.h"
+
+#include "compiler/work/cost.h"
+#include "tasks/dispatch/params.h"
+
+namespace mpk {
+namespace {
+
+struct DispatchWork final : Work {
+  ValueId labels = kNoValue;
+  ValueId source = kNoValue;  ///< The labels, or the logits that they follow from.
+  dispatch::Variant variant{};
+
+  [[nodiscard]] std::vector<ValueId> reads() const override { return {source}; }
+
+  void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
+    builder.add_step({.label = label,
+                      .variant = {"dispatch", to_fields(variant)},
+                      .shape_of = labels,
+                      .operands = {builder.stored(source).buffer, builder.stored(result).buffer,
+                                   builder.counters(1, 1)},
+                      .writes_value = false});
+    builder.add_task({0, variant.rows}, cost::kTaskNs * (2 + 2.0 * variant.rows / kMathThreads));
+  }
+};
+
+}  // namespace
+
+void RouteWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
+  builder.add_step({label,
+                    {"route", to_fields(variant)},
+                    result,
+                    {builder.stored(logits).buffer, builder.stored(result).buffer,
+                     builder.stored(further.at(0)).buffer}});
+  const auto tokens = static_cast<int>(rows_of(builder.value(logits)));
+  const int turns = ceil_div(tokens, kMathWarps * builder.machine().workers);
+  const int top_k = variant.choice.top_k;
+  for (int token = 0; token < tokens; token += turns * kMathWarps) {
+    builder.add_task({token * top_k, lesser(turns * kMathWarps, tokens - token) * top_k},
+                     cost::kTaskNs * (1 + 2 * turns));
+  }
+}
+
+ValueId schedule_for(Lowering& lowering, ValueId labels, int groups, const std::string& label) {
+  for (size_t i = lowering.works().size(); i-- > 0;) {
+    const auto* latest = dynamic_cast<const DispatchWork*>(lowering.works()[i].get());
+    if (latest == nullptr) continue;
+    if (latest->labels == labels && latest->variant.groups == groups) return latest->result;
+    break;
+  }
+  auto work = std::make_shared<DispatchWork>();
+  work->source = work->labels = labels;
+  const auto rows = static_cast<int>(rows_of(lowering.value(labels)));
+  work->variant = {groups, rows, {}};
+  const auto* route = lowering.producer<RouteWork>(labels);
+  if (route != nullptr && route->variant.choice.experts == groups &&
+      rows_of(lowering.value(route->logits)) <= dispatch::kMaxRoutedTokens) {
+    work->source = route->logits;
+    work->variant.choice = route->variant.choice;
+  }
+  const ValueId schedule =
+      lowering.add_value({"schedule", DType::f32, {dispatch::schedule_bytes(groups, rows) / 4}});
+  lowering.emit("the schedule of " + label, schedule, work);
+  return schedule;
+}
+
+void CombineWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
+  add_combine_step(*this,
+                   {builder.stored(input), builder.stored(weights),
+                    static_cast<int>(columns_of(builder.value(weights)))},
+                   builder);
+}
+
+void add_combine_step(const Work& work, const CombineSource& source, TableBuilder& builder) {
+  const Value& shape = builder.value(work.result);
+  const Stored residual = builder.most_exact(work.residual);
+  const int exact = builder.exact_output(work.result);
+  const combine::Variant variant{source.input.type,   source.terms,      source.slices,
+                                 source.weights.type, source.group_rows, columns_of(shape) % 8 != 0,
+                                 residual.type,       shape.dtype,       exact != kNoBuffer};
+  builder.add_step({work.label,
+                    {"combine", to_fields(variant)},
+                    work.result,
+                    {source.input.buffer, source.weights.buffer, source.counts, residual.buffer,
+                     builder.stored(work.result).buffer, exact},
+                    {source.slice_stride}});
+  // A warp's worth, since each value reads many.
+  builder.add_small_tasks(rows_of(shape), columns_of(shape), 32 * 8);
+}
+
+}  // namespace mpk

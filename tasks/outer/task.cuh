@@ -1,0 +1,95 @@
+#pragma once
+
+#include "tasks/matmul/sums.cuh"
+#include "tasks/outer/params.h"
+#include "tasks/pipeline/loader.cuh"
+
+namespace mpk::outer {
+
+template <Config C, Variant V>
+struct Task {
+  using Pipe = Pipeline<C>;
+  static constexpr matmul::Variant kProduct = V.product;
+  static constexpr u32 kStageBytes = kProduct.stage_bytes();
+
+  static MPK_DEVICE void expand(Loader<C>& loader, Descriptor& task) {
+    const int group = task.tile.row / V.matrix_rows;
+    int start = 0;
+    for (int g = lane_index(); g < group; g += 32) {
+      start = lesser(
+          V.length, start + lesser(V.length, greater(0, load_integer(task.operands[kLengths], g))));
+    }
+    start = lesser(V.length, __reduce_add_sync(kAllLanes, start));
+    const int count = Pipe::checked_index(task, load_integer(task.operands[kLengths], group),
+                                          V.length - start + 1);
+    const Tile tile = V.cut(task.tile, start, count);
+    __syncwarp();
+    if (lane_index() == 0) task.tile = tile;
+    loader.post();
+    for (int k = 0; k < tile.depth; k += kBlockK) loader.grant(kStageBytes);
+  }
+
+  static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
+    const Tile tile = task.tile;
+    const int count = ceil_div(tile.depth, kBlockK);
+    const auto stages = pipe.template take_stages<kStageBytes>(count);
+    const int first = (me.warp + kStagerWarps - stages[0].number % kStagerWarps) % kStagerWarps;
+#pragma unroll 1
+    for (int i = first; i < count; i += kStagerWarps) {
+      const Stage stage = stages[i];
+      Pipe::wait(Pipe::control().granted, stage);
+      pipe.await_inputs();
+      copy<kProduct.rows>(stage.address, task.operands[matmul::kInput], tile.k + i * kBlockK,
+                          tile.depth - i * kBlockK, tile.row % V.matrix_rows, tile.rows, me.lane);
+      copy<kProduct.columns>(stage.address + kProduct.rows * linear::kLineBytes,
+                             task.operands[matmul::kWeight], tile.k + i * kBlockK,
+                             tile.depth - i * kBlockK, tile.column, tile.columns, me.lane);
+      if constexpr (!kProduct.ragged) ptx::wait_for_copies();
+      Pipe::arrive(Pipe::control().staged, stage);
+    }
+  }
+
+  static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {
+    const int count = ceil_div(task.tile.depth, kBlockK);
+    const auto stages = pipe.template take_stages<kStageBytes>(count);
+    matmul::Sums<kProduct, true> sums(me);
+    pipe.await_inputs();
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      const Stage stage = stages[i];
+      Pipe::await_stage(stage);
+      sums.add(stage.address);
+      if constexpr (C.bulk_copy) ptx::fence_async_shared();
+      Pipe::arrive(Pipe::control().emptied, stage);
+    }
+    sums.scale(__int_as_float(task.scalars[kScale]));
+    sums.store(task);
+  }
+
+ private:
+  /// Fills 64 lines of `Width` values, with zeros past `rows` and `columns`.
+  template <int Width>
+  static MPK_DEVICE void copy(u32 to, const Operand& from, int row, int rows, int column,
+                              int columns, int lane) {
+    constexpr int kChunks = Width / 8;
+    const int own = lane % kChunks * 8;
+#pragma unroll 2
+    for (int line = lane / kChunks; line < kBlockK; line += 32 / kChunks) {
+      const u32 target = to + linear::block_offset(kBlockK, line, own / 8);
+      const char* source = from.row(row + line) + 2 * (column + own);
+      const int count = line < rows ? columns - own : 0;
+      if (!kProduct.ragged && count > 0) {
+        ptx::async_copy16(target, source);
+        continue;
+      }
+      ptx::Bits128 bits{};
+#pragma unroll
+      for (int i = 0; i < (kProduct.ragged ? 8 : 0); ++i) {
+        if (i < count) bits.word[i / 2] |= ptx::load16(source + 2 * i) << i % 2 * 16;
+      }
+      ptx::store_shared128(target, bits);
+    }
+  }
+};
+
+}  // namespace mpk::outer

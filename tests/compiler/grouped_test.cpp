@@ -1,0 +1,35 @@
+// Grouped linears and experts on the host executor.
+#include <set>
+
+#include "tests/support/catch.h"
+#include "tests/support/grouped_checks.h"
+
+namespace mpk::test {
+
+TEST_CASE("grouped linears match the reference, with K whole and split") {
+  std::set<std::string> families;
+  for (const GraphCase& graph : grouped_cases()) {
+    CAPTURE(graph.json);
+    const Plan plan = compile_text(graph.json, host_options(graph.workers));
+    check_awkward_groups(plan, {.device = Device::cpu}, graph.live_rows);
+    for (const TaskVariant& variant : PlanData::of(plan).table.variants)
+      families.insert(variant.family);
+  }
+  // These finish the two kinds of split.
+  CHECK(families.contains("combine"));
+  CHECK(families.contains("pointwise"));
+}
+
+TEST_CASE("experts match the reference, in any order of tasks") {
+  for (const GraphCase& graph : expert_cases()) {
+    CAPTURE(graph.json);
+    check_awkward_groups(compile_text(graph.json, host_options(graph.workers)),
+                         {.device = Device::cpu, .order_seed = 1}, graph.live_rows);
+  }
+}
+
+TEST_CASE("a label, count or length out of range is a named error") {
+  check_bad_groups_are_named(host_options(7), Device::cpu);
+}
+
+}  // namespace mpk::test

@@ -1,0 +1,104 @@
+"""Has each format's own library quantise a model.
+
+Each function saves the model in `folder`, and returns its dequantised weights by name.
+"""
+
+import json
+from types import SimpleNamespace
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+LEFT_ALONE = "model.layers.0.mlp.down_proj"
+
+
+def save(model, folder, tensors, scheme):
+    folder.mkdir(exist_ok=True)
+    save_file({k: v.contiguous() for k, v in tensors.items()}, folder / "model.safetensors")
+    config = model.config.to_dict() | {"quantization_config": scheme}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def block_fp8(model, folder):
+    from transformers.integrations.finegrained_fp8 import Fp8Quantize
+
+    scheme = transformers.FineGrainedFP8Config(modules_to_not_convert=["lm_head", LEFT_ALONE])
+    quantiser = Fp8Quantize(SimpleNamespace(quantization_config=scheme))
+    tensors, twin = model.state_dict(), {}
+    for name in [name for name in tensors if "_proj" in name and LEFT_ALONE not in name]:
+        tensors |= quantiser.convert({name: tensors[name]})
+        scales = tensors[name + "_scale_inv"].repeat_interleave(128, -1).repeat_interleave(128, -2)
+        twin[name] = tensors[name].float() * scales
+    save(model, folder, tensors, scheme.to_dict())
+    return twin
+
+
+def calibrate(module):
+    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+
+    args, weight = module.quantization_scheme.weights, module.weight.float()
+    rows, columns = (*module.weight_scale.shape, 1)[:2]
+    blocks = weight.view(rows, len(weight) // rows, columns, -1)
+    if hasattr(module, "weight_global_scale"):
+        module.weight_global_scale.copy_(generate_gparam(weight.min(), weight.max()))
+    whole = getattr(module, "weight_global_scale", None)
+    scales, _ = calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), args, whole)
+    module.weight_scale.copy_(scales.view_as(module.weight_scale))
+
+
+def compressed_tensors(preset):
+    def write(model, folder):
+        from compressed_tensors import ModelCompressor
+        from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
+
+        ignored = ["lm_head", f"re:{LEFT_ALONE}"]
+        config = QuantizationConfig(config_groups={preset: ["Linear"]}, ignore=ignored)
+        apply_quantization_config(model, config)
+        for module in model.modules():
+            if hasattr(module, "weight_scale"):
+                calibrate(module)
+        compressor = ModelCompressor.from_pretrained_model(model)
+        compressor.compress_model(model)
+        save(model, folder, model.state_dict(), None)
+        compressor.update_config(folder)
+        compressor.decompress_model(model)
+        return {k: v for k, v in model.state_dict().items() if k.endswith("_proj.weight")}
+
+    return write
+
+
+def modelopt_nvfp4(model, folder):
+    import modelopt.torch.quantization as mtq
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.quantization.qtensor import NVFP4QTensor
+
+    mtq.quantize(model, mtq.NVFP4_DEFAULT_CFG, lambda m: m(torch.arange(64, device=m.device)[None]))
+    export_hf_checkpoint(model, export_dir=folder)
+    tensors, twin = load_file(folder / "model.safetensors"), {}
+    for name in [name for name in tensors if name + "_scale_2" in tensors]:
+        rows, pairs = tensors[name].shape
+        codes = NVFP4QTensor(torch.Size([rows, 2 * pairs]), torch.float32, tensors[name])
+        scales = {"scale": tensors[name + "_scale"], "double_scale": tensors[name + "_scale_2"]}
+        twin[name] = codes.dequantize(torch.float32, block_sizes={-1: 16}, **scales)
+    return twin
+
+
+def mxfp4_blocks(model, folder):
+    """No library writes this layout for these architectures. transformers decodes it."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    tensors, twin = model.state_dict(), {}
+    for name in [name for name in tensors if "_proj" in name]:
+        rows, columns = tensors.pop(name).shape
+        blocks = torch.randint(256, (rows, columns // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(120, 122, (rows, columns // 32), dtype=torch.uint8)
+        tensors |= {name + "_blocks": blocks, name + "_scales": scales}
+        twin[name] = convert_moe_packed_tensors(blocks[None], scales[None])[0].T
+    save(model, folder, tensors, {"quant_method": "mxfp4"})
+    return twin
+
+
+PRESETS = ["FP8", "FP8_DYNAMIC", "FP8_BLOCK", "NVFP4", "MXFP4", "MXFP8"]
+QUANTISERS = {f"compressed-tensors {preset}": compressed_tensors(preset) for preset in PRESETS}
+QUANTISERS |= {"block FP8": block_fp8, "ModelOpt NVFP4": modelopt_nvfp4, "MXFP4": mxfp4_blocks}
