@@ -69,12 +69,14 @@ def compressed_tensors(preset):
 
 
 def modelopt_nvfp4(model, folder):
+    # ModelOpt 0.49 uses this decorator, which the latest PyTorch has dropped.
+    vars(torch.jit).setdefault("script", lambda function: function)
     import modelopt.torch.quantization as mtq
     from modelopt.torch.export import export_hf_checkpoint
     from modelopt.torch.quantization.qtensor import NVFP4QTensor
 
     mtq.quantize(model, mtq.NVFP4_DEFAULT_CFG, lambda m: m(torch.arange(64, device=m.device)[None]))
-    export_hf_checkpoint(model, export_dir=folder)
+    export_hf_checkpoint(model, torch.bfloat16, export_dir=folder)
     tensors, twin = load_file(folder / "model.safetensors"), {}
     for name in [name for name in tensors if name + "_scale_2" in tensors]:
         rows, pairs = tensors[name].shape
