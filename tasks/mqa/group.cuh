@@ -151,7 +151,7 @@ class Group {
     const u32 queries = queries_of(r) + 16 * me_.lane;
     const float* weights = Pipe::scratch() + r * V.heads + me_.lane % 4 * 2;
     float sums[4] = {};
-#pragma unroll
+#pragma unroll 1
     for (int head = 0; head < V.heads; head += 16) {
       float dots[2][2][4] = {};  // By eight heads, and by two keys.
 #pragma unroll

@@ -28,9 +28,9 @@ struct Task {
     for (int i = 0; i < kStages; ++i) Pipe::await_stage(stages[i]);
     pipe.await_inputs();
     // Lane g looks after the tile's group g.
-    const Range tokens = tokens_of_group(task, me.lane);
-    score_share(task, me, tokens, {stages[0].address, stages[kStages - 1].address});
-    mask_share(task, me, chunks_of(task, tokens));
+    const Range live = chunks_of(task, tokens_of_group(task, me.lane));
+    mask_share(task, me, live);
+    score_share(task, me, live, {stages[0].address, stages[kStages - 1].address});
     if constexpr (C.bulk_copy) ptx::fence_async_shared();
     for (int i = 0; i < kStages; ++i) Pipe::arrive(Pipe::control().emptied, stages[i]);
   }
@@ -64,9 +64,8 @@ struct Task {
   }
 
   /// The groups' live chunks are laid end to end, and cut into equal shares.
-  static MPK_DEVICE void score_share(const Descriptor& task, Thread me, Range tokens,
+  static MPK_DEVICE void score_share(const Descriptor& task, Thread me, Range live,
                                      const u32 (&stages)[2]) {
-    const Range live = chunks_of(task, tokens);
     int end = live.end - live.begin;
 #pragma unroll
     for (int step = 1; step < kTileGroups; step *= 2) {
@@ -75,12 +74,17 @@ struct Task {
     }
     const int share = ceil_div(__shfl_sync(kAllLanes, end, kTileGroups - 1), task.tile.depth);
     const int first = task.tile.slice * share - end + live.end;
-    const Range own{greater(first, live.begin), lesser(first + share, live.end)};
+    const auto own = [&](Range chunks, int from) {
+      return Range{greater(from, chunks.begin), lesser(from + share, chunks.end)};
+    };
+    const bool shares_in = own(live, first).begin < own(live, first).end;
 #pragma unroll 1
-    for (u32 left = __ballot_sync(kAllLanes, own.begin < own.end); left != 0; left &= left - 1) {
+    for (u32 left = __ballot_sync(kAllLanes, shares_in); left != 0; left &= left - 1) {
+      // The keys take most registers, so the range is read again, not held.
       const int group = __ffs(static_cast<int>(left)) - 1;
-      Group<C, V>(task, me, task.tile.row + group * V.group_rows, of_lane(tokens, group), stages)
-          .score(of_lane(own, group));
+      const Range tokens = tokens_of_group(task, group);
+      Group<C, V>(task, me, task.tile.row + group * V.group_rows, tokens, stages)
+          .score(own(chunks_of(task, tokens), __shfl_sync(kAllLanes, first, group)));
     }
   }
 
