@@ -45,6 +45,15 @@ if(MPK_PYTHON)
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MPK_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endif()
 
+# libFuzzer comes with Clang. Other builds still compile its targets, which keeps them up to date.
+add_library(mpk_fuzz_targets OBJECT fuzz/mutate.cpp fuzz/readers.cpp)
+target_link_libraries(mpk_fuzz_targets PUBLIC mpk_compiler mpk_internal)
+if(MPK_SANITIZE MATCHES fuzzer)
+  target_compile_options(mpk_fuzz_targets PRIVATE -O1)
+  add_executable(mpk_fuzz)
+  target_link_libraries(mpk_fuzz PRIVATE mpk_fuzz_targets -fsanitize=fuzzer)
+endif()
+
 # Only so that the linter knows how to compile the example.
 add_executable(run_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tools/examples/run_plan/main.cpp)
 target_link_libraries(run_plan PRIVATE mpk::runtime CUDA::cudart_static)
