@@ -6,6 +6,8 @@
 #include "tasks/embedding/task.cuh"
 #include "tasks/heads/task.cuh"
 #include "tasks/linear/task.cuh"
+#include "tasks/matmul/task.cuh"
+#include "tasks/mqa/task.cuh"
 #include "tasks/norm/task.cuh"
 #include "tasks/pointwise/task.cuh"
 
@@ -20,19 +22,22 @@ struct custom::Function<0> {
 };
 
 template <Config C>
-using AllTasks =
-    Worker<C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
-           linear::Task<C, linear::Variant{f16, 64, 96, 1, 1, 0, 0, 0, f16, f32, 0}>,
-           attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, f32}>,
-           attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, f16}>,
-           choose::Task<C, choose::Variant{f32, 4, 1, 0}>,
-           choose::Task<C, choose::Variant{f32, 4, 1, 1}>,
-           custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
-           embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
-           heads::Task<C, heads::Variant{bf16, bf16, 1, bf16}>,
-           norm::Task<C, norm::Variant{bf16, f32, f16, 0, 1, f32}>,
-           pointwise::Task<C, pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1, pointwise::kGelu,
-                                                 1, 1}>>;
+using AllTasks = Worker<
+    C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
+    linear::Task<C, linear::Variant{f16, 64, 96, 1, 1, 0, 0, 0, f16, f32, 0}>,
+    attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, f32}>,
+    attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, f16}>,
+    choose::Task<C, choose::Variant{f32, 4, 1, 0}>, choose::Task<C, choose::Variant{f32, 4, 1, 1}>,
+    custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
+    embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
+    heads::Task<C, heads::Variant{bf16, bf16, 1, bf16}>,
+    matmul::Task<C, matmul::Variant{bf16, f32, 32, 32, 1, 1, 1, kAbsent, f32}>,
+    matmul::Task<C, matmul::Variant{f16, f16, 128, 64, 0, 0, 0, f32, f16}>,
+    mqa::Task<C, mqa::Variant{fp8_e4m3, kAbsent, fp8_e4m3, f32, f32, f32, 64, 128, 2, 1, 0, 0}>,
+    mqa::Task<C, mqa::Variant{fp4_e2m1, ue8m0, fp4_e2m1, ue8m0, bf16, f32, 16, 64, 1, 0, 64, 8}>,
+    norm::Task<C, norm::Variant{bf16, f32, f16, 0, 1, f32}>,
+    pointwise::Task<C,
+                    pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1, pointwise::kGelu, 1, 1}>>;
 
 constexpr Config kPlanConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1};
 using PlanWorker = AllTasks<kPlanConfig>;

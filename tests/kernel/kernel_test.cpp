@@ -8,6 +8,8 @@
 #include "tests/kernel/sass.h"
 #include "tests/support/catch.h"
 #include "tests/support/grouped_checks.h"
+#include "tests/support/matmul_graphs.h"
+#include "tests/support/mqa_checks.h"
 #include "tests/support/narrow_checks.h"
 
 namespace mpk::test {
@@ -78,6 +80,16 @@ TEST_CASE("no model's plan uses local memory") {
 
 TEST_CASE("the plain ops use no local memory") {
   Sass(compile_text(plain_op_cases()[1].json, {.cc = 90, .sms = 3})).check_is_clean();
+}
+
+TEST_CASE("mqa_logits and the unpacked products use tensor cores, and no local memory") {
+  for (const auto& [cc, graph] :
+       {std::pair{90, mqa_cases()[0]}, {80, mqa_cases()[1]}, {120, matmul_cases()[1]}}) {
+    CAPTURE(cc, graph.json);
+    const Sass sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers}));
+    CHECK(sass.has(cc == 120 ? "HMMA.1688.F32.TF32" : "HMMA.16816.F32.BF16"));
+    sass.check_is_clean();
+  }
 }
 
 TEST_CASE("a custom op is built into the kernel, and its errors name its file and line") {
