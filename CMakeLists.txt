@@ -14,6 +14,12 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+# A source takes far less time to compile than the headers that all of them share. Only a compiler
+# cache does better with one at a time.
+if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 32)
+endif()
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -81,9 +87,6 @@ mpk_embed(embedded_graphs ${graphs})
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS compiler/*.cpp)
 add_library(mpk_compiler SHARED ${compiler_sources}
   ${PROJECT_BINARY_DIR}/embedded_headers.cpp ${PROJECT_BINARY_DIR}/embedded_graphs.cpp)
-# These files use the same local names.
-file(GLOB op_sources CONFIGURE_DEPENDS compiler/ops/*.cpp compiler/work/*.cpp)
-set_source_files_properties(${op_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(mpk::compiler ALIAS mpk_compiler)
 target_include_directories(mpk_compiler PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)
