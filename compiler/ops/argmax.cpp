@@ -2,7 +2,7 @@
 #include "compiler/ops/formulas.h"
 #include "compiler/work/choose.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_argmax {
 namespace {
 
 Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
@@ -24,4 +24,4 @@ void lower(const Layer& layer, Lowering& lowering) {
 
 Op argmax() { return {"argmax", {{"input", Field::activation}}, one_id_per_row, reference, lower}; }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_argmax

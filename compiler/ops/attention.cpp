@@ -14,7 +14,7 @@
 #include "tasks/common/numbers.h"
 #include "tasks/family.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_attention {
 namespace {
 
 using mpk::attention::kNoWindow;
@@ -195,4 +195,4 @@ Op attention() {
           annotate};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_attention

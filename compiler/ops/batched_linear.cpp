@@ -9,7 +9,7 @@
 #include "runtime/io/fail.h"
 #include "tasks/matmul/params.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_batched_linear {
 namespace {
 
 MatmulWork work_of(const Layer& layer, const Value& weight) {
@@ -114,4 +114,4 @@ Op batched_linear() {
           lower};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_batched_linear

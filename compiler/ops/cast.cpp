@@ -10,7 +10,7 @@
 #include "tasks/linear/format.h"
 #include "tasks/recode/params.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_cast {
 namespace {
 
 TensorInfo infer_cast(const Layer& layer, const Graph& graph) {
@@ -141,4 +141,4 @@ Op quantize() {
           infer_scales};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_cast

@@ -7,7 +7,7 @@
 #include "tasks/common/numbers.h"
 #include "tasks/embedding/params.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_embedding {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -77,4 +77,4 @@ Op embedding() {
           lower,       annotate};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_embedding

@@ -7,7 +7,7 @@
 #include "compiler/work/pointwise.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_gated {
 namespace {
 
 struct Sides {
@@ -109,4 +109,4 @@ Op gelu_mul() {
   return op;
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_gated

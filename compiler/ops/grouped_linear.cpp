@@ -8,7 +8,7 @@
 #include "runtime/io/fail.h"
 #include "tasks/grouped/params.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_grouped_linear {
 namespace {
 
 constexpr int kUntouched = -2;
@@ -142,4 +142,4 @@ Op grouped_linear() {
           annotate};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_grouped_linear

@@ -3,7 +3,7 @@
 #include "compiler/work/heads.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_head_norm {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -35,4 +35,4 @@ Op head_norm() {
           lower};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_head_norm

@@ -9,7 +9,7 @@
 #include "runtime/io/fail.h"
 #include "tasks/outer/params.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_k_grouped_linear {
 namespace {
 
 /// Both operands are rounded to this type, after their scales.
@@ -143,4 +143,4 @@ Op k_grouped_linear() {
           annotate};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_k_grouped_linear

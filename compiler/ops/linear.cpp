@@ -3,7 +3,7 @@
 #include "compiler/ops/formulas.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_linear {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -50,4 +50,4 @@ Op linear() {
           lower};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_linear

@@ -12,7 +12,7 @@
 #include "runtime/io/fail.h"
 #include "tasks/mqa/params.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_mqa_logits {
 namespace {
 
 using namespace mqa;
@@ -252,4 +252,4 @@ Op mqa_logits() {
           annotate};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_mqa_logits

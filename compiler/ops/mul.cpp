@@ -3,7 +3,7 @@
 #include "compiler/work/pointwise.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_mul {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -46,4 +46,4 @@ Op scale() {
       "scale", {{"input", Field::activation}, {"factor", Field::real}}, infer, reference, lower};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_mul

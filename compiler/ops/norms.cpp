@@ -7,7 +7,7 @@
 #include "compiler/work/norm.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_norms {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -69,4 +69,4 @@ Op layernorm() {
           lower<LayerNormWork>};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_norms

@@ -8,45 +8,48 @@
 
 namespace mpk {
 
-// The registry: one name for each op in this folder.
+// The registry: each op and its file. A file has a namespace, since all are compiled together.
 // clang-format off
 #define MPK_OPS(X) \
-  X(argmax) \
-  X(attention) \
-  X(batched_linear) \
-  X(cast) \
-  X(combine) \
-  X(dequantize) \
-  X(embedding) \
-  X(gelu_mul) \
-  X(grouped_linear) \
-  X(head_norm) \
-  X(k_grouped_linear) \
-  X(layernorm) \
-  X(linear) \
-  X(mqa_logits) \
-  X(mul) \
-  X(prenorm_linear) \
-  X(quantize) \
-  X(residual) \
-  X(rmsnorm) \
-  X(rope) \
-  X(route) \
-  X(sample) \
-  X(scale) \
-  X(silu_mul) \
+  X(argmax, argmax) \
+  X(attention, attention) \
+  X(batched_linear, batched_linear) \
+  X(cast, cast) \
+  X(combine, route) \
+  X(dequantize, cast) \
+  X(embedding, embedding) \
+  X(gelu_mul, gated) \
+  X(grouped_linear, grouped_linear) \
+  X(head_norm, head_norm) \
+  X(k_grouped_linear, k_grouped_linear) \
+  X(layernorm, norms) \
+  X(linear, linear) \
+  X(mqa_logits, mqa_logits) \
+  X(mul, mul) \
+  X(prenorm_linear, prenorm_linear) \
+  X(quantize, cast) \
+  X(residual, residual) \
+  X(rmsnorm, norms) \
+  X(rope, rope) \
+  X(route, route) \
+  X(sample, sample) \
+  X(scale, mul) \
+  X(silu_mul, gated) \
   /* In alphabetical order. */
 // clang-format on
 
 namespace ops {
-#define MPK_DECLARE(name) Op name();
+#define MPK_DECLARE(name, file) \
+  namespace in_##file {         \
+    Op name();                  \
+  }
 MPK_OPS(MPK_DECLARE)
 }  // namespace ops
 
 namespace {
 
 const std::vector<Op>& all_ops() {
-#define MPK_MAKE(name) ops::name(),
+#define MPK_MAKE(name, file) ops::in_##file::name(),
   static const std::vector<Op> kOps{MPK_OPS(MPK_MAKE)};
   return kOps;
 }

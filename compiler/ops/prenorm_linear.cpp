@@ -3,7 +3,7 @@
 #include "compiler/work/matmul.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_prenorm_linear {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -54,4 +54,4 @@ Op prenorm_linear() {
           .infer_result = infer_squares};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_prenorm_linear

@@ -4,7 +4,7 @@
 #include "compiler/work/pointwise.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_residual {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -56,4 +56,4 @@ Op residual() {
           lower};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_residual

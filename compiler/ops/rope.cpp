@@ -7,7 +7,7 @@
 #include "compiler/work/heads.h"
 #include "runtime/io/fail.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_rope {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
@@ -129,4 +129,4 @@ Op rope() {
           lower};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_rope

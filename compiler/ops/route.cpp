@@ -7,7 +7,7 @@
 #include "runtime/io/fail.h"
 #include "tasks/route/host.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_route {
 namespace {
 
 mpk::route::Choice choice_of(const Layer& layer, const Value& input) {
@@ -121,4 +121,4 @@ Op combine() {
           lower_combine};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_route

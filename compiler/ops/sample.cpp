@@ -8,7 +8,7 @@
 #include "compiler/work/choose.h"
 #include "tasks/choose/params.h"
 
-namespace mpk::ops {
+namespace mpk::ops::in_sample {
 namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
@@ -90,4 +90,4 @@ Op sample() {
           annotate};
 }
 
-}  // namespace mpk::ops
+}  // namespace mpk::ops::in_sample

@@ -10,8 +10,6 @@
 namespace mpk {
 namespace {
 
-using namespace attention;
-
 /// A batch fills the SMs by itself, so its splits are longer, up to where an item's start and end
 /// no longer show.
 constexpr int kAmpleSplitPages = 16;
@@ -22,8 +20,8 @@ int pack_cache(ValueId cache, TableBuilder& builder) {
 }
 
 /// Each key head gets an equal share of the workers, for each tile of sequences.
-void add_tasks(const Variant& v, int rows, int key_heads, TableBuilder& builder) {
-  const int tile_rows = kTileSequences * v.sequence_rows;
+void add_tasks(const attention::Variant& v, int rows, int key_heads, TableBuilder& builder) {
+  const int tile_rows = attention::kTileSequences * v.sequence_rows;
   for (int row = 0; row < rows; row += tile_rows) {
     const int count = lesser(tile_rows, rows - row);
     const i64 most_items = i64{count / v.sequence_rows} * v.most_splits * v.query_blocks();
@@ -46,16 +44,16 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
   const auto rows = static_cast<int>(rows_of(shape));
   const auto heads = static_cast<int>(columns_of(shape)) / query.head_size;
   const auto key_heads = static_cast<int>(columns_of(builder.value(value))) / query.head_size;
-  Variant v{.type = builder.value(key_cache).dtype,
-            .head_size = query.head_size,
-            .group = heads / key_heads,
-            .sequence_rows = sequence_rows(shape, builder.value(positions)),
-            .norm = query.gain != kNoValue,
-            .rope = query.rotates(),
-            .output = shape.dtype};
+  attention::Variant v{.type = builder.value(key_cache).dtype,
+                       .head_size = query.head_size,
+                       .group = heads / key_heads,
+                       .sequence_rows = sequence_rows(shape, builder.value(positions)),
+                       .norm = query.gain != kNoValue,
+                       .rope = query.rotates(),
+                       .output = shape.dtype};
   v.least_pages = std::min(rows / v.sequence_rows, kAmpleSplitPages);
-  v.most_splits =
-      std::clamp(builder.machine().workers / key_heads / v.query_blocks(), 1, kMaxSplits);
+  v.most_splits = std::clamp(builder.machine().workers / key_heads / v.query_blocks(), 1,
+                             attention::kMaxSplits);
 
   const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
   const bool splits = v.most_splits > 1;

@@ -14,7 +14,7 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
   const int segment_width = round_up(ceil_div(width, kMaxSegments), 32);
   const int segments = ceil_div(width, segment_width);
   const bool samples = temperature != kNoValue;
-  Variant variant{shape.dtype, lesser(segment_width / 32, kMaxLaneValues), samples, false};
+  choose::Variant variant{shape.dtype, lesser(segment_width / 32, kMaxLaneValues), samples, false};
   StepSpec step{.label = label,
                 .variant = {"choose", to_fields(variant)},
                 .shape_of = result,
