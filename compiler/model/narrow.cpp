@@ -42,7 +42,9 @@ void check_scheme(const Json& scheme) {
           "mxfp8-quantized", "mixed-precision"});
   for (const Json& group : at(scheme, "config_groups")) {
     const Json weights = at(group, "weights");
-    if (!weights.is_null()) expect(at(weights, "type"), "weight type", Json::array({"float"}));
+    if (weights.is_null()) continue;
+    expect(at(weights, "type"), "weight type", Json::array({"float"}));
+    expect(at(weights, "num_bits"), "weight bits", {4, 8});
     if (!at(weights, "block_structure").is_null())
       expect(weights["block_structure"], "block", Json::array({{128, 128}}));
   }

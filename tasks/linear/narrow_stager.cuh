@@ -76,7 +76,7 @@ class Stager<true, C, V> {
     if (row >= task_.tile.rows || column >= end_) return bits;
     const char* codes =
         task_.operands[kInput].row(input_row<V>(task_, row)) + bytes_of(V.type, column);
-    if constexpr (kCopies) return ptx::load128(codes);
+    if (kCopies) return ptx::load128(codes);
 #pragma unroll
     for (int i = 0; i < kChunkValues; ++i) {
       const int bit = i * kInputs.lane_bits;

@@ -15,7 +15,7 @@ TEST_CASE("every value converts to the nearest code, and every code back", "[nar
 
 TEST_CASE("a narrow MMA that disagrees with its twin gives way to it, with a warning", "[narrow]") {
   for (const int cc : rungs()) {
-    const Plan plan = compile_text(narrow_mma_graph(true), gpu_options(cc));
+    const Plan plan = compile_text(narrow_mma_graph(true), gpu_options(cc, 7));
     const bool has_twins = PlanData::of(plan).config.narrow_mma != NarrowMma::none;
     CHECK((has_twins || cc != 120));
     // No difference is within a negative tolerance.

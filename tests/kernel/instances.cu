@@ -2,14 +2,20 @@
 #include "runtime/kernel/worker.cuh"
 #include "tasks/attention/task.cuh"
 #include "tasks/choose/task.cuh"
+#include "tasks/combine/task.cuh"
 #include "tasks/custom/task.cuh"
+#include "tasks/dispatch/task.cuh"
 #include "tasks/embedding/task.cuh"
+#include "tasks/grouped/task.cuh"
 #include "tasks/heads/task.cuh"
 #include "tasks/linear/task.cuh"
 #include "tasks/matmul/task.cuh"
 #include "tasks/mqa/task.cuh"
 #include "tasks/norm/task.cuh"
+#include "tasks/outer/task.cuh"
 #include "tasks/pointwise/task.cuh"
+#include "tasks/recode/task.cuh"
+#include "tasks/route/task.cuh"
 
 using namespace mpk;
 using enum DType;
@@ -21,10 +27,26 @@ struct custom::Function<0> {
   }
 };
 
+constexpr linear::Variant kWidened{bf16, 1,        32,       2,  0, 1,       0, 1, f32, bf16,
+                                   0,    fp4_e2m1, fp8_e4m3, 16, 1, kAbsent, 0, 1, 2};
+constexpr linear::Variant kFp8{fp8_e4m3, 16,       64,  1,   0, 0,   0,   0, f32, bf16,
+                               0,        fp8_e4m3, f32, 128, 0, f32, 128, 0, 1};
+constexpr linear::Variant kBlockScaled{fp6_e2m3, 8,        64,    1,  0, 0,     0,  0, f32, bf16,
+                                       0,        fp4_e2m1, ue8m0, 32, 0, ue8m0, 32, 0, 0};
+
 template <Config C>
 using AllTasks = Worker<
     C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
     linear::Task<C, linear::Variant{f16, 64, 96, 1, 1, 0, 0, 0, f16, f32, 0}>,
+    linear::Task<C, kBlockScaled>,
+    grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 2, 64, 4, 4, kWidened}>,
+    grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 32, 64, 4, 2, kFp8}>,
+    combine::Task<C, combine::Variant{bf16, 2, 2, f32, 4, 0, f32, bf16, 1}>,
+    dispatch::Task<C, dispatch::Variant{8, 2, {f32, 8, 2}}>,
+    outer::Task<C, outer::Variant{64, 100, 1, {bf16, bf16, 64, 64, 1, 0, 0, f32, f32}}>,
+    recode::Task<C, recode::Variant{bf16, fp6_e2m3, ue8m0, 32, 0, 1}>,
+    recode::Task<C, recode::Variant{fp4_e2m1, f16, f32, 0, 1, 0}>,
+    route::Task<C, route::Variant{{f32, 8, 2}, 1}>,
     attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, f32}>,
     attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, f16}>,
     choose::Task<C, choose::Variant{f32, 4, 1, 0}>, choose::Task<C, choose::Variant{f32, 4, 1, 1}>,
@@ -39,10 +61,9 @@ using AllTasks = Worker<
     pointwise::Task<C,
                     pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1, pointwise::kGelu, 1, 1}>>;
 
-constexpr Config kPlanConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1};
+constexpr Config kPlanConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1,
+                             NarrowMma::none};
 using PlanWorker = AllTasks<kPlanConfig>;
-#include "runtime/kernel/entry.cuh"
-
-__global__ void ampere_worker(const Launch launch, const Bindings<3> bindings) {
-  AllTasks<Config{TaskSet::ampere, 0, 81920, 49152, 0, 8192, 64, 3, 1, 0}>::run(launch, bindings);
-}
+using TwinWorker =
+    AllTasks<Config{TaskSet::ampere, 0, 81920, 49152, 0, 8192, 64, 3, 1, 0, NarrowMma::all}>;
+#include "runtime/kernel/twin_entry.cuh"

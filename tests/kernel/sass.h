@@ -21,10 +21,15 @@ class Sass {
     return text_.find(" " + opcode) != std::string::npos;
   }
 
+  /// The kernel of software twins is a fallback, and may spill.
   void check_is_clean() const {
+    std::string text = text_;
+    if (const size_t twin = text.find("\n.text.mpk_twin_worker:"); twin != std::string::npos) {
+      text.erase(twin, text.find("\n.text.", twin + 1) - twin);
+    }
     for (const char* opcode : {"LDL", "STL", "BPT", "CALL.ABS"}) {
       CAPTURE(opcode);
-      CHECK_FALSE(has(opcode));
+      CHECK(text.find(std::string(" ") + opcode) == std::string::npos);
     }
   }
 

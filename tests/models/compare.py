@@ -115,7 +115,7 @@ def expert_cases(work, args):
     prompts = random_prompts(args.lengths, 1003)
     for name, family, own in [
         ("qwen3_moe", "qwen3_moe", qwen | {"norm_topk_prob": True}),
-        ("qwen3_moe with a dense layer", "qwen3_moe", qwen | {"mlp_only_layers": [1]}),
+        ("qwen3_moe, two layers dense", "qwen3_moe", qwen | {"mlp_only_layers": [0, 2]}),
         ("mixtral", "mixtral", {}),
     ]:
         folder, fused = work / name, work / f"{name}, fused"
@@ -132,7 +132,7 @@ def quantised_case(work, name, config, quantiser, lengths):
     with torch.no_grad():
         weights = quantiser(copy.deepcopy(model), folder)
     assert weights
-    model.load_state_dict(model.state_dict() | weights)
+    model.float().load_state_dict(model.state_dict() | weights)
     model.save_pretrained(twin)
     return Case(name, twin, random_prompts(lengths, 1003), 8, other_form=folder)
 
@@ -170,8 +170,8 @@ def generate(args, case, prompt, cc, logits):
 
 
 def check(case, runs):
-    model = transformers.AutoModelForCausalLM.from_pretrained(case.folder, dtype=torch.bfloat16)
-    results = [judge(model.to(DEVICE), *run.result()) for run in runs]
+    model = transformers.AutoModelForCausalLM.from_pretrained(case.folder, dtype="auto")
+    results = [judge(copy.deepcopy(model).to(DEVICE), *run.result()) for run in runs]
     errors, other_tokens, verdicts = zip(*results, strict=True)
     good = not any(verdicts) if case.broken else all(verdicts)
     verdict = "FAILED" if not good else "rejected, as it must be" if case.broken else "PASSED"

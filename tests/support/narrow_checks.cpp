@@ -179,6 +179,15 @@ std::vector<GraphCase> narrow_cases() {
     cases.push_back({graph.text(), std::array{1, 5, 30, 132}[i / 2 % 4], batch - batch / 10});
   }
   for (const bool all : {false, true}) cases.push_back({narrow_mma_graph(all), 7, 8});
+  Json graph = Json::parse(R"({"version": 1,
+    "inputs": {"x": {"shape": [130, 150]}, "s": {"shape": [2, 2], "dtype": "f32"}},
+    "layers": [{"op": "quantize", "input": "x", "dtype": "fp6_e3m2", "given_scales": "s", "output": "q"},
+               {"op": "dequantize", "input": "q", "dtype": "f32", "output": "y"},
+               {"op": "dequantize", "input": "w", "dtype": "f16", "output": "z"},
+               {"op": "cast", "input": "x", "dtype": "ue8m0", "output": "e"}],
+    "outputs": ["q", "y", "z", "e"]})");
+  graph["weights"] = narrow_weight("w", {3, 5, 37}, 1);
+  cases.push_back({graph.dump(), 7, 1});
   return cases;
 }
 

@@ -40,6 +40,25 @@ TEST_CASE("the swizzle spreads a chunk of eight lines over all banks") {
   }
 }
 
+TEST_CASE("the order of a narrow matrix's bits is the one that stored plans expect") {
+  using enum DType;
+  u64 digest = 0;
+  for (const DType codes : {fp8_e4m3, fp8_e5m2, fp6_e2m3, fp6_e3m2, fp4_e2m1}) {
+    for (const int lane_bits : {16, 8, 4}) {
+      const linear::Format format{codes, lane_bits};
+      if (!format.is_valid()) continue;
+      const linear::Deal deal = linear::deal_of(format);
+      int bits = 0;
+      for (const auto& [target, word, shift, mask] : std::span(deal.terms, deal.count)) {
+        bits += std::popcount(mask);
+        digest = random_bits(digest + mask, target << 16 | word << 8 | (shift + 32));
+      }
+      CHECK(bits == 32 * format.chunks());
+    }
+  }
+  CHECK(digest == 0);
+}
+
 TEST_CASE("a gate row and its up row lie eight apart, and give one column") {
   for (int row = 0; row < 100; ++row) {
     const int gate = linear::packed_row(row, linear::Interleave::gate);

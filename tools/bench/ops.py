@@ -85,6 +85,7 @@ class Case(NamedTuple):
 
 DECODE = {"batch": 16, "next": 1, "table": 1024, "pool": 16384}
 HEADS = {"heads": 128, "out": 128, "gap_at": 64}
+EXPERTS = {"groups": 32, "in": 2048, "out": 1536}
 CASES = {
     "paged": Case("mqa_logits_paged", paged, DECODE, ragged=False),
     "paged_ragged": Case("mqa_logits_paged", paged, DECODE),
@@ -95,9 +96,9 @@ CASES = {
     "reduce": Case("batched_linear_reduce", reduced, {"terms": 129}),
     "prenorm:13": Case("prenorm_linear", prenorm, {}),
     "prenorm:4096": Case("prenorm_linear", prenorm, {"batch": 4096}),
-    "grouped:67": Case("grouped_linear", grouped, {}),
-    "grouped:1000": Case("grouped_linear", grouped, {"batch": 1000}),
-    "grouped:8192": Case("grouped_linear", grouped, {"batch": 8192}),
+    "grouped:67": Case("grouped_linear", grouped, EXPERTS),
+    "grouped:1000": Case("grouped_linear", grouped, EXPERTS | {"batch": 1000}),
+    "grouped:8192": Case("grouped_linear", grouped, EXPERTS | {"batch": 8192}),
 }
 
 
