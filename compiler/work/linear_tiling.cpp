@@ -19,12 +19,6 @@ constexpr int kReservedBytes = (17 + 8) * 1024 + static_cast<int>(sizeof(Control
 /// The most input lines in a stage: more would keep a stager warp from its next one.
 constexpr int kStagerLines = 64;
 
-/// Gathered rows take a register each, beside the sums.
-bool fits_registers(const Variant& v) {
-  return v.fits_registers() &&
-         (v.gathers == 0 || 8 * v.mma_tiles() * v.mma_blocks() <= linear::kMaxAccumulators);
-}
-
 /// Sets the stage's length, or returns false if even the shortest does not fit.
 bool size_stage(Variant& v, int depth, const Rung& rung) {
   const int most_bytes = (rung.shared_bytes - kReservedBytes) / least_stages(rung.task_set);
@@ -106,7 +100,7 @@ LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine)
   Variant v = problem.types;
   for (v.batch_tile = std::min(widest, kStagerLines / v.format().sections());
        v.batch_tile <= widest; v.batch_tile *= 2) {
-    for (v.weight_rows = group; fits_registers(v); v.weight_rows += group) {
+    for (v.weight_rows = group; v.fits_registers(); v.weight_rows += group) {
       for (int slices = 1; slices <= most_slices; ++slices) {
         LinearTiling tiling{v, slices, ceil_div(problem.blocks, slices), 0};
         if (ceil_div(problem.blocks, tiling.slice_blocks) != slices) continue;

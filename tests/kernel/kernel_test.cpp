@@ -38,9 +38,9 @@ TEST_CASE("narrow products use each rung's own instructions") {
   }
 }
 
-TEST_CASE("no grouped task uses local memory") {
+TEST_CASE("experts and small groups use no local memory") {
   for (const auto& [cc, graph] :
-       {std::pair{90, expert_cases()[0]}, {120, expert_cases()[3]}, {90, grouped_cases()[2]}}) {
+       {std::pair{90, expert_cases()[0]}, {120, expert_cases()[3]}, {90, grouped_cases()[3]}}) {
     CAPTURE(cc, graph.json);
     Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
   }

@@ -29,7 +29,8 @@ class Sass {
     }
     for (const char* opcode : {"LDL", "STL", "BPT", "CALL.ABS"}) {
       CAPTURE(opcode);
-      CHECK(text.find(std::string(" ") + opcode) == std::string::npos);
+      const bool uses = text.find(std::string(" ") + opcode) != std::string::npos;
+      CHECK_FALSE(uses);
     }
   }
 

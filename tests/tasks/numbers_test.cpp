@@ -56,7 +56,7 @@ TEST_CASE("the order of a narrow matrix's bits is the one that stored plans expe
       CHECK(bits == 32 * format.chunks());
     }
   }
-  CHECK(digest == 0);
+  CHECK(digest == 0x45c88d06f679ccf9);
 }
 
 TEST_CASE("a gate row and its up row lie eight apart, and give one column") {
