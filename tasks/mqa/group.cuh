@@ -7,6 +7,11 @@
 
 namespace mpk::mqa {
 
+/// A warp loads, widens and multiplies by turns, and only other warps can hide those latencies. So
+/// the stagers work as the math warps do.
+constexpr int kWarps = kMathWarps + kStagerWarps;
+MPK_DEVICE void sync_warps() { ptx::named_barrier<2, 32 * kWarps>(); }
+
 /// Tokens, or chunks.
 struct Range {
   int begin, end;
@@ -33,17 +38,14 @@ class Group {
       : task_(task), me_(me), row_(row), tokens_(tokens), stages_{stages[0], stages[1]} {}
 
   MPK_DEVICE void score(Range chunks) const {
-    // Two chunks a warp are on their way to L2, which is as much as the full bandwidth needs.
     int chunk = chunks.begin + me_.warp;
     int key = find_key(chunk, chunks.end);
-    int next_key = find_key(chunk + kMathWarps, chunks.end);
     prefetch(key);
-    prefetch(next_key);
-    Pipe::sync_math();
+    sync_warps();
     stage_queries();
-    Pipe::sync_math();
+    sync_warps();
 #pragma unroll 1
-    for (; chunk < chunks.end; chunk += kMathWarps) {
+    for (; chunk < chunks.end; chunk += kWarps) {
       // Each lane stands for a column. Its quad holds the keys of all four of its lanes.
       const u32 own_scales = Key::load_scales(task_.operands[kKeyScales], greater(key, 0));
       Key codes[4];
@@ -51,8 +53,8 @@ class Group {
       for (int i = 0; i < 4; ++i) {
         codes[i].load(task_.operands[kKey].row(greater(in_quad(key, i), 0)), me_.lane % 4);
       }
-      const int later_key = find_key(chunk + 2 * kMathWarps, chunks.end);
-      prefetch(later_key);
+      const int next_key = find_key(chunk + kWarps, chunks.end);
+      prefetch(next_key);
       Keys keys;
 #pragma unroll
       for (int i = 0; i < 4; ++i) codes[i].widen(keys[i], in_quad(own_scales, i), me_.lane % 4);
@@ -61,14 +63,13 @@ class Group {
       for (int r = 0; r < rows(); ++r) {
         const bool seen =
             key != kNoKey && (V.group_rows == 1 || tokens_of(task_, row_ + r).has(column));
-        const float logit = logit_of(keys, Key::outer_scale(own_scales), r);
+        const float logit = logit_of(keys, r) * Key::outer_scale(own_scales);
         if (column < task_.scalars[kColumns]) {
           store_element<V.output>(task_.operands[kOutput].row(row_ + r), column,
                                   seen ? logit : -infinity());
         }
       }
       key = next_key;
-      next_key = later_key;
     }
   }
 
@@ -119,11 +120,10 @@ class Group {
     return (r < V.stage_rows() ? stages_[0] : stages_[1]) + r % V.stage_rows() * V.query_bytes();
   }
 
-  /// The fragments of eight heads lie together, a word for each lane after another. The size of a
-  /// head's outer scale goes into its weight, and the sign into its values.
+  /// The fragments of eight heads lie together, a word for each lane after another.
   MPK_DEVICE void stage_queries() const {
 #pragma unroll 1
-    for (int first = 8 * me_.warp; first < rows() * V.heads; first += 8 * kMathWarps) {
+    for (int first = 8 * me_.warp; first < rows() * V.heads; first += 8 * kWarps) {
       const int r = first / V.heads;
       const int head = first % V.heads + me_.lane / 4;
       const int index = (row_ + r) * V.heads + head;
@@ -131,23 +131,20 @@ class Group {
       codes.load(task_.operands[kQuery].row(index), me_.lane % 4);
       const u32 scales = Query::load_scales(task_.operands[kQueryScales], index);
       const float weight = load_element<V.weights>(task_.operands[kWeights].row(row_ + r), head);
-      const float scale = Query::outer_scale(scales);
       u32 pairs[Query::kPairs];
       codes.widen(pairs, scales, me_.lane % 4);
 #pragma unroll
       for (int i = 0; i < Query::kPairs; ++i) {
         ptx::store_shared32(queries_of(r) + head / 8 * kHeadTileBytes + 4 * (32 * i + me_.lane),
-                            scale < 0 ? pairs[i] ^ 0x80008000U : pairs[i]);
+                            pairs[i]);
       }
-      if (me_.lane % 4 == 0) Pipe::scratch()[r * V.heads + head] = weight * fabsf(scale);
+      if (me_.lane % 4 == 0)
+        Pipe::scratch()[r * V.heads + head] = weight * Query::outer_scale(scales);
     }
   }
 
   /// Of this lane's column, in the group's row `r`.
-  [[nodiscard]] MPK_DEVICE float logit_of(const Keys& keys, float own_scale, int r) const {
-    float scales[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) scales[i] = V.key_scales == DType::f32 ? in_quad(own_scale, i) : 1;
+  [[nodiscard]] MPK_DEVICE float logit_of(const Keys& keys, int r) const {
     const u32 queries = queries_of(r) + 16 * me_.lane;
     const float* weights = Pipe::scratch() + r * V.heads + me_.lane % 4 * 2;
     float sums[4] = {};
@@ -174,8 +171,7 @@ class Group {
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
         const int key = i % 8 / 2;
-        const float dot = dots[i / 8][key / 2][i % 4] * scales[key];
-        sums[key] += weights[head + i / 8 * 8 + i % 2] * fmaxf(dot, 0);
+        sums[key] += weights[head + i / 8 * 8 + i % 2] * fmaxf(dots[i / 8][key / 2][i % 4], 0);
       }
     }
     // Adds up the quad's heads, while each lane keeps half of its keys, and half again.

@@ -11,7 +11,7 @@ struct Task {
   using Pipe = Pipeline<C>;
   static constexpr int kStages = ceil_div(V.group_rows, V.stage_rows());
 
-  /// The math warps fill the stages themselves. As scratch, those bytes would shrink the ring for
+  /// Nothing is copied into the stages. As scratch, those bytes would shrink the ring for
   /// every other task of the plan.
   static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& /*task*/) {
     for (int i = 0; i < kStages; ++i) {
@@ -19,23 +19,41 @@ struct Task {
     }
   }
 
-  static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& /*task*/, Thread /*me*/) {
-    pipe.template take_stages<kQueryStageBytes>(kStages);
+  static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
+    run(pipe, task, me, take(pipe));
   }
 
   static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {
-    const auto stages = pipe.template take_stages<kQueryStageBytes>(kStages);
-    for (int i = 0; i < kStages; ++i) Pipe::await_stage(stages[i]);
-    pipe.await_inputs();
-    // Lane g looks after the tile's group g.
-    const Range live = chunks_of(task, tokens_of_group(task, me.lane));
-    mask_share(task, me, live);
-    score_share(task, me, live, {stages[0].address, stages[kStages - 1].address});
-    if constexpr (C.bulk_copy) ptx::fence_async_shared();
-    for (int i = 0; i < kStages; ++i) Pipe::arrive(Pipe::control().emptied, stages[i]);
+    const Held held = take(pipe);
+    for (u32 i = 0; i < kStages; ++i) Pipe::await_stage({{held.first + i}, 0});
+    run(pipe, task, me, held);
+    for (u32 i = 0; i < kStages; ++i)
+      Pipe::arrive(Pipe::control().emptied, Turn<kStageSlots>{held.first + i});
   }
 
  private:
+  struct Held {
+    u32 first;
+    u32 addresses[2];
+  };
+
+  static MPK_DEVICE Held take(Pipe& pipe) {
+    const Stage first = pipe.next_stage(kQueryStageBytes);
+    const Stage last = kStages > 1 ? pipe.next_stage(kQueryStageBytes) : first;
+    return {first.number, {first.address, last.address}};
+  }
+
+  /// No stager touches the stages or the scratch before it has met the math warps at a barrier.
+  static MPK_DEVICE void run(const Pipe& pipe, const Descriptor& task, Thread me,
+                             const Held& held) {
+    pipe.await_inputs();
+    // Lane g looks after the tile's group g.
+    mask_share(task, me, chunks_of(task, tokens_of_group(task, me.lane)));
+    score_share(task, me, held.addresses);
+    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+    sync_warps();
+  }
+
   static MPK_DEVICE Range of_lane(Range range, int lane) {
     return {__shfl_sync(kAllLanes, range.begin, lane), __shfl_sync(kAllLanes, range.end, lane)};
   }
@@ -63,28 +81,31 @@ struct Task {
     return {tokens.begin / kChunk, ceil_div(tokens.end, kChunk)};
   }
 
-  /// The groups' live chunks are laid end to end, and cut into equal shares.
-  static MPK_DEVICE void score_share(const Descriptor& task, Thread me, Range live,
-                                     const u32 (&stages)[2]) {
+  /// The groups' live chunks are laid end to end, and cut into equal shares. Gives each lane the
+  /// part of its group that lies in this task's share.
+  static MPK_DEVICE Range own_chunks(const Descriptor& task, Range live, int lane) {
     int end = live.end - live.begin;
 #pragma unroll
     for (int step = 1; step < kTileGroups; step *= 2) {
       const int before = __shfl_up_sync(kAllLanes, end, step);
-      if (me.lane >= step) end += before;
+      if (lane >= step) end += before;
     }
     const int share = ceil_div(__shfl_sync(kAllLanes, end, kTileGroups - 1), task.tile.depth);
     const int first = task.tile.slice * share - end + live.end;
-    const auto own = [&](Range chunks, int from) {
-      return Range{greater(from, chunks.begin), lesser(from + share, chunks.end)};
-    };
-    const bool shares_in = own(live, first).begin < own(live, first).end;
+    return {greater(first, live.begin), lesser(first + share, live.end)};
+  }
+
+  static MPK_DEVICE void score_share(const Descriptor& task, Thread me, const u32 (&stages)[2]) {
 #pragma unroll 1
-    for (u32 left = __ballot_sync(kAllLanes, shares_in); left != 0; left &= left - 1) {
-      // The keys take most registers, so the range is read again, not held.
-      const int group = __ffs(static_cast<int>(left)) - 1;
-      const Range tokens = tokens_of_group(task, group);
-      Group<C, V>(task, me, task.tile.row + group * V.group_rows, tokens, stages)
-          .score(own(chunks_of(task, tokens), __shfl_sync(kAllLanes, first, group)));
+    for (int group = -1;;) {
+      // The keys take most registers, so the ranges are found again for each group, not held.
+      const Range tokens = tokens_of_group(task, me.lane);
+      const Range own = own_chunks(task, chunks_of(task, tokens), me.lane);
+      const u32 left = __ballot_sync(kAllLanes, me.lane > group && own.begin < own.end);
+      if (left == 0) return;
+      group = __ffs(static_cast<int>(left)) - 1;
+      Group<C, V>(task, me, task.tile.row + group * V.group_rows, of_lane(tokens, group), stages)
+          .score(of_lane(own, group));
     }
   }
 
@@ -98,8 +119,8 @@ struct Task {
       const Range skipped = of_lane(live, r / V.group_rows);
       char* row = task.operands[kOutput].row(tile.row + r);
 #pragma unroll 1
-      for (int column = turn * kMathThreads + me.index(); column < columns;
-           column += tile.depth * kMathThreads) {
+      for (int column = turn * 32 * kWarps + me.index(); column < columns;
+           column += tile.depth * 32 * kWarps) {
         if (!skipped.has(column / kChunk)) store_element<V.output>(row, column, -infinity());
       }
     }

@@ -26,9 +26,9 @@ class Vector {
     return word;
   }
 
-  /// The scale that `widen` leaves to its caller.
+  /// What `widen` leaves to its caller. It is not negative, so it can wait until after the ReLU.
   static MPK_DEVICE float outer_scale(u32 scales) {
-    return Scales == DType::f32 ? float_of(scales) : 1;
+    return Scales == DType::f32 ? fabsf(float_of(scales)) : 1;
   }
 
   MPK_DEVICE void load(const char* row, int thread) {
@@ -40,10 +40,12 @@ class Vector {
 
   /// To bf16, which holds a code times a power of two exactly.
   MPK_DEVICE void widen(u32 (&pairs)[kPairs], u32 scales, int thread) const {
+    constexpr u32 kSigns = bits_of(Codes) == 8 ? 0x80808080U : 0x88888888U;
+    const u32 flip = Scales == DType::f32 && float_of(scales) < 0 ? kSigns : 0;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const int w = i / kWordPairs;
-      pairs[i] = ptx::widen_pair<Codes, bits_of(Codes)>(words_[w], i % kWordPairs);
+      pairs[i] = ptx::widen_pair<Codes, bits_of(Codes)>(words_[w] ^ flip, i % kWordPairs);
       if constexpr (Scales == DType::ue8m0) {
         const int group = place(w - w % kPieceWords, thread) * 2 * kWordPairs / kScaleGroup;
         const float scale = from_narrow(Scales, scales >> 8 * group & 0xff);
