@@ -1,5 +1,6 @@
 #include "runtime/io/json.h"
 
+#include <algorithm>
 #include <set>
 
 #include "runtime/io/fail.h"
@@ -65,6 +66,11 @@ Json read_json_object(const std::filesystem::path& path) {
   Json json = in_context(path.string(), [&] { return parse_json(text); });
   if (!json.is_object()) fail("{}: it is not a JSON object", path.string());
   return json;
+}
+
+bool has_reals(const Json& json) {
+  return json.is_structured() ? std::any_of(json.begin(), json.end(), has_reals)
+                              : json.is_number_float();
 }
 
 std::string to_text(const Json& json) {

@@ -48,6 +48,8 @@ void Safetensors::read_header() {
   rest.remove_prefix(length);
   for (const auto& [name, entry] : header.items()) {
     if (name == kMetadata) continue;
+    if (has_reals(entry))
+      fail("tensor {} has a size or offset that is not an integer", quote(name));
     try {
       const auto [begin, end] = entry.at("data_offsets").get<std::array<u64, 2>>();
       if (begin > end || end > rest.size()) {

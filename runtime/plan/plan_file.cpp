@@ -62,6 +62,12 @@ void add_later_fields(TaskVariant& variant) {
   }
 }
 
+void check_integers(Json description) {
+  description.erase("estimate_us");
+  description.at("table").erase("constants");
+  if (has_reals(description)) fail("the plan is damaged: a count or size is not an integer");
+}
+
 class Reader {
  public:
   explicit Reader(std::string_view file) : file_(file), rest_(file) {}
@@ -101,7 +107,9 @@ class Reader {
     companions = header.companions;
     PlanData plan;
     try {
-      parse_json(sections[kDescription]).get_to(plan);
+      const Json description = parse_json(sections[kDescription]);
+      check_integers(description);
+      description.get_to(plan);
     } catch (const Json::exception& error) {
       fail("the plan is damaged: {}", error.what());
     }

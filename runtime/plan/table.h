@@ -20,7 +20,7 @@ constexpr int kBufferAlign = 1024;
 struct Buffer {
   /// State is packed as a weight is, but one step writes it, and it lasts from run to run.
   /// Counters belong to one step too, which finds them at zero and leaves them so.
-  enum Kind { input, output, weight, workspace, state, constant, counters };
+  enum Kind : int { input, output, weight, workspace, state, constant, counters };
   Kind kind = workspace;
   int tensor = 0;  ///< For an input, an output or a constant, its index among the plan's.
   i64 rows = 0;
@@ -31,7 +31,7 @@ struct Buffer {
 
 /// How binding a weight fills a buffer.
 struct Packing {
-  enum Layout {
+  enum Layout : int {
     plain,        ///< As given.
     matrix,       ///< In blocks of K; see tasks/linear/layout.h.
     bias,         ///< In f32, in the order of a matrix's packed rows.

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/plan/plan_file.h"
 #include "tests/support/catch.h"
@@ -44,6 +45,11 @@ TEST_CASE("a truncated or altered plan is refused") {
   check_has(refusal(whole + "x"), "altered or damaged");
   check_has(refusal("{}"), "not an mpk plan");
   check_has(refusal(std::string(whole).replace(8, 1, "\x09")), "format version 9");
+
+  std::string real = whole.substr(0, whole.size() - 8);
+  real.replace(real.find("65536"), 5, "1e+38");
+  const u64 sum = checksum(real);
+  check_has(refusal(real.append(bytes_of(&sum))), "not an integer");
 }
 
 TEST_CASE("a loaded plan is verified") {
@@ -75,6 +81,7 @@ TEST_CASE("safetensors files round-trip, and bad ones are refused") {
   check_has(refusal(""), "too short");
   check_has(refusal(with("F32", "I64")), R"(its type is "I64")");
   check_has(refusal(with("[5]", "[6]")), "takes 24 bytes, but it has 20");
+  check_has(refusal(with(R"("F32","shape":[5])", R"("","shape":[1e38])")), "not an integer");
   check_has(refusal(with("shape", "shaps")), "lacks a valid");
 }
 

@@ -44,6 +44,13 @@ TEST_CASE("the verifier rejects bad regions") {
   check_has(verdict([](PlanData& p) { p.config.scratch_bytes = 0; }), "more shared memory");
 }
 
+TEST_CASE("the verifier rejects unknown kinds") {
+  check_has(verdict([](PlanData& p) { p.table.buffers.back().kind = Buffer::Kind{32}; }),
+            "malformed");
+  check_has(verdict([](PlanData& p) { p.table.packings[0].layout = Packing::Layout{256}; }),
+            "does not fit");
+}
+
 TEST_CASE("the verifier rejects a buffer that is reused too early") {
   const Plan plan = compile_text(R"({"version": 1,
     "inputs": {"x": {"shape": [1, 64]}, "y": {"shape": [1, 64]}},
