@@ -114,7 +114,7 @@ void declare_quantised(const std::string& name, Json& graph) {
       const auto routes = [&](const Json& other) {
         return other["op"] == "route" && other["input"] == layer["output"];
       };
-      if (!layer["op"].get<std::string>().ends_with("linear") ||
+      if ((layer["op"] != "linear" && layer["op"] != "grouped_linear") ||
           std::ranges::any_of(layers, routes))
         continue;
       const std::string matrix = layer["weight"];

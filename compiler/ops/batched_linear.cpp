@@ -24,13 +24,7 @@ MatmulWork work_of(const Layer& layer, const Value& weight) {
 }
 
 void check_terms(const Graph& graph, const Value& input, const Value& weight) {
-  for (const Value* value : {&input, &weight}) {
-    if (value->kind == Value::computed && graph.batch > 1 && graph.rows_per_item(*value) != 0) {
-      fail(
-          R"(it sums over the first size of {}, which a run may cut short as the batch; set "batch" in "dims" to another size)",
-          quote(value->name));
-    }
-  }
+  expect_whole(graph, input);
   if (weight.shape[0] * ceil_div(columns_of(weight), matmul::kBlockK) > kMaxSize) {
     fail("its sum is past the limit of {} blocks of {} values", kMaxSize, matmul::kBlockK);
   }
@@ -43,6 +37,7 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
     fail("weight {} is {}, but must be bf16 or f16 [matrices, out, in]", quote(weight.name),
          type_and_shape(weight));
   }
+  expect_whole(graph, weight);
   const bool reduces = layer.number("reduce") != 0;
   const i64 matrices = weight.shape[0];
   if (input.shape.size() < 3 || columns_of(input) != columns_of(weight) ||
@@ -105,7 +100,7 @@ void lower(const Layer& layer, Lowering& lowering) {
 Op batched_linear() {
   return {"batched_linear",
           {{"input", Field::activation},
-           {"weight", Field::activation},
+           {"weight", Field::activation, false, kFloatOrNarrow},
            {"residual", Field::activation, true},
            {"reduce", Field::flag, true},
            {"gap", Field::group, true, kAbsent, {{"at", Field::size}, {"size", Field::size}}}},

@@ -69,6 +69,7 @@ void check_layout(const Layer& layer, const Graph& graph) {
     fail("key {} is {}, but must be [pages, 32, 64, 128 or 256 tokens, head size]", quote(key.name),
          to_string(key.shape));
   }
+  expect_whole(graph, key);
   const Value& pages = graph.values[layer["pages"]];
   const i64 rows = rows_of(graph.values[layer["head_weights"]]);
   if (pages.shape.size() != 2 || rows % pages.shape[0] != 0) {

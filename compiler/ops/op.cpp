@@ -15,7 +15,7 @@ namespace mpk {
   X(attention, attention) \
   X(batched_linear, batched_linear) \
   X(cast, cast) \
-  X(combine, route) \
+  X(combine, combine) \
   X(dequantize, cast) \
   X(embedding, embedding) \
   X(gelu_mul, gated) \
@@ -100,6 +100,13 @@ void expect_shape(const Layer& layer, const Graph& graph, std::string_view field
   if (value.shape == shape) return;
   fail("{} {} is {}, but must be {} to match {}", field, quote(value.name), to_string(value.shape),
        to_string(shape), because);
+}
+
+void expect_whole(const Graph& graph, const Value& value) {
+  if (value.kind != Value::computed || graph.batch == 1 || graph.rows_per_item(value) == 0) return;
+  fail(
+      R"(it reads all of {}, whose first size a run may cut short as the batch; set "batch" in "dims" to another size)",
+      quote(value.name));
 }
 
 i64 expect_sequences(const Layer& layer, const Graph& graph, const Value& tensor) {

@@ -91,6 +91,9 @@ DType dtype_in(const Layer& layer, std::string_view field, DType otherwise);
 void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,
                   const Shape& shape, std::string_view because);
 
+/// Throws if a run with fewer live rows would compute only part of a value that is read whole.
+void expect_whole(const Graph& graph, const Value& value);
+
 /// Throws unless the layer's "positions" share out the rows of `tensor`. Returns their number.
 i64 expect_sequences(const Layer& layer, const Graph& graph, const Value& tensor);
 

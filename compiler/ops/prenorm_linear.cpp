@@ -8,7 +8,7 @@ namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
   const Value& input = graph.values[layer["input"]];
-  const i64 width = graph.values[layer["weight"]].shape.front();
+  const i64 width = rows_of(graph.values[layer["weight"]]);
   expect_shape(layer, graph, "weight", {width, columns_of(input)}, "input " + quote(input.name));
   TensorInfo output{{}, DType::f32, input.shape};
   output.shape.back() = width;

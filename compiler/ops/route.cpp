@@ -1,5 +1,4 @@
-// route:   output = the indices of each row's top_k largest values, and weights = their softmax
-// combine: output[token] = sum over j of weights[token, j] x input[token, j] [+ residual]
+// output = the indices of each row's top_k largest values, and weights = their softmax
 #include <cmath>
 
 #include "compiler/ops/op.h"
@@ -35,7 +34,7 @@ std::optional<TensorInfo> infer_weights(std::string_view /*field*/, const Layer&
   return TensorInfo{{}, DType::f32, graph.values[layer.output].shape};
 }
 
-Doubles routed(const Layer& layer, const Graph& graph, Operands& operands) {
+Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const mpk::route::Choice choice = choice_of(layer, graph.values[layer["input"]]);
   const std::span<const double> all = operands.doubles(layer["input"]);
   Doubles ids;
@@ -57,43 +56,10 @@ Doubles routed(const Layer& layer, const Graph& graph, Operands& operands) {
   return ids;
 }
 
-void lower_route(const Layer& layer, Lowering& lowering) {
+void lower(const Layer& layer, Lowering& lowering) {
   RouteWork work;
   work.logits = layer["input"];
   work.variant = {choice_of(layer, lowering.value(work.logits)), layer.number("normalize") != 0};
-  lowering.emit(layer, work);
-}
-
-TensorInfo infer_sum(const Layer& layer, const Graph& graph) {
-  const Value& input = graph.values[layer["input"]];
-  if (input.shape.size() < 3)
-    fail("input {} is {}, but must be [tokens, terms, columns]", quote(input.name),
-         to_string(input.shape));
-  TensorInfo output{{}, input.dtype, {input.shape.begin(), input.shape.end() - 1}};
-  expect_shape(layer, graph, "weights", output.shape, "input " + quote(input.name));
-  output.shape.back() = columns_of(input);
-  expect_shape(layer, graph, "residual", output.shape, "the sum");
-  return output;
-}
-
-Doubles combined(const Layer& layer, const Graph& graph, Operands& operands) {
-  const Doubles& input = operands.doubles(layer["input"]);
-  const Doubles& weights = operands.doubles(layer["weights"]);
-  const Value& result = graph.values[layer.output];
-  const i64 width = columns_of(result);
-  const i64 terms = columns_of(graph.values[layer["weights"]]);
-  Doubles sums = layer["residual"] == kNoValue ? Doubles(result.elements())
-                                               : operands.doubles(layer["residual"]);
-  for (i64 i = 0; i < std::ssize(input); ++i)
-    sums[i / width / terms * width + i % width] += weights[i / width] * input[i];
-  return sums;
-}
-
-void lower_combine(const Layer& layer, Lowering& lowering) {
-  CombineWork work;
-  work.input = layer["input"];
-  work.weights = layer["weights"];
-  work.residual = layer["residual"];
   lowering.emit(layer, work);
 }
 
@@ -106,19 +72,9 @@ Op route() {
                      {"normalize", Field::flag, true},
                      {"weights", Field::result, true}},
           .infer = infer_ids,
-          .reference = routed,
-          .lower = lower_route,
+          .reference = reference,
+          .lower = lower,
           .infer_result = infer_weights};
-}
-
-Op combine() {
-  return {"combine",
-          {{"input", Field::activation},
-           {"weights", Field::activation},
-           {"residual", Field::activation, true}},
-          infer_sum,
-          combined,
-          lower_combine};
 }
 
 }  // namespace mpk::ops::in_route

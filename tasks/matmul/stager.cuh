@@ -7,6 +7,12 @@
 
 namespace mpk::matmul {
 
+/// The first of a task's stages that this stager warp fills. The turns go on from task to task, so
+/// that short tasks keep all the stagers busy too.
+MPK_DEVICE int first_turn(const Stage& first, Thread me) {
+  return (me.warp + kStagerWarps - first.number % kStagerWarps) % kStagerWarps;
+}
+
 template <Config C, Variant V>
 struct Stager {
   using Pipe = Pipeline<C>;

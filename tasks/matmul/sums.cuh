@@ -42,6 +42,21 @@ class Sums {
     }
   }
 
+  /// Adds the task's next `count` stages as they arrive.
+  template <Config C>
+  MPK_DEVICE void add_stages(Pipeline<C>& pipe, int count) {
+    const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
+    pipe.await_inputs();
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      const Stage stage = stages[i];
+      pipe.await_stage(stage);
+      add(stage.address);
+      if constexpr (C.bulk_copy) ptx::fence_async_shared();
+      pipe.arrive(pipe.control().emptied, stage);
+    }
+  }
+
   MPK_DEVICE void scale(float factor) {
 #pragma unroll
     for (int i = 0; i < 4 * kRowTiles * kColumnTiles; ++i)

@@ -15,10 +15,9 @@ struct Task {
     for (int i = 0, count = task.tile.depth; i < count; ++i) loader.grant(V.stage_bytes());
   }
 
-  /// The turns go on from task to task, so that short tasks keep all the stagers busy too.
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
     const auto stages = pipe.template take_stages<V.stage_bytes()>(task.tile.depth);
-    const int first = (me.warp + kStagerWarps - stages[0].number % kStagerWarps) % kStagerWarps;
+    const int first = first_turn(stages[0], me);
 #pragma unroll 1
     for (int i = first; i < task.tile.depth; i += kStagerWarps) {
       Stager<C, V>::fill(pipe, task, stages[i], task.tile.k + i, me.lane);
@@ -26,18 +25,8 @@ struct Task {
   }
 
   static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {
-    const int count = task.tile.depth;
-    const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
     Sums<V> sums(me);
-    pipe.await_inputs();
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      const Stage stage = stages[i];
-      Pipe::await_stage(stage);
-      sums.add(stage.address);
-      if constexpr (C.bulk_copy) ptx::fence_async_shared();
-      Pipe::arrive(Pipe::control().emptied, stage);
-    }
+    sums.add_stages(pipe, task.tile.depth);
     sums.store(task);
     Sums<V>::store_gap(task, me);
   }

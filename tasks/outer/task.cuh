@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tasks/matmul/stager.cuh"
 #include "tasks/matmul/sums.cuh"
 #include "tasks/outer/params.h"
 #include "tasks/pipeline/loader.cuh"
@@ -33,7 +34,7 @@ struct Task {
     const Tile tile = task.tile;
     const int count = ceil_div(tile.depth, kBlockK);
     const auto stages = pipe.template take_stages<kStageBytes>(count);
-    const int first = (me.warp + kStagerWarps - stages[0].number % kStagerWarps) % kStagerWarps;
+    const int first = matmul::first_turn(stages[0], me);
 #pragma unroll 1
     for (int i = first; i < count; i += kStagerWarps) {
       const Stage stage = stages[i];
@@ -50,18 +51,8 @@ struct Task {
   }
 
   static MPK_DEVICE void compute(Pipe& pipe, const Descriptor& task, Thread me) {
-    const int count = ceil_div(task.tile.depth, kBlockK);
-    const auto stages = pipe.template take_stages<kStageBytes>(count);
     matmul::Sums<kProduct, true> sums(me);
-    pipe.await_inputs();
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      const Stage stage = stages[i];
-      Pipe::await_stage(stage);
-      sums.add(stage.address);
-      if constexpr (C.bulk_copy) ptx::fence_async_shared();
-      Pipe::arrive(Pipe::control().emptied, stage);
-    }
+    sums.add_stages(pipe, ceil_div(task.tile.depth, kBlockK));
     sums.scale(__int_as_float(task.scalars[kScale]));
     sums.store(task);
   }

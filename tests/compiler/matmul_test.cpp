@@ -17,7 +17,7 @@ TEST_CASE("batched_linear refuses a gap past its columns, and a sum over the bat
       error_of([] { compile_file(shipped("batched_linear"), host_options(7, {{"out", 100}})); }),
       R"(its gap is at 128, but weight "w" gives only 100 columns)");
   check_has(error_of([] { compile_text(matmul_cases()[0].json, host_options(7, {{"batch", 6}})); }),
-            R"(it sums over the first size of "b")");
+            R"(it reads all of "b")");
 }
 
 }  // namespace mpk::test

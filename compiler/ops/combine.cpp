@@ -1,0 +1,54 @@
+// output[token] = sum over j of weights[token, j] x input[token, j] [+ residual]
+#include "compiler/ops/op.h"
+#include "compiler/work/experts.h"
+#include "runtime/io/fail.h"
+
+namespace mpk::ops::in_combine {
+namespace {
+
+TensorInfo infer(const Layer& layer, const Graph& graph) {
+  const Value& input = graph.values[layer["input"]];
+  if (input.shape.size() < 3)
+    fail("input {} is {}, but must be [tokens, terms, columns]", quote(input.name),
+         to_string(input.shape));
+  TensorInfo output{{}, input.dtype, {input.shape.begin(), input.shape.end() - 1}};
+  expect_shape(layer, graph, "weights", output.shape, "input " + quote(input.name));
+  output.shape.back() = columns_of(input);
+  expect_shape(layer, graph, "residual", output.shape, "the sum");
+  return output;
+}
+
+Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
+  const Doubles& input = operands.doubles(layer["input"]);
+  const Doubles& weights = operands.doubles(layer["weights"]);
+  const Value& result = graph.values[layer.output];
+  const i64 width = columns_of(result);
+  const i64 terms = columns_of(graph.values[layer["weights"]]);
+  Doubles sums = layer["residual"] == kNoValue ? Doubles(result.elements())
+                                               : operands.doubles(layer["residual"]);
+  for (i64 i = 0; i < std::ssize(input); ++i)
+    sums[i / width / terms * width + i % width] += weights[i / width] * input[i];
+  return sums;
+}
+
+void lower(const Layer& layer, Lowering& lowering) {
+  CombineWork work;
+  work.input = layer["input"];
+  work.weights = layer["weights"];
+  work.residual = layer["residual"];
+  lowering.emit(layer, work);
+}
+
+}  // namespace
+
+Op combine() {
+  return {"combine",
+          {{"input", Field::activation},
+           {"weights", Field::activation},
+           {"residual", Field::activation, true}},
+          infer,
+          reference,
+          lower};
+}
+
+}  // namespace mpk::ops::in_combine
