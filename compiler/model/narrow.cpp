@@ -30,12 +30,14 @@ void expect(const Json& value, std::string_view what, const Json& supported) {
 }
 
 void check_scheme(const Json& scheme) {
-  const Json method = at(scheme, "quant_method");
+  const Json method =
+      at(scheme, scheme.contains("quant_library") ? "quant_library" : "quant_method");
   expect(method, "method", {"fp8", "compressed-tensors", "modelopt", "mxfp4"});
   if (!at(scheme, "weight_block_size").is_null())
     expect(scheme["weight_block_size"], "block", Json::array({{128, 128}}));
   if (method == "modelopt")
-    expect(at(scheme, "quant_algo"), "algorithm", {"NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN"});
+    expect(at(scheme, "quant_algo"), "algorithm",
+           {"NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN"});
   if (method != "compressed-tensors") return;
   expect(at(scheme, "format"), "format",
          {"float-quantized", "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
@@ -44,6 +46,7 @@ void check_scheme(const Json& scheme) {
     const Json weights = at(group, "weights");
     if (weights.is_null()) continue;
     expect(at(weights, "type"), "weight type", Json::array({"float"}));
+    expect(at(weights, "group_size"), "group size", {nullptr, -1, 16, 32, 128});
     expect(at(weights, "num_bits"), "weight bits", {4, 8});
     if (!at(weights, "block_structure").is_null())
       expect(weights["block_structure"], "block", Json::array({{128, 128}}));
@@ -92,6 +95,7 @@ void declare_stored(const Checkpoint& checkpoint, Json& graph) {
     const std::string pattern = pattern_of(name, graph["dims"]["layers"]);
     if (!is_narrow(tensor.info.dtype) || !name.ends_with(".weight") || !weights.contains(pattern))
       continue;
+    if (weights[pattern].contains("scales")) fail("tensor {} is quantised already", quote(name));
     weights[name] = Json(weights[pattern]);
     weights[name]["dtype"] = to_string(tensor.info.dtype);
     for (const auto& [key, suffix] :

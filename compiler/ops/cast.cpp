@@ -37,7 +37,9 @@ TensorInfo infer_quantize(const Layer& layer, const Graph& graph) {
   if (layer.numbers.contains("group") || layer.words.contains("scale_dtype")) {
     fail(R"(with "given_scales" it takes no "group" or "scale_dtype")");
   }
-  check_scales(output, graph.values[layer["given_scales"]]);
+  const Value& given = graph.values[layer["given_scales"]];
+  if (!scales_of(given).empty()) fail("given_scales {} has scales of its own", quote(given.name));
+  check_scales(output, given);
   return output;
 }
 

@@ -13,13 +13,16 @@ using Tensors = std::map<std::string, PiecedTensor>;
 using Renaming = std::pair<std::string_view, std::string_view>;
 
 /// Older checkpoints store RoPE's frequencies, which follow from the config.
-constexpr std::array<std::string_view, 7> kUnused{".rotary_emb.inv_freq",
-                                                  ".input_scale",
-                                                  ".input_global_scale",
-                                                  ".activation_scale",
-                                                  ".q_scale",
-                                                  ".k_scale",
-                                                  ".v_scale"};
+constexpr std::array<std::string_view, 10> kUnused{".rotary_emb.inv_freq",
+                                                   ".input_scale",
+                                                   ".input_global_scale",
+                                                   "activation_scale",
+                                                   ".q_scale",
+                                                   ".k_scale",
+                                                   ".v_scale",
+                                                   ".kv_scale",
+                                                   ".k_bias",
+                                                   ".v_bias"};
 constexpr std::string_view kDivisor = ".weight_global_scale";
 constexpr std::string_view kBlocks = "_blocks";
 constexpr std::string_view kExperts = ".experts.";
@@ -138,7 +141,10 @@ void check_fused_blocks(const Tensors& tensors, const std::string& name) {
       scales->second.pieces.size() == 1)
     return;
   const i64 rows = codes->second.info.shape[1];
-  if (scales->second.info.shape[1] != rows && rows % 128 != 0) {
+  const bool in_blocks =
+      scales->second.info.shape[1] != rows &&
+      columns_of(scales->second.info) == ceil_div(columns_of(codes->second.info), 128);
+  if (in_blocks && rows % 128 != 0) {
     fail("{} has halves of {} rows, which are not whole blocks of its scales", quote(name), rows);
   }
 }

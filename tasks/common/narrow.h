@@ -60,7 +60,7 @@ MPK_SHARED constexpr u32 to_narrow(DType type, float value) {
   const u32 magnitude = word_of(value) & 0x7fffffff;
   if (magnitude > 0x7f800000) return type == DType::ue8m0 ? 0xff : format.sign() - 1;
   if (type == DType::ue8m0) {
-    return magnitude <= 1U << 22 ? 0 : lesser((magnitude + (1U << 22)) >> 23, format.largest);
+    return magnitude < 3U << 21 ? 0 : lesser((magnitude + (1U << 22)) >> 23, format.largest);
   }
   const u32 clamped = lesser(magnitude, word_of(largest_of(type)));
   const auto least_exponent = static_cast<u32>(128 - format.bias());

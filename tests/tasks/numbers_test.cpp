@@ -29,6 +29,16 @@ TEST_CASE("bf16 rounds ties to even") {
   CHECK(from_bf16(to_bf16(257.5)) == 258);
 }
 
+TEST_CASE("UE8M0 takes the nearest power of two, with ties going up") {
+  for (u32 code = 0; code < 254; ++code) {
+    const float value = from_narrow(DType::ue8m0, code);
+    CHECK(value == std::ldexp(1.0F, static_cast<int>(code) - 127));
+    CHECK(to_narrow(DType::ue8m0, 1.49F * value) == code);
+    CHECK(to_narrow(DType::ue8m0, 1.5F * value) == code + 1);
+  }
+  CHECK(to_narrow(DType::ue8m0, INFINITY) == 254);
+}
+
 TEST_CASE("the swizzle spreads a chunk of eight lines over all banks") {
   for (u32 chunk = 0; chunk < 8; ++chunk) {
     std::set<u32> banks;
