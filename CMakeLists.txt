@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.24)
 project(mpk VERSION 0.1.0 LANGUAGES CXX)
 
 option(MPK_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(MPK_PYTHON "Build the Python package" ${SKBUILD})
+option(MPK_PYTHON "Build the Python package" OFF)
 option(MPK_WERROR "Treat warnings as errors" OFF)
 set(MPK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 

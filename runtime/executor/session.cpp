@@ -123,8 +123,12 @@ void Session::check_no_overlap() const {
 template <class Action>
 void Session::recovering(const Action& action) try {
   action();
-} catch (const RunError&) {
-  counters_.fill(0);
+} catch (const RunError& cause) {
+  try {
+    counters_.fill(0);
+  } catch (const RunError&) {
+    throw RunError(cause.what());  // After a kernel has been ended by force, every call fails.
+  }
   throw;
 }
 

@@ -77,9 +77,9 @@ def _torch(gpu: int) -> Library:
 
     def allocator(tensor: TensorInfo) -> Callable[[], Array]:
         if tensor.dtype in _PACKED_BITS:
-            return partial(torch.empty, _packed_shape(tensor), dtype=torch.uint8, device=device)
+            return partial(torch.empty, *_packed_shape(tensor), dtype=torch.uint8, device=device)
         dtype = getattr(torch, _NAMES[tensor.dtype])
-        return partial(torch.empty, tensor.shape, dtype=dtype, device=device)
+        return partial(torch.empty, *tensor.shape, dtype=dtype, device=device)
 
     # Tensor.__dlpack__ and torch.cuda.current_stream are Python, and each costs more than a launch.
     raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -4,6 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
 
 from . import _core
@@ -103,8 +104,12 @@ class LLM:
             options.cc = cc
         folder = find_folder(model)
         self._config = read_generation_config(folder)
-        plan = _core.compile_model(folder, options)
-        self._tokenizer = Tokenizer(folder)
+        # Besides saving time, the thread keeps this frame, and so the model's memory, from being
+        # held by the tracebacks that transformers' imports leave behind.
+        with ThreadPoolExecutor(1) as pool:
+            tokenizer = pool.submit(Tokenizer, folder)
+            plan = _core.compile_model(folder, options)
+        self._tokenizer = tokenizer.result()
         self._model = _core.Model(plan, folder, place)
         self.tokenizer = self._tokenizer.backend
         self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
