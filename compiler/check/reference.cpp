@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 #include "compiler/graph/scales.h"
 #include "tasks/common/numbers.h"
 

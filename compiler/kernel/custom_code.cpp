@@ -90,8 +90,8 @@ template <> struct mpk::custom::Function<{0}> {{
 )";
   std::string source = "#include \"tasks/custom/task.cuh\"\n";
   for (int index = 0; const CustomCode& op : code) {
-    source +=
-        fmt::format(kOp, index++, file_literal(op.file), op.text, file_literal(call_of(op)), op.name);
+    source += fmt::format(kOp, index++, file_literal(op.file), op.text, file_literal(call_of(op)),
+                          op.name);
   }
   return source + "#line 1 \"mpk.cu\"\n";
 }

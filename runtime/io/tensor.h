@@ -26,7 +26,9 @@ inline i64 columns_of(const TensorInfo& tensor) {
 inline i64 rows_of(const TensorInfo& tensor) {
   return static_cast<i64>(tensor.elements()) / columns_of(tensor);
 }
-inline i64 row_bytes(const TensorInfo& tensor) { return bytes_of(tensor.dtype, columns_of(tensor)); }
+inline i64 row_bytes(const TensorInfo& tensor) {
+  return bytes_of(tensor.dtype, columns_of(tensor));
+}
 
 /// The block of a matrix that shares one scale. A size of 0 stands for all rows, or all columns.
 struct ScaleBlock {

@@ -19,7 +19,12 @@ from torch import Tensor
 ROOT = Path(__file__).resolve().parents[2]
 E2M1 = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 # Relative L2 errors. A bf16 output is rounded by up to 2^-9, and a TF32 weight by 2^-11.
-BOUNDS = {"grouped_linear": 3e-3, "mqa_logits": 1e-5, "batched_linear": 3e-3, "prenorm_linear": 5e-4}
+BOUNDS = {
+    "grouped_linear": 3e-3,
+    "mqa_logits": 1e-5,
+    "batched_linear": 3e-3,
+    "prenorm_linear": 5e-4,
+}
 L2_BYTES = 50e6
 
 Tensors = dict[str, Tensor]
@@ -160,7 +165,9 @@ class Trial:
         torch.set_float32_matmul_precision("highest")
         actual = load_file(self.outputs)
         expected = self.case.formula(self.tensors, torch.float32)
-        errors = [error_of(actual[name].float(), value.float().cpu()) for name, value in expected.items()]
+        errors = [
+            error_of(actual[name].float(), value.float().cpu()) for name, value in expected.items()
+        ]
         return float(torch.tensor(errors).max())
 
     def torch_microseconds(self) -> float:
