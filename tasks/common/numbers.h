@@ -93,13 +93,21 @@ inline int get_integer(const void* at) {
 
 inline void set_integer(void* at, int value) { std::memcpy(at, &value, sizeof value); }
 
-/// Of a multiple of 16 values. Independent lanes let the compiler vectorise without reordering a
-/// sum.
+/// Of a multiple of 16 values, summed in 16 lanes. From plain loops, GCC at -O3 would vectorise
+/// across the steps of one lane, which is much slower.
 inline float dot(std::span<const float> a, const float* b) {
-  std::array<float, 16> lanes{};
-  for (size_t k = 0; k < a.size(); k += lanes.size()) {
-    for (size_t i = 0; i < lanes.size(); ++i) lanes[i] += a[k + i] * b[k + i];
+  using Four = float __attribute__((vector_size(16)));
+  const auto load = [](const float* from) {
+    Four values;
+    std::memcpy(&values, from, sizeof values);
+    return values;
+  };
+  Four sums[4]{};
+  for (size_t k = 0; k < a.size(); k += 16) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) sums[i] += load(&a[k + 4 * i]) * load(b + k + 4 * i);
   }
+  const auto lanes = std::bit_cast<std::array<float, 16>>(sums);
   return std::accumulate(lanes.begin(), lanes.end(), 0.0F);
 }
 

@@ -69,9 +69,10 @@ class Unpacker {
       float* to = &row_[static_cast<size_t>(b) * format_.block_k()];
       if (format_.codes != kAbsent) {
         unpack_codes(block, line, to);
+      } else if (type_ == DType::bf16) {
+        unpack_halves<from_bf16>(block, line, to);
       } else {
-        (type_ == DType::bf16 ? unpack_halves<from_bf16> : unpack_halves<from_f16>)(block, line,
-                                                                                    to);
+        unpack_halves<from_f16>(block, line, to);
       }
     }
     return row_;
@@ -80,11 +81,12 @@ class Unpacker {
  private:
   template <float (*Widen)(u16)>
   static void unpack_halves(const char* block, int line, float* to) {
-    for (int chunk = 0; chunk < 8; ++chunk) {
-      std::array<u16, 8> bits{};
-      std::memcpy(bits.data(), block + chunk_offset(line, chunk), sizeof bits);
-      for (int i = 0; i < 8; ++i) to[8 * chunk + i] = Widen(bits[i]);
-    }
+    // A row takes a line from each of more blocks than a CPU's own prefetcher follows.
+    for (const int chunk : {0, 4}) __builtin_prefetch(block + chunk_offset(line + 2, chunk));
+    std::array<u16, 64> bits;
+    for (int chunk = 0; chunk < 8; ++chunk)
+      std::memcpy(&bits[8 * chunk], block + chunk_offset(line, chunk), 16);
+    for (int i = 0; i < 64; ++i) to[i] = Widen(bits[i]);
   }
 
   void unpack_codes(const char* block, int line, float* to) const {

@@ -6,6 +6,9 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS core/model.cpp core/module.cpp co
 target_link_libraries(_core PRIVATE mpk_compiler mpk_internal CUDA::cudart_static CUDA::nvrtc)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(_core PRIVATE MPK_VERSION="${PROJECT_VERSION}")
+# nanobind's own sources are not this project's to check.
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(nanobind-static PRIVATE -w)
 add_dependencies(_core mpk-compile mpk-run mpk-generate)
 
 if(NOT SKBUILD)
