@@ -82,11 +82,6 @@ struct Format {
     if (lane_bits == 16) return (code & sign) << (16 - bits()) | (code & (sign - 1)) << low_bit();
     return code << low_bit();
   }
-  [[nodiscard]] MPK_SHARED constexpr u32 code_in(u32 lane) const {
-    const u32 sign = format_of(codes).sign();
-    return (lane >> low_bit() & (sign - 1)) |
-           (lane >> (lane_bits == 16 ? 16 - bits() : low_bit()) & sign);
-  }
 
  private:
   [[nodiscard]] MPK_SHARED constexpr int low_bit() const {

@@ -60,25 +60,32 @@ class Unpacker {
     if (format_.codes == kAbsent) return;
     deal_ = deal_of(format_);
     for (u32 code = 0; code < 1U << format_.bits(); ++code)
-      values_[code] = from_narrow(format_.codes, code);
+      values_[format_.placed(code) >> unused_bits(format_.lane_bits)] =
+          from_narrow(format_.codes, code);
   }
 
   std::span<const float> operator()(int line) {
     for (int b = 0; b < task_.tile.depth; ++b) {
       const char* block = task_.operands[kWeights].row(task_.tile.k + b);
       float* to = &row_[static_cast<size_t>(b) * format_.block_k()];
-      if (format_.codes != kAbsent) {
-        unpack_codes(block, line, to);
-      } else if (type_ == DType::bf16) {
+      if (format_.codes == kAbsent && type_ == DType::bf16) {
         unpack_halves<from_bf16>(block, line, to);
-      } else {
+      } else if (format_.codes == kAbsent) {
         unpack_halves<from_f16>(block, line, to);
+      } else if (format_.lane_bits == 16) {
+        unpack_codes<16>(block, line, to);
+      } else if (format_.lane_bits == 8) {
+        unpack_codes<8>(block, line, to);
+      } else {
+        unpack_codes<4>(block, line, to);
       }
     }
     return row_;
   }
 
  private:
+  using Quad = u32 __attribute__((vector_size(16)));
+
   template <float (*Widen)(u16)>
   static void unpack_halves(const char* block, int line, float* to) {
     // A row takes a line from each of more blocks than a CPU's own prefetcher follows.
@@ -89,41 +96,43 @@ class Unpacker {
     for (int i = 0; i < 64; ++i) to[i] = Widen(bits[i]);
   }
 
+  /// No code reaches the lowest bits of a bf16.
+  static constexpr int unused_bits(int lane_bits) { return lane_bits == 16 ? 4 : 0; }
+
+  template <int LaneBits>
   void unpack_codes(const char* block, int line, float* to) const {
-    const Format format = format_;
-    const int lanes = 32 / format.lane_bits;
-    for (int section = 0; section < format.sections(); ++section) {
-      std::array<std::array<u32, 4>, kLineRegisters> registers{};
+    const char* words = block + format_.code_offset(line, 0);
+    for (float* next = to; next < to + block_k_; words += section_bytes_) {
+      std::array<Quad, kLineRegisters> registers{};
       for (const Deal::Term& term : std::span(deal_.terms, deal_.count)) {
-        std::array<u32, 4> words{};
-        std::memcpy(words.data(),
-                    block + format.code_offset(line, section * format.chunks() + term.word),
-                    sizeof words);
-        for (int t = 0; t < 4; ++t)
-          registers[term.target][t] |= shifted_left(words[t], term.shift) & term.mask;
+        Quad quad;
+        std::memcpy(&quad, words + term.word * kLineBytes, sizeof quad);
+        registers[term.target] |=
+            (term.shift >= 0 ? quad << term.shift : quad >> -term.shift) & term.mask;
       }
-      float* next = to + section * format.section_k();
-      for (const auto& quad : registers) {
-        for (const u32 word : quad) {
-          for (int i = 0; i < lanes; ++i)
-            *next++ = values_[format.code_in(word >> i * format.lane_bits)];
-        }
+      for (const u32 word : std::bit_cast<std::array<u32, 4 * kLineRegisters>>(registers)) {
+        for (int bit = 0; bit < 32; bit += LaneBits)
+          *next++ = values_[(word >> bit) % (1U << LaneBits) >> unused_bits(LaneBits)];
       }
     }
-    for (int first = 0; format.scales != kAbsent && first < format.block_k();
-         first += format.group) {
-      const float scale =
-          get_element(format.scales, block + format.scale_offset(line), first / format.group);
-      for (int k = first; k < first + format.group; ++k) to[k] *= scale;
+    if (format_.scales == kAbsent) return;
+    const char* scales = block + format_.scale_offset(line);
+    for (int s = 0, group = format_.group; s * group < block_k_; ++s) {
+      const float scale = get_element(format_.scales, scales, s);
+      for (int k = s * group; k < (s + 1) * group; k += 16) {
+        for (int i = 0; i < 16; ++i) to[k + i] *= scale;
+      }
     }
   }
 
   DType type_;
   Format format_;
+  int block_k_ = format_.block_k();
+  u32 section_bytes_ = format_.code_offset(0, format_.chunks());
   const Descriptor& task_;
   std::vector<float> row_;
   Deal deal_{};
-  std::array<float, 256> values_{};
+  std::array<float, 1 << 12> values_;  ///< By what a lane holds.
 };
 
 }  // namespace
