@@ -107,6 +107,7 @@ struct Graph {
   /// A layer's operands and their scales, as often as it names them.
   [[nodiscard]] std::vector<ValueId> reads(const Layer& layer) const {
     std::vector<ValueId> ids;
+    ids.reserve(layer.tensors.size());
     for (const auto& [field, id] : layer.tensors) ids.push_back(id);
     return with_scales(std::move(ids), values);
   }

@@ -16,6 +16,6 @@ bool is_quantised(const std::filesystem::path& folder);
 void declare_stored(const Checkpoint& checkpoint, Json& graph);
 
 /// Declares the matrices inside the repeat, but for the routers, as a mode of --quantize has them.
-void declare_quantised(const std::string& mode, Json& graph);
+void declare_quantised(const std::string& name, Json& graph);
 
 }  // namespace mpk

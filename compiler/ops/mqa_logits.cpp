@@ -193,6 +193,7 @@ struct LogitsWork final : Work {
 
   [[nodiscard]] std::vector<ValueId> reads() const override {
     std::vector<ValueId> ids;
+    ids.reserve(layer.tensors.size());
     for (const auto& [field, id] : layer.tensors) ids.push_back(id);
     return ids;
   }

@@ -22,7 +22,7 @@ Plan plan_of(const Model& model, const std::string& mode = "") {
   return compile_model(model.folder(), options);
 }
 
-Reply generate(const Model& model, const std::string& mode = "") {
+Reply reply_of(const Model& model, const std::string& mode = "") {
   Generator generator(plan_of(model, mode), model.folder(), {.device = Device::cpu});
   generator.submit(generator.open(), {.prompt = {4, 5, 6}, .max_new = 1, .keep_logits = true});
   return finish_replies(generator).at(0);
@@ -53,9 +53,9 @@ TEST_CASE("each mode quantises to within its step, and loads again as a checkpoi
     CAPTURE(mode);
     Model model;
     const Doubles original = to_doubles(model.tensor(kUp));
-    const Reply expected = generate(model, mode);
+    const Reply expected = reply_of(model, mode);
     store_quantised(model, mode);
-    CHECK((generate(model) == expected));
+    CHECK((reply_of(model) == expected));
     CHECK(model.tensor(kHeadName).info.dtype == DType::bf16);
 
     ScaledTensor stored(model.tensor(kUp));
@@ -77,12 +77,12 @@ TEST_CASE("a layer left alone stays 16-bit, and a missing scale is an error") {
   std::erase_if(model.tensors,
                 [](const HostTensor& t) { return t.info.name == kUp + kScalesSuffix; });
   model.save();
-  check_has(error_of([&] { generate(model); }), kUp + "_scale\" is missing");
+  check_has(error_of([&] { reply_of(model); }), kUp + "_scale\" is missing");
   model.tensor(kUp) = wide;
   for (HostTensor& tensor : model.tensors) rename(tensor, "_scale", "_scale_inv");
   model.save();
   const Doubles expected = model.reference({4, 5, 6});
-  CHECK(compare(generate(model).logits, std::span(expected).last(Model::kVocabulary),
+  CHECK(compare(reply_of(model).logits, std::span(expected).last(Model::kVocabulary),
                 Model::kVocabulary)
             .relative_l2() < 0.02);
 }
@@ -106,7 +106,7 @@ TEST_CASE("experts load alike one by one and stacked, plain and quantised") {
   for (const char* mode : {"", "nvfp4"}) {
     CAPTURE(mode);
     Model model(kExperts);
-    const Reply expected = generate(model, mode);
+    const Reply expected = reply_of(model, mode);
     if (*mode != 0) store_quantised(model, mode);
     const Doubles reference = model.reference({4, 5, 6});
     CHECK(
@@ -126,11 +126,11 @@ TEST_CASE("experts load alike one by one and stacked, plain and quantised") {
       }
     }
     model.save();
-    CHECK((generate(model) == expected));
+    CHECK((reply_of(model) == expected));
     std::erase_if(model.tensors,
                   [](const HostTensor& t) { return t.info.name.ends_with(".2.up_proj.weight"); });
     model.save();
-    check_has(error_of([&] { generate(model); }), "expert 2 of");
+    check_has(error_of([&] { reply_of(model); }), "expert 2 of");
   }
 }
 

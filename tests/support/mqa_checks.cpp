@@ -49,7 +49,7 @@ std::string mqa_graph(int batch, const std::vector<MqaLayer>& layers) {
 }
 
 HostTensor mqa_edge_data(const Value& value) {
-  const HostTensor random = random_data(1)(value);
+  HostTensor random = random_data(1)(value);
   const Doubles drawn = to_doubles(random);
   const auto is = [&](const char* field) { return value.name.starts_with(field); };
   if (is("ends")) {
