@@ -77,6 +77,8 @@ function(mpk_embed name)
     DEPENDS ${ARGN} tools/cmake/embed.cmake
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     VERBATIM)
+  # Alone it rebuilds quickly, and the linter can read the other sources before it exists.
+  set_source_files_properties(${PROJECT_BINARY_DIR}/${name}.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   tasks/*.h tasks/*.cuh runtime/kernel/*)
