@@ -1,6 +1,7 @@
 #include "compiler/kernel/custom_code.h"
 
 #include <algorithm>
+#include <array>
 
 #include "compiler/ops/custom.h"
 #include "runtime/io/fail.h"
@@ -36,12 +37,27 @@ void check_words(std::string_view text, const std::string& file) {
   for (size_t at = 0; at < text.size();) {
     const std::string_view token = text.substr(at, token_length(text.substr(at)));
     for (const auto& [word, advice] : kRefused) {
-      if (token != word) continue;
+      // The barrier has variants, such as __syncthreads_count.
+      if (token != word && !(word.starts_with("__") && token.starts_with(word))) continue;
       fail("{}({}): a custom op cannot use {}: {}", file,
-           std::ranges::count(text.substr(0, at), '\n') + 1, word, advice);
+           std::ranges::count(text.substr(0, at), '\n') + 1, token, advice);
     }
     at += token.size();
   }
+}
+
+/// Ends the macros that the text defines, which its namespace does not hold in.
+std::string undefine_macros(std::string_view text) {
+  std::string lines;
+  std::array<std::string_view, 2> before;
+  for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+    const std::string_view token = text.substr(0, length = token_length(text));
+    if (token == " " || token == "\t" || token.starts_with("/*")) continue;
+    if (before[1] == "#define" || (before[0] == "#" && before[1] == "define"))
+      lines += fmt::format("#undef {}\n", token);
+    before = {before[1], token};
+  }
+  return lines;
 }
 
 std::string read_source(const std::string& file) {
@@ -83,7 +99,7 @@ std::string custom_source(std::span<const CustomCode> code) {
 {2}
 
 }}
-#line 1 {3}
+{5}#line 1 {3}
 template <> struct mpk::custom::Function<{0}> {{
   static MPK_DEVICE void call(auto... arguments) {{ op_{0}::{4}(arguments...); }}
 }};
@@ -91,7 +107,7 @@ template <> struct mpk::custom::Function<{0}> {{
   std::string source = "#include \"tasks/custom/task.cuh\"\n";
   for (int index = 0; const CustomCode& op : code) {
     source += fmt::format(kOp, index++, file_literal(op.file), op.text, file_literal(call_of(op)),
-                          op.name);
+                          op.name, undefine_macros(op.text));
   }
   return source + "#line 1 \"mpk.cu\"\n";
 }

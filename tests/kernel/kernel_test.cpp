@@ -101,7 +101,8 @@ TEST_CASE("a custom op is built into the kernel, and its errors name its file an
     return compile_file(dir.put("g.json", contents(example + "graph.json")),
                         {.cc = 90, .sms = 132});
   };
-  const Plan plan = build("// RWKV", "\xef\xbb\xbf// caf\xe9 threadIdx\r\n//");
+  const Plan plan =
+      build("// RWKV", "\xef\xbb\xbf// caf\xe9 threadIdx\r\n#define Worker 1\n# define launch\n//");
   CHECK_FALSE(Sass(plan).has("STL"));
   CHECK(Sass(plan).has("HGMMA"));
   check_has(error_of([&] { Harness(plan, {.device = Device::cpu}); }), "needs a GPU");
@@ -111,6 +112,8 @@ TEST_CASE("a custom op is built into the kernel, and its errors name its file an
             dir / "token_shift.cuh(7): error");
   check_has(error_of([&] { build("block.thread;", "threadIdx.x;"); }),
             "token_shift.cuh(5): a custom op cannot use threadIdx");
+  check_has(error_of([&] { build("block.thread;", "__syncthreads_or(1);"); }),
+            "cannot use __syncthreads_or");
   check_has(error_of([&] { build("void token_shift", "void other"); }),
             "define __device__ void token_shift(mpk::Block block, mpk::Input input,");
   // The file is broken by now, but the plan has its own copy.

@@ -2,11 +2,14 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import mpk
+import numpy as np
 import pytest
 
 ANSWER = "中文😀!"
@@ -44,6 +47,34 @@ def test_chat_and_raw_text(llm):
     assert llm.chat([{"role": "user", "content": "a"}]) == ANSWER
     assert llm.generate("a", raw=True, max_new=5) == "bcabc"
     assert llm.generate("中", raw=True) == ANSWER[1:]
+
+
+def test_messages_are_one_prompt_and_a_late_reader_still_gets_the_rate(llm):
+    assert llm.generate([{"role": "user", "content": "a"}], seed=np.int64(3)) == ANSWER
+    reply = llm.stream("Hi")
+    llm.generate("Hi")
+    assert "".join(reply) == ANSWER
+    assert reply.tokens_per_second > 0
+
+
+def test_a_fork_gets_an_error_and_a_daemon_thread_does_not_spoil_the_exit(parrot):
+    script = """
+import mpk, os, sys, threading
+llm = mpk.LLM(sys.argv[1], device="cpu", context=1 << 16)
+if os.fork() == 0:
+    try:
+        llm.generate("Hi")
+    except mpk.RunError as error:
+        print(error, flush=True)
+    del llm
+    os._exit(0)
+os.wait()
+reply = llm.stream("a", raw=True, max_new=60_000)
+threading.Thread(target=list, args=[reply], daemon=True).start()
+llm.generate("Hi")
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, parrot], text=True, timeout=120)
+    assert "does not survive a fork" in output
 
 
 def test_more_prompts_than_the_batch_or_the_cache_holds(llm, other):

@@ -39,14 +39,16 @@ std::vector<std::shared_ptr<Reply>> Model::submit(const std::vector<Request>& re
   return replies;
 }
 
-std::pair<std::vector<int>, Finish> Model::take(Reply& reply) {
+std::tuple<std::vector<int>, Finish, double> Model::take(Reply& reply) {
   std::unique_lock lock(mutex_);
   const auto has_tokens = [&] { return reply.taken < reply.tokens.size(); };
   has_news_.wait_for(lock, std::chrono::milliseconds(20),
                      [&] { return has_tokens() || reply.error; });
   if (reply.error && !has_tokens()) std::rethrow_exception(reply.error);
   const size_t first = std::exchange(reply.taken, reply.tokens.size());
-  return {{reply.tokens.begin() + static_cast<i64>(first), reply.tokens.end()}, reply.finish};
+  return {std::vector<int>{reply.tokens.begin() + static_cast<i64>(first), reply.tokens.end()},
+          reply.finish,
+          std::chrono::duration<double>(reply.latest_token - reply.first_token).count()};
 }
 
 void Model::cancel(Reply& reply) {
@@ -107,6 +109,8 @@ void Model::start(Reply& reply) {
 void Model::receive(const Token& token) {
   const std::scoped_lock lock(mutex_);
   Reply& reply = *running_.at(token.sequence);
+  reply.latest_token = std::chrono::steady_clock::now();
+  if (reply.tokens.empty()) reply.first_token = reply.latest_token;
   reply.tokens.push_back(token.id);
   reply.finish = token.finish;
   has_news_.notify_all();

@@ -1,12 +1,14 @@
 // Generates on a thread of its own, so that the GPU never waits for Python.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <tuple>
 
 #include "mpk/generator.h"
 #include "runtime/generate/sequences.h"
@@ -18,6 +20,7 @@ struct Reply {
   Request request;
   int sequence = -1;  ///< While it is being generated.
   std::vector<int> tokens;
+  std::chrono::steady_clock::time_point first_token, latest_token;
   size_t taken = 0;
   Finish finish = Finish::not_yet;
   bool cancelled = false;
@@ -36,9 +39,9 @@ class Model {
   /// Queues all the requests, or throws and queues none.
   std::vector<std::shared_ptr<Reply>> submit(const std::vector<Request>& requests);
 
-  /// The reply's new tokens, and its state after them. It waits for some, but only briefly, so that
-  /// the caller can handle signals.
-  std::pair<std::vector<int>, Finish> take(Reply& reply);
+  /// The reply's new tokens, its state after them, and the seconds from its first token to its
+  /// latest. It waits for some, but only briefly, so that the caller can handle signals.
+  std::tuple<std::vector<int>, Finish, double> take(Reply& reply);
 
   /// Returns at once.
   void cancel(Reply& reply);

@@ -7,6 +7,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <nvrtc.h>
 
@@ -15,15 +16,17 @@
 #include "runtime/device/cuda.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/threads.h"
+#include "runtime/io/fail.h"
 #include "runtime/plan/ladder.h"
 #include "tasks/common/numbers.h"
+#include "tools/python/core/gil.h"
 #include "tools/python/core/model.h"
 #include "tools/python/core/runner.h"
 
 namespace mpk::python {
 namespace {
 
-using Released = nb::call_guard<nb::gil_scoped_release>;
+using Released = nb::call_guard<WithoutGil>;
 
 /// A message may quote bytes that are not UTF-8, which "%s" replaces.
 template <class Kind>
@@ -109,6 +112,30 @@ void check_signals(const LoadProgress& /*progress*/) {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+/// A forked process lacks the model's thread, so it can neither use the model nor end it.
+class OwnModel {
+ public:
+  OwnModel(const Plan& plan, const std::filesystem::path& folder, Device device)
+      : model_(std::make_unique<Model>(plan, folder, device, check_signals)) {}
+  OwnModel(const OwnModel&) = delete;
+  OwnModel& operator=(const OwnModel&) = delete;
+  ~OwnModel() {
+    if (!is_here()) std::ignore = model_.release();
+  }
+
+  [[nodiscard]] bool is_here() const { return process_ == getpid(); }
+  Model* operator->() const {
+    if (!is_here())
+      fail<RunError>(
+          R"(a model does not survive a fork; start the process with "spawn", and load it there)");
+    return model_.get();
+  }
+
+ private:
+  pid_t process_ = getpid();
+  std::unique_ptr<Model> model_;
+};
+
 void define_model(nb::module_& module) {
   nb::enum_<Finish>(module, "Finish")
       .value("not_yet", Finish::not_yet)
@@ -117,16 +144,15 @@ void define_model(nb::module_& module) {
   nb::class_<Request>(module, "Request")
       .def(nb::init<std::vector<int>, int, float, int, float, u64>());
   const nb::class_<Reply> reply(module, "Reply");
-  nb::class_<Model>(module, "Model")
+  nb::class_<OwnModel>(module, "Model")
+      .def(nb::init<const Plan&, const std::filesystem::path&, Device>(), Released())
+      .def("submit", [](OwnModel& self,
+                        const std::vector<Request>& requests) { return self->submit(requests); })
       .def(
-          "__init__",
-          [](Model* self, const Plan& plan, const std::filesystem::path& folder, Device device) {
-            new (self) Model(plan, folder, device, check_signals);
-          },
-          Released())
-      .def("submit", &Model::submit)
-      .def("take", &Model::take, Released())
-      .def("cancel", &Model::cancel);
+          "take", [](OwnModel& self, Reply& own) { return self->take(own); }, Released())
+      .def("cancel", [](OwnModel& self, Reply& own) {
+        if (self.is_here()) self->cancel(own);
+      });
 }
 
 void define_facts(nb::module_& module) {

@@ -2,6 +2,7 @@
 
 #include "compiler/graph/fields.h"
 #include "runtime/device/gpu.h"
+#include "tools/python/core/gil.h"
 #include "tools/python/core/view.h"
 
 namespace mpk::python {
@@ -21,7 +22,7 @@ void Runner::bind(const std::string& name, nb::handle array, nb::handle exporter
   const Slot& slot = packed_.at(name);
   const View view(slot.kind, *slot.tensor, array, exporter);
   if (view.gpu() >= 0) view.check_is_on(gpu_);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   const std::scoped_lock lock(mutex_);
   std::vector<char> spare;
   session_.bind(slot.kind, *slot.tensor, view.packed(spare), reinterpret_cast<Stream>(stream));
@@ -34,7 +35,7 @@ void Runner::run(const nb::list& arrays, nb::handle exporter, bool staged, u64 s
     const nb::object array = arrays[views.size()];
     views.emplace_back(slot.kind, *slot.tensor, array, exporter).check_is_on(staged ? -1 : gpu_);
   }
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   const std::scoped_lock lock(mutex_);
   const auto queue = reinterpret_cast<Stream>(stream);
   const Device device = session_.device();
@@ -63,7 +64,7 @@ void Runner::point(Slot& slot, const void* data) {
 }
 
 void Runner::synchronize(u64 stream) {
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   const std::scoped_lock lock(mutex_);
   session_.synchronize(reinterpret_cast<Stream>(stream));
 }

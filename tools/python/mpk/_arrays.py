@@ -82,10 +82,10 @@ def _torch(gpu: int) -> Library:
         return partial(torch.empty, *tensor.shape, dtype=dtype, device=device)
 
     # Tensor.__dlpack__ and torch.cuda.current_stream are Python, and each costs more than a launch.
-    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    on_gpu = gpu >= 0 and torch.backends.cuda.is_built()
     return Library(
         export=torch.utils.dlpack.to_dlpack,
-        stream=partial(raw_stream, gpu) if raw_stream and gpu >= 0 else lambda: 0,
+        stream=partial(torch._C._cuda_getCurrentRawStream, gpu) if on_gpu else lambda: 0,
         allocator=allocator,
         to_float32=lambda array: array.detach().cpu().float().numpy(),
     )

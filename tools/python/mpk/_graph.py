@@ -14,7 +14,8 @@ class Graph:
     """A graph, built call by call. Each call returns the name of the tensor that it adds."""
 
     def __init__(self, name: str = "graph", dtype: DType = DType.bf16, **dims: Any) -> None:
-        self.json: dict[str, Any] = {"version": 1, "name": name, "dtype": dtype.name, "dims": dims}
+        self.json: dict[str, Any] = {"version": 1, "name": name, "dims": dims}
+        self.json["dtype"] = getattr(dtype, "name", dtype)
         self.json |= {"inputs": {}, "layers": [], "outputs": []}
 
     def input(

@@ -1,15 +1,15 @@
 """Text in, text out."""
 
+import operator
 import os
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
 
 from . import _core
 from ._core import Finish, InputError
-from ._program import DeviceName, find_device
+from ._program import DeviceName, find_device, options_for
 from ._text import Decoder, Message, Prompt, Tokenizer, find_folder, read_generation_config
 
 _CACHE_TOKENS = 8192
@@ -34,7 +34,6 @@ class Reply:
     def __init__(self, model: _core.Model, reply: _core.Reply, decoder: Decoder) -> None:
         self._source: tuple[_core.Model, _core.Reply] | None = model, reply
         self._decoder = decoder
-        self._first: tuple[float, int] | None = None
         self.text = ""
         self.tokens: list[int] = []
         self.finish: str | None = None
@@ -61,15 +60,12 @@ class Reply:
     def __del__(self) -> None:
         self.close()
 
-    def _receive(self, ids: list[int], finish: Finish) -> str:
+    def _receive(self, ids: list[int], finish: Finish, seconds: float) -> str:
         if not ids:
             return ""
         self.tokens += ids
-        now = time.perf_counter()
-        if self._first:
-            self.tokens_per_second = (len(self.tokens) - self._first[1]) / (now - self._first[0])
-        else:
-            self._first = now, len(self.tokens)
+        if seconds > 0:
+            self.tokens_per_second = (len(self.tokens) - 1) / seconds
         if finish is not Finish.not_yet:
             self.finish = finish.name
             self.close()
@@ -93,15 +89,12 @@ class LLM:
         cc: int | None = None,
     ) -> None:
         place = find_device(device)
-        options = _core.CompileOptions(place)
         dims = {
             "batch": batch,
             "cache": max(context or 0, _CACHE_TOKENS) if cache is None else cache,
         }
-        options.dims = dims if context is None else dims | {"context": context}
+        options = options_for(place, dims if context is None else {"context": context} | dims, cc)
         options.quantize = quantize or ""
-        if cc is not None:
-            options.cc = cc
         folder = find_folder(model)
         self._config = read_generation_config(folder)
         # Besides saving time, the thread keeps this frame, and so the model's memory, from being
@@ -115,20 +108,21 @@ class LLM:
         self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
 
     @overload
-    def generate(self, prompts: str, **settings: Unpack[Settings]) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompts: Prompt, **settings: Unpack[Settings]) -> str: ...  # type: ignore[overload-overlap]
     @overload
     def generate(self, prompts: Sequence[Prompt], **settings: Unpack[Settings]) -> list[str]: ...
     def generate(
-        self, prompts: str | Sequence[Prompt], **settings: Unpack[Settings]
+        self, prompts: Prompt | Sequence[Prompt], **settings: Unpack[Settings]
     ) -> str | list[str]:
         """The reply to one prompt, or the replies to many, which are decoded together."""
-        replies = self._start([prompts] if isinstance(prompts, str) else prompts, settings)
+        one = isinstance(prompts, str) or (len(prompts) > 0 and _is_messages(prompts))
+        replies = self._start(cast(Sequence[Prompt], [prompts] if one else prompts), settings)
         try:
             texts = ["".join(reply) for reply in replies]
         finally:
             for reply in replies:
                 reply.close()
-        return texts[0] if isinstance(prompts, str) else texts
+        return texts[0] if one else texts
 
     def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
         """The reply to a text or to messages, in pieces of whole characters."""
@@ -159,7 +153,8 @@ class LLM:
                 raise InputError(f"a prompt is a text or a list of messages, not {prompt!r:.80}")
             ids = self._tokenizer.encode(prompt, raw, given.get("template", {}))
             try:
-                request = cast(Any, _core.Request)(ids, *numbers.values(), (seed + index) % 2**64)
+                own_seed = (operator.index(seed) + index) % 2**64
+                request = cast(Any, _core.Request)(ids, *numbers.values(), own_seed)
             except TypeError:
                 raise InputError(
                     f"a setting is of a wrong type or size: {numbers}, seed {seed!r}"

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -22,12 +23,30 @@ def find_device(name: str) -> _core.Device:
     return _core.Device[name]
 
 
+def _integer(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or not -(2**31) <= int(value) < 2**31:
+        raise InputError(f"{name} must be a 32-bit integer, but it is {value!r:.80}")
+    return int(value)
+
+
+def options_for(
+    device: _core.Device, dims: Mapping[str, int], cc: int | None
+) -> _core.CompileOptions:
+    options = _core.CompileOptions(device)
+    options.dims = {name: _integer(name, value) for name, value in dims.items()}
+    if cc is not None:
+        options.cc = _integer("cc", cc)
+    return options
+
+
 class Program:
     """A compiled graph with its weights and state. `compile` and `load` make one."""
 
     def __init__(self, plan: _core.Plan, device: str) -> None:
         self._runner = _core.Runner(plan, find_device(device))
         self.inputs, self.weights, self.state, self.outputs = self._runner.tensors()
+        if not self.inputs:
+            raise InputError("a graph needs an input to be called from Python")
         self.batch = self._runner.batch
         self.device = "cpu" if self._runner.gpu < 0 else "gpu"
         self._names = [tensor.name for tensor in self.inputs]
@@ -38,7 +57,9 @@ class Program:
         """Copies weights or state, by name, from the host or the GPU."""
         for name, array in tensors.items():
             library = library_of(array, self._runner.gpu, f'"{name}"')
-            self._runner.bind(name, array, library.export, library.stream())
+            # NumPy has no stream, so its arrays wait for the one that the runs are on.
+            stream = self._stream() if library.staged else library.stream()
+            self._runner.bind(name, array, library.export, stream)
 
     def __call__(
         self,
@@ -62,7 +83,7 @@ class Program:
             if len(outputs) != len(allocators):
                 raise InputError(f"out has {len(outputs)} arrays, but must have {self.outputs}")
         self._stream = library.stream
-        rows = self.batch if rows is None else rows
+        rows = self.batch if rows is None else _integer("rows", rows)
         self._runner.run(arrays + outputs, library.export, library.staged, library.stream(), rows)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -112,10 +133,7 @@ def compile(
     cc: int | None = None,
 ) -> Program:
     """Compiles a graph, or a graph's file, for the current GPU or else for the host executor."""
-    options = _core.CompileOptions(find_device(device))
-    options.dims = dict(dims or {})
-    if cc is not None:
-        options.cc = cc
+    options = options_for(find_device(device), dims or {}, cc)
     if isinstance(graph, (Graph, dict)):
         text = json.dumps(graph.json if isinstance(graph, Graph) else graph, default=_to_json)
         plan = _core.compile_text(text, options)

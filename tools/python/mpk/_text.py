@@ -107,6 +107,11 @@ class Decoder:
         self._held: list[int] = []
 
     def add(self, ids: list[int], last: bool) -> str:
+        # One at a time, since a tokenizer may spoil a whole run of bytes for its unfinished end.
+        text = "".join(self._add([token], False) for token in ids)
+        return text + self._add([], True) if last else text
+
+    def _add(self, ids: list[int], last: bool) -> str:
         self._held += ids
         text = self._decode(self._given + self._held)[len(self._decode(self._given)) :]
         if last:
