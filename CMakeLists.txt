@@ -49,6 +49,10 @@ if(MPK_SANITIZE)
   # Under a sanitizer GCC 12 sees uninitialised members inside std::regex.
   add_compile_options(-fsanitize=${MPK_SANITIZE} -fno-sanitize-recover=all
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # A check at every use of a pointer is slow to compile, and ASan finds most of the same faults.
+    add_compile_options(-fno-sanitize=null,vptr,object-size,pointer-overflow)
+  endif()
   add_link_options(-fsanitize=${MPK_SANITIZE})
 endif()
 
@@ -103,6 +107,11 @@ add_executable(mpk-run tools/cli/run.cpp)
 target_link_libraries(mpk-run PRIVATE mpk_cli)
 add_executable(mpk-generate tools/cli/generate.cpp tools/cli/bench_decode.cpp)
 target_link_libraries(mpk-generate PRIVATE mpk_cli)
+
+# Nearly all their compile time goes into parsing flags.
+foreach(target mpk_cli mpk-compile mpk-run mpk-generate)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()
 
 # Source that works with one version works with all later ones, but must be compiled again.
 set_target_properties(mpk_runtime mpk_compiler PROPERTIES SOVERSION ${PROJECT_VERSION})

@@ -5,12 +5,21 @@
 #include <cmath>
 
 #include "runtime/device/threads.h"
+#include "tasks/common/numbers.h"
 
 namespace mpk::ops {
 namespace {
 
 constexpr i64 kPanelColumns = 16;
 constexpr i64 kPanelDepth = 128;
+
+MPK_UNSANITIZED void add_panel(const double* input, const double* panel, i64 length,
+                               double* __restrict sums) {
+  for (i64 k = 0; k < length; ++k) {
+#pragma GCC unroll 16
+    for (i64 c = 0; c < kPanelColumns; ++c) sums[c] += input[k] * panel[k * kPanelColumns + c];
+  }
+}
 
 /// Adds to output columns [first, first + 16). A transposed panel of weights stays in cache, and
 /// vectorises across columns.
@@ -19,20 +28,17 @@ void add_columns(std::span<const double> input, const ScaledTensor& weight, i64 
   const i64 width = weight.info().shape.end()[-2];
   const i64 depth = weight.info().shape.back();
   const i64 columns = std::min(kPanelColumns, width - first);
-  std::array<std::array<double, kPanelColumns>, kPanelDepth> panel{};
+  std::array<double, kPanelDepth * kPanelColumns> panel{};
   std::array<double, kPanelDepth> line{};
   for (i64 k0 = 0; k0 < depth; k0 += kPanelDepth) {
     const i64 length = std::min(kPanelDepth, depth - k0);
     for (i64 c = 0; c < columns; ++c) {
       weight.read(matrix * width + first + c, k0, std::span(line).first(length));
-      for (i64 k = 0; k < length; ++k) panel[k][c] = line[k];
+      for (i64 k = 0; k < length; ++k) panel[k * kPanelColumns + c] = line[k];
     }
     for (i64 row = 0; row * depth < std::ssize(input); ++row) {
       std::array<double, kPanelColumns> sums{};
-      for (i64 k = 0; k < length; ++k) {
-        const double x = input[row * depth + k0 + k];
-        for (i64 c = 0; c < kPanelColumns; ++c) sums[c] += x * panel[k][c];
-      }
+      add_panel(&input[row * depth + k0], panel.data(), length, sums.data());
       for (i64 c = 0; c < columns; ++c) output[row * width + first + c] += sums[c];
     }
   }

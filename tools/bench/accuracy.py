@@ -59,14 +59,16 @@ def round_to_format(model: Any, mode: str) -> None:
             weight.data = ROUNDINGS[mode](weight.data.float()).to(weight.dtype)
 
 
+# On a GPU, PyTorch divides by a plain number through its reciprocal, which would turn ties.
 def as_fp8(matrix: torch.Tensor) -> torch.Tensor:
-    scales = matrix.abs().amax(1, keepdim=True) / 448
+    scales = matrix.abs().amax(1, keepdim=True) / matrix.new_tensor(448)
     return (matrix / scales).to(torch.float8_e4m3fn).float() * scales
 
 
 def as_nvfp4(matrix: torch.Tensor) -> torch.Tensor:
-    groups, whole = matrix.view(-1, 16), matrix.abs().max() / 448 / 6
-    scales = (groups.abs().amax(1, keepdim=True) / whole / 6).to(torch.float8_e4m3fn).float()
+    six, most = matrix.new_tensor(6), matrix.new_tensor(448)
+    groups, whole = matrix.view(-1, 16), matrix.abs().max() / most / six
+    scales = (groups.abs().amax(1, keepdim=True) / whole / six).to(torch.float8_e4m3fn).float()
     codes = (groups / (scales * whole)).clamp(-6, 6)
     steps = torch.exp2(codes.abs().clamp(min=1).log2().floor() - 1)
     return ((codes / steps).round() * steps * scales * whole).view_as(matrix)
