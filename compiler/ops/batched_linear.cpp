@@ -2,7 +2,7 @@
 // or, with "reduce", output = sum over b of input[b] x weight[b]^T [+ residual]
 #include <numeric>
 
-#include "compiler/ops/op.h"
+#include "compiler/ops/formulas.h"
 #include "compiler/work/matmul.h"
 #include "compiler/work/pointwise.h"
 #include "runtime/device/threads.h"
@@ -70,8 +70,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Doubles& weight = operands.doubles(work.weight);
   const Value& result = graph.values[layer.output];
   const i64 rows = rows_of(result);
-  Doubles output =
-      work.residual == kNoValue ? Doubles(result.elements()) : operands.doubles(work.residual);
+  Doubles output = residual_or_zeros(layer, graph, operands);
   parallel_for(rows, 16, [&](i64 begin, i64 end) {
     for (i64 row = begin; row < end; ++row) {
       for (i64 i = 0; i < work.terms * shape[1]; ++i) {

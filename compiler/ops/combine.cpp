@@ -1,5 +1,5 @@
 // output[token] = sum over j of weights[token, j] x input[token, j] [+ residual]
-#include "compiler/ops/op.h"
+#include "compiler/ops/formulas.h"
 #include "compiler/work/experts.h"
 #include "runtime/io/fail.h"
 
@@ -24,8 +24,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Value& result = graph.values[layer.output];
   const i64 width = columns_of(result);
   const i64 terms = columns_of(graph.values[layer["weights"]]);
-  Doubles sums = layer["residual"] == kNoValue ? Doubles(result.elements())
-                                               : operands.doubles(layer["residual"]);
+  Doubles sums = residual_or_zeros(layer, graph, operands);
   for (i64 i = 0; i < std::ssize(input); ++i)
     sums[i / width / terms * width + i % width] += weights[i / width] * input[i];
   return sums;

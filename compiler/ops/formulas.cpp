@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "runtime/device/threads.h"
@@ -13,12 +14,21 @@ namespace {
 constexpr i64 kPanelColumns = 16;
 constexpr i64 kPanelDepth = 128;
 
-MPK_UNSANITIZED void add_panel(const double* input, const double* panel, i64 length,
-                               double* __restrict sums) {
+using TwoDoubles = double __attribute__((vector_size(16), aligned(8), may_alias));
+
+struct PanelSums {
+  TwoDoubles at[kPanelColumns / 2];
+};
+
+/// It spells out its vectors for the reason that `dot_lanes` gives.
+MPK_UNSANITIZED PanelSums times_panel(const double* input, const double* panel, i64 length) {
+  PanelSums sums{};
   for (i64 k = 0; k < length; ++k) {
-#pragma GCC unroll 16
-    for (i64 c = 0; c < kPanelColumns; ++c) sums[c] += input[k] * panel[k * kPanelColumns + c];
+    const auto* line = reinterpret_cast<const TwoDoubles*>(panel + k * kPanelColumns);
+#pragma GCC unroll 8
+    for (i64 c = 0; c < kPanelColumns / 2; ++c) sums.at[c] += input[k] * line[c];
   }
+  return sums;
 }
 
 /// Adds to output columns [first, first + 16). A transposed panel of weights stays in cache, and
@@ -37,8 +47,8 @@ void add_columns(std::span<const double> input, const ScaledTensor& weight, i64 
       for (i64 k = 0; k < length; ++k) panel[k * kPanelColumns + c] = line[k];
     }
     for (i64 row = 0; row * depth < std::ssize(input); ++row) {
-      std::array<double, kPanelColumns> sums{};
-      add_panel(&input[row * depth + k0], panel.data(), length, sums.data());
+      const auto sums = std::bit_cast<std::array<double, kPanelColumns>>(
+          times_panel(&input[row * depth + k0], panel.data(), length));
       for (i64 c = 0; c < columns; ++c) output[row * width + first + c] += sums[c];
     }
   }
@@ -52,6 +62,11 @@ void add_product(std::span<const double> input, const ScaledTensor& weight, i64 
     for (i64 first = begin; first < end; first += kPanelColumns)
       add_columns(input, weight, matrix, first, output);
   });
+}
+
+Doubles residual_or_zeros(const Layer& layer, const Graph& graph, Operands& operands) {
+  if (layer["residual"] == kNoValue) return Doubles(graph.values[layer.output].elements());
+  return operands.doubles(layer["residual"]);
 }
 
 Doubles normalised(const Layer& layer, const Graph& /*graph*/, Operands& operands) {

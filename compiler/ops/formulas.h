@@ -7,6 +7,9 @@ namespace mpk::ops {
 
 inline double epsilon_of(const Layer& layer) { return layer.number("eps", 1e-6); }
 
+/// What an op with an optional "residual" adds its sums to.
+Doubles residual_or_zeros(const Layer& layer, const Graph& graph, Operands& operands);
+
 /// The "input", with each run of as many values as the "weight" has normalised and scaled by it.
 Doubles normalised(const Layer& layer, const Graph& graph, Operands& operands);
 

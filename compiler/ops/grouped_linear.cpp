@@ -88,8 +88,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   std::map<int, std::vector<i64>> members;
   for (i64 row = 0; const double group : groups_of(layer, rows, operands))
     members[static_cast<int>(group)].push_back(row++);
-  Doubles output = layer["residual"] == kNoValue ? Doubles(result.elements())
-                                                 : operands.doubles(layer["residual"]);
+  Doubles output = residual_or_zeros(layer, graph, operands);
   for (const auto& [group, own] : members) {
     Doubles inputs;
     for (const i64 row : own)

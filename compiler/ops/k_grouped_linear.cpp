@@ -2,7 +2,7 @@
 // both
 #include <bit>
 
-#include "compiler/ops/op.h"
+#include "compiler/ops/formulas.h"
 #include "compiler/work/cost.h"
 #include "compiler/work/pointwise.h"
 #include "compiler/work/recode.h"
@@ -43,8 +43,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Value& result = graph.values[layer.output];
   const i64 rows = result.shape[1];
   const i64 columns = result.shape[2];
-  Doubles output = layer["residual"] == kNoValue ? Doubles(result.elements())
-                                                 : operands.doubles(layer["residual"]);
+  Doubles output = residual_or_zeros(layer, graph, operands);
   i64 k = 0;
   for (double* matrix = output.data(); const double length : operands.doubles(layer["lengths"])) {
     for (const i64 end = lesser(k + static_cast<i64>(length), std::ssize(input) / rows); k < end;
