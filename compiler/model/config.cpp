@@ -54,11 +54,6 @@ constexpr std::array kSettings{"model_type",
                                "num_experts_per_tok",
                                "norm_topk_prob"};
 
-/// A key's value, with null taken as absent.
-Json get(const Json& object, const char* key, const Json& otherwise = {}) {
-  return object.contains(key) && !object[key].is_null() ? object[key] : otherwise;
-}
-
 i64 size_at(const Json& config, const char* key, const Json& otherwise = {}) {
   if (otherwise.is_null()) require(config, key);
   return as_positive_integer(get(config, key, otherwise), quote(key));

@@ -24,10 +24,8 @@ constexpr i64 kDefaultContext = 8192;
 constexpr i64 kShortChunk = 128;
 constexpr i64 kLongChunk = 512;
 
-ModelConfig config_in(const fs::path& folder) {
-  const fs::path path = folder / "config.json";
-  const Json config = read_json_object(path);
-  return in_context(path.string(), [&] { return read_config(config); });
+ModelConfig model_in(const fs::path& folder, const Json& config) {
+  return in_context((folder / "config.json").string(), [&] { return read_config(config); });
 }
 
 Json family_graph(std::string_view path) {
@@ -70,11 +68,14 @@ void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Js
 
 }  // namespace
 
-i64 context_limit(const fs::path& folder) { return config_in(folder).context; }
+i64 context_limit(const fs::path& folder) {
+  return model_in(folder, read_json_object(folder / "config.json")).context;
+}
 
 ImportedModel import_model(const fs::path& folder, const CompileOptions& options) {
-  const bool quantised = is_quantised(folder);
-  const ModelConfig model = config_in(folder);
+  const Json config = read_json_object(folder / "config.json");
+  const bool quantised = is_quantised(folder, config);
+  const ModelConfig model = model_in(folder, config);
   Json graph = family_graph(model.family);
   for (const auto& [name, value] : model.dims.items()) {
     if (graph["dims"].contains(name)) graph["dims"][name] = value;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/fields.h"
 #include "runtime/io/fail.h"
 
 namespace mpk {
@@ -21,8 +22,6 @@ constexpr std::array<Mode, 4> kModes{{{"fp8", DType::fp8_e4m3, DType::f32, 0},
                                       {"nvfp4", DType::fp4_e2m1, DType::fp8_e4m3, 16},
                                       {"mxfp4", DType::fp4_e2m1, DType::ue8m0, 32}}};
 
-Json at(const Json& object, const char* key) { return object.contains(key) ? object[key] : Json(); }
-
 void expect(const Json& value, std::string_view what, const Json& supported) {
   if (std::ranges::count(supported, value) > 0) return;
   fail("quantisation with the {} {} is not supported; it must be one of {}", what,
@@ -31,28 +30,28 @@ void expect(const Json& value, std::string_view what, const Json& supported) {
 
 void check_scheme(const Json& scheme) {
   const Json method =
-      at(scheme, scheme.contains("quant_library") ? "quant_library" : "quant_method");
+      get(scheme, scheme.contains("quant_library") ? "quant_library" : "quant_method");
   expect(method, "method", {"fp8", "compressed-tensors", "modelopt", "mxfp4"});
-  if (!at(scheme, "weight_block_size").is_null())
+  if (!get(scheme, "weight_block_size").is_null())
     expect(scheme["weight_block_size"], "block", Json::array({{128, 128}}));
   if (method == "modelopt")
-    expect(at(scheme, "quant_algo"), "algorithm",
+    expect(get(scheme, "quant_algo"), "algorithm",
            {"NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN"});
   if (method != "compressed-tensors") return;
-  expect(at(scheme, "format"), "format",
+  expect(get(scheme, "format"), "format",
          {"float-quantized", "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
           "mxfp8-quantized", "mixed-precision"});
-  for (const Json& group : at(scheme, "config_groups")) {
-    const Json weights = at(group, "weights");
+  for (const Json& group : get(scheme, "config_groups")) {
+    const Json weights = get(group, "weights");
     if (weights.is_null()) continue;
-    expect(at(weights, "type"), "weight type", Json::array({"float"}));
-    expect(at(weights, "group_size"), "group size", {nullptr, -1, 16, 32, 128});
-    expect(at(weights, "num_bits"), "weight bits", {4, 8});
-    if (!at(weights, "block_structure").is_null())
+    expect(get(weights, "type"), "weight type", Json::array({"float"}));
+    expect(get(weights, "group_size"), "group size", {nullptr, -1, 16, 32, 128});
+    expect(get(weights, "num_bits"), "weight bits", {4, 8});
+    if (!get(weights, "block_structure").is_null())
       expect(weights["block_structure"], "block", Json::array({{128, 128}}));
   }
-  expect(at(at(scheme, "sparsity_config"), "format"), "sparse format", {nullptr, "dense"});
-  if (!at(scheme, "transform_config").empty())
+  expect(get(get(scheme, "sparsity_config"), "format"), "sparse format", {nullptr, "dense"});
+  if (!get(scheme, "transform_config").empty())
     fail("quantisation with a transform_config is not supported");
 }
 
@@ -75,15 +74,15 @@ void declare_scale(Json& weights, const std::string& matrix, const char* key,
 
 }  // namespace
 
-bool is_quantised(const std::filesystem::path& folder) {
+bool is_quantised(const std::filesystem::path& folder, const Json& config) {
   std::filesystem::path path = folder / "config.json";
-  Json scheme = at(read_json_object(path), "quantization_config");
+  Json scheme = get(config, "quantization_config");
   // ModelOpt's older exports keep theirs in a file of its own.
   if (std::error_code ignored;
       scheme.is_null() && exists(folder / "hf_quant_config.json", ignored)) {
     path = folder / "hf_quant_config.json";
     scheme = {{"quant_method", "modelopt"},
-              {"quant_algo", at(at(read_json_object(path), "quantization"), "quant_algo")}};
+              {"quant_algo", get(get(read_json_object(path), "quantization"), "quant_algo")}};
   }
   if (!scheme.is_null()) in_context(path.string(), [&] { check_scheme(scheme); });
   return !scheme.is_null();
@@ -113,7 +112,7 @@ void declare_quantised(const std::string& name, Json& graph) {
     fail("cannot quantise to {}; the modes are fp8, fp6, nvfp4 and mxfp4", quote(name));
   Json& weights = graph["weights"];
   for (const Json& repeat : graph["layers"]) {
-    const Json layers = at(repeat, "layers");
+    const Json layers = get(repeat, "layers");
     for (const Json& layer : layers) {
       const auto routes = [&](const Json& other) {
         return other["op"] == "route" && other["input"] == layer["output"];

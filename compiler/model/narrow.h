@@ -8,8 +8,9 @@
 
 namespace mpk {
 
-/// Whether the folder's configs say that it is quantised. Throws for a scheme that mpk lacks.
-bool is_quantised(const std::filesystem::path& folder);
+/// Whether its config, or a file beside that, says that a checkpoint is quantised. Throws for a
+/// scheme that mpk lacks.
+bool is_quantised(const std::filesystem::path& folder, const Json& config);
 
 /// Declares each matrix that the checkpoint holds narrow as it is there, with its scales. So the
 /// layers that its quantiser left alone stay as they are.
