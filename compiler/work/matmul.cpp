@@ -11,7 +11,6 @@ namespace {
 /// Rows and columns are those of one head.
 struct MatmulProblem {
   int heads, rows, columns, blocks;
-  bool ragged_output;
 };
 
 struct MatmulTiling {
@@ -22,8 +21,6 @@ struct MatmulTiling {
 
 /// Both operands come from L2 for every tile, and that takes longer than the math.
 MatmulTiling choose_matmul_tiling(matmul::Variant v, const MatmulProblem& p, int workers) {
-  // More slices of ragged rows would not fit the registers of the step that adds them.
-  const int most_slices = v.squares || p.ragged_output ? 6 : pointwise::kMaxSlices;
   MatmulTiling best{};
   double best_ns = INFINITY;
   for (v.rows = 16; v.rows <= 128; v.rows *= 2) {
@@ -32,7 +29,7 @@ MatmulTiling choose_matmul_tiling(matmul::Variant v, const MatmulProblem& p, int
       const int bytes = matmul::kBlockK * (lesser(v.rows, p.rows) * size_of(v.input) +
                                            lesser(v.columns, p.columns) * size_of(v.weight));
       const i64 tiles = i64{p.heads} * ceil_div(p.rows, v.rows) * ceil_div(p.columns, v.columns);
-      for (int slices = 1; slices <= lesser(p.blocks, most_slices); ++slices) {
+      for (int slices = 1; slices <= lesser(p.blocks, pointwise::kMaxSlices); ++slices) {
         const double task_ns =
             cost::kTaskNs + ceil_div(p.blocks, slices) * (bytes / cost::kL2BytesPerNs);
         const double ns = static_cast<double>(ceil_div(tiles * slices, workers)) * task_ns +
@@ -71,7 +68,7 @@ void MatmulWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
   const auto depth = static_cast<int>(columns_of(matrices));
   const MatmulProblem problem{heads, static_cast<int>(rows_of(shape)) / heads,
                               static_cast<int>(columns_of(shape)) - gap,
-                              terms * ceil_div(depth, matmul::kBlockK), columns_of(shape) % 8 != 0};
+                              terms * ceil_div(depth, matmul::kBlockK)};
   MatmulTiling tiling = choose_matmul_tiling({.input = builder.value(input).dtype,
                                               .weight = matrices.dtype,
                                               .ragged = depth % 8 != 0,

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "runtime/io/tensor.h"
+#include "tasks/common/quantise.h"
 
 namespace mpk {
 
@@ -13,8 +14,7 @@ struct ScaleIndex {
   ScaleIndex(const Shape& tensor, const Shape& scales);
 
   [[nodiscard]] i64 of(i64 row, i64 column) const {
-    return (row / matrix_rows * ceil_div(matrix_rows, rows) + row % matrix_rows / rows) * per_row +
-           column / columns;
+    return scale_row(row, matrix_rows, rows) * per_row + column / columns;
   }
 
   i64 matrix_rows;    ///< Blocks do not cross a multiple of this.

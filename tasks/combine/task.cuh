@@ -9,19 +9,13 @@ namespace mpk::combine {
 template <Config C, Variant V>
 struct Task : MathOnly<C> {
   static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
-    const Tile tile = task.tile;
-    const int per_row = ceil_div(tile.columns, 8);
     pipe.await_inputs();
-#pragma unroll 1
-    for (int i = me.index(); i < tile.rows * per_row; i += kMathThreads) {
-      const int row = tile.row + i / per_row;
-      const int offset = i % per_row * 8;
+    for_each_eight(task.tile, me, [&](int row, int column, int count) {
       if constexpr (V.group_rows != 0) {
-        if (row % V.group_rows >= load_integer(task.operands[kCounts], row / V.group_rows))
-          continue;
+        if (row % V.group_rows >= load_integer(task.operands[kCounts], row / V.group_rows)) return;
       }
-      sum_eight(task, row, tile.column + offset, tile.columns - offset);
-    }
+      sum_eight(task, row, column, count);
+    });
   }
 
  private:

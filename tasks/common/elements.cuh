@@ -93,6 +93,18 @@ struct Eight {
   }
 };
 
+/// The math threads share a tile's groups of eight. Calls `visit(row, column, count)` for this
+/// thread's, where `count` is the number of columns from there to the tile's edge.
+template <class Visit>
+MPK_DEVICE void for_each_eight(const Tile tile, Thread me, Visit visit) {
+  const int per_row = ceil_div(tile.columns, 8);
+#pragma unroll 1
+  for (int i = me.index(); i < tile.rows * per_row; i += kMathThreads) {
+    const int offset = i % per_row * 8;
+    visit(tile.row + i / per_row, tile.column + offset, tile.columns - offset);
+  }
+}
+
 /// Sums over the lanes whose indices differ only in the bits of `Mask`.
 template <int Mask>
 MPK_DEVICE float sum_lanes(float value) {

@@ -14,6 +14,12 @@ MPK_SHARED constexpr float scale_for(DType codes, DType scales, float most) {
   return wanted;
 }
 
+/// The row of scales that serves a row of values. Blocks of rows start afresh in each matrix.
+template <class T>
+MPK_SHARED constexpr T scale_row(T row, T matrix_rows, T block_rows) {
+  return row / matrix_rows * ceil_div(matrix_rows, block_rows) + row % matrix_rows / block_rows;
+}
+
 /// Keeps a finite value finite in a 16-bit type.
 MPK_SHARED constexpr float saturated(DType type, float value) {
   const u32 most = word_of(type == DType::f16 ? 65504.0F : 0x1.fep127F);

@@ -13,6 +13,32 @@ MPK_DEVICE int first_turn(const Stage& first, Thread me) {
   return (me.warp + kStagerWarps - first.number % kStagerWarps) % kStagerWarps;
 }
 
+/// A warp writes the first `lines` of a block of `Lines` lines of `Bytes` each. The source has
+/// `rows` rows of `bytes` each, and zeros stand for the rest.
+template <int Lines, int Bytes, bool Ragged>
+MPK_DEVICE void copy_lines(u32 to, int lines, const char* from, u64 pitch, int rows, int bytes,
+                           int lane) {
+  constexpr int kChunks = Bytes / 16;
+  const int chunk = lane % kChunks;
+  from += chunk * 16;
+#pragma unroll 2
+  for (int line = lane / kChunks; line < lines; line += 32 / kChunks) {
+    const u32 target = to + linear::block_offset(Lines, line, chunk);
+    const char* source = from + line * pitch;
+    const int left = line < rows ? bytes - chunk * 16 : 0;
+    if (!Ragged && left > 0) {
+      ptx::async_copy16(target, source);
+      continue;
+    }
+    ptx::Bits128 bits{};
+#pragma unroll
+    for (int i = 0; i < (Ragged ? 8 : 0); ++i) {
+      if (2 * i < left) bits.word[i / 2] |= ptx::load16(source + 2 * i) << i % 2 * 16;
+    }
+    ptx::store_shared128(target, bits);
+  }
+}
+
 template <Config C, Variant V>
 struct Stager {
   using Pipe = Pipeline<C>;
@@ -42,28 +68,11 @@ struct Stager {
   }
 
  private:
-  /// Values past `depth` become zero. Lines past `lines` keep any bits: their sums are not stored.
+  /// Lines past `lines` keep any bits: their sums are not stored.
   template <DType T, int Lines>
   static MPK_DEVICE void copy(u32 to, const char* from, u64 pitch, int lines, int depth, int lane) {
-    constexpr int kChunks = kBlockK * size_of(T) / 16;
-    const int chunk = lane % kChunks;
-    const int bytes = depth * size_of(T) - chunk * 16;
-    from += chunk * 16;
-#pragma unroll 2
-    for (int line = lane / kChunks; line < lines; line += 32 / kChunks) {
-      const u32 target = to + linear::block_offset(Lines, line, chunk);
-      const char* source = from + line * pitch;
-      if (!V.ragged && bytes > 0) {
-        ptx::async_copy16(target, source);
-        continue;
-      }
-      ptx::Bits128 bits{};
-#pragma unroll
-      for (int i = 0; i < (V.ragged ? 8 : 0); ++i) {
-        if (2 * i < bytes) bits.word[i / 2] |= ptx::load16(source + 2 * i) << i % 2 * 16;
-      }
-      ptx::store_shared128(target, bits);
-    }
+    copy_lines<Lines, kBlockK * size_of(T), V.ragged>(to, lines, from, pitch, lines,
+                                                      depth * size_of(T), lane);
   }
 };
 

@@ -62,24 +62,8 @@ struct Task {
   template <int Width>
   static MPK_DEVICE void copy(u32 to, const Operand& from, int row, int rows, int column,
                               int columns, int lane) {
-    constexpr int kChunks = Width / 8;
-    const int own = lane % kChunks * 8;
-#pragma unroll 2
-    for (int line = lane / kChunks; line < kBlockK; line += 32 / kChunks) {
-      const u32 target = to + linear::block_offset(kBlockK, line, own / 8);
-      const char* source = from.row(row + line) + 2 * (column + own);
-      const int count = line < rows ? columns - own : 0;
-      if (!kProduct.ragged && count > 0) {
-        ptx::async_copy16(target, source);
-        continue;
-      }
-      ptx::Bits128 bits{};
-#pragma unroll
-      for (int i = 0; i < (kProduct.ragged ? 8 : 0); ++i) {
-        if (i < count) bits.word[i / 2] |= ptx::load16(source + 2 * i) << i % 2 * 16;
-      }
-      ptx::store_shared128(target, bits);
-    }
+    matmul::copy_lines<kBlockK, 2 * Width, kProduct.ragged>(to, kBlockK, from.row(row) + 2 * column,
+                                                            from.pitch, rows, 2 * columns, lane);
   }
 };
 

@@ -9,13 +9,10 @@ namespace mpk::pointwise {
 template <Config C, Variant V>
 struct Task : MathOnly<C> {
   static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
-    const Tile tile = task.tile;
-    const int per_row = ceil_div(tile.columns, 8);
     pipe.await_inputs();
-    for (int i = me.index(); i < tile.rows * per_row; i += kMathThreads) {
-      const int offset = i % per_row * 8;
-      compute_eight(task, tile.row + i / per_row, tile.column + offset, tile.columns - offset);
-    }
+    for_each_eight(task.tile, me, [&](int row, int column, int count) {
+      compute_eight(task, row, column, count);
+    });
   }
 
  private:
@@ -27,15 +24,16 @@ struct Task : MathOnly<C> {
 
   static MPK_DEVICE void compute_eight(const Descriptor& task, int row, int column, int count) {
     const auto* operands = task.operands;
-    Eight slices[V.slices];
+    // More loads of single values at once would not fit the registers.
+    constexpr int kAtOnce = V.ragged ? 2 : kMaxSlices;
+    const auto slice = [&](int s) {
+      return Eight::load<V.input, V.ragged>(operands[kInput].row(row),
+                                            column + s * task.scalars[kSliceStride], count);
+    };
+    Eight result = slice(0);
     Eight bias{};
     Eight up{};
     Eight residual{};
-#pragma unroll
-    for (int s = 0; s < V.slices; ++s) {
-      slices[s] = Eight::load<V.input, V.ragged>(operands[kInput].row(row),
-                                                 column + s * task.scalars[kSliceStride], count);
-    }
     if constexpr (V.bias) {
       bias = Eight::load<DType::f32, V.ragged>(operands[kBias].row(0), column, count);
     }
@@ -46,11 +44,14 @@ struct Task : MathOnly<C> {
     if constexpr (V.residual != kAbsent) {
       residual = Eight::load<V.residual, V.ragged>(operands[kResidual].row(row), column, count);
     }
-    Eight result = slices[0];
+#pragma unroll kAtOnce
+    for (int s = 1; s < V.slices; ++s) {
+      const Eight next = slice(s);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) result.at[i] += next.at[i];
+    }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-#pragma unroll
-      for (int s = 1; s < V.slices; ++s) result.at[i] += slices[s].at[i];
       if constexpr (V.bias) result.at[i] += bias.at[i];
       if constexpr (V.up != kAbsent) result.at[i] = gate(result.at[i]) * up.at[i];
       if constexpr (V.scaled) result.at[i] *= __int_as_float(task.scalars[kFactor]);

@@ -22,8 +22,7 @@ struct Variant {
 };
 
 MPK_SHARED inline int scale_row(const int* scalars, int row) {
-  const int rows = scalars[kMatrixRows];
-  return row / rows * ceil_div(rows, scalars[kRowsPerScale]) + row % rows / scalars[kRowsPerScale];
+  return mpk::scale_row(row, scalars[kMatrixRows], scalars[kRowsPerScale]);
 }
 
 }  // namespace mpk::recode
