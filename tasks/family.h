@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <span>
+#include <stdexcept>
 #include <string_view>
 #include <vector>
 
@@ -70,9 +71,10 @@ Variant variant_of(void (*run)(const Variant&, const Descriptor&));
 
 /// A family from functions that take its Variant.
 template <auto Accepts, auto Needs, auto Accesses, auto Run>
-constexpr Family family_of(std::string_view name, std::string_view fields,
+consteval Family family_of(std::string_view name, std::string_view fields,
                            std::string_view index_name = "index") {
   using Variant = decltype(variant_of(Run));
+  if (fields.size() * sizeof(int) != sizeof(Variant)) throw std::length_error("a letter a field");
   using Fields = const VariantFields&;
   using Scalars = std::span<const int>;
   return {name,
@@ -103,8 +105,8 @@ const Family* find_family(std::string_view name);
 
 constexpr auto kNoFootprint = [](const auto& /*variant*/) { return Footprint{}; };
 
-constexpr bool is_half(DType type) { return type == DType::bf16 || type == DType::f16; }
-constexpr bool is_float(DType type) { return type >= DType::bf16 && type <= DType::f32; }
+/// From 1 to `most`.
+constexpr bool within(i64 value, i64 most) { return value > 0 && value <= most; }
 constexpr bool is_float_or_absent(DType type) { return type == kAbsent || is_float(type); }
 
 /// Columns [begin, end) of the tile's rows.

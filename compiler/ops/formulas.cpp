@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "runtime/device/threads.h"
-#include "tasks/common/numbers.h"
+#include "tasks/common/dot.h"
 
 namespace mpk::ops {
 namespace {

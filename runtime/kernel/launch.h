@@ -38,7 +38,7 @@ struct Launch {
   /// no reset between launches, so a launch is one node of a CUDA graph.
   Counter* events;
   Counter* runs;     ///< One for each worker.
-  Counter* aborted;  ///< Set once any worker has missed a deadline.
+  Counter* aborted;  ///< Set once any worker's wait for another has missed its deadline.
   Fault* faults;     ///< One for each worker, in host memory.
   int live_items;
   int deadline_ms;

@@ -19,7 +19,8 @@ constexpr int kBufferAlign = 1024;
 /// Two-dimensional memory. Buffers never overlap.
 struct Buffer {
   /// State is packed as a weight is, but one step writes it, and it lasts from run to run.
-  /// Counters belong to one step too, which finds them at zero and leaves them so.
+  /// Counters belong to one step too, which finds them at zero and leaves them so, but for
+  /// a tally that only the host reads.
   enum Kind : int { input, output, weight, workspace, state, constant, counters };
   Kind kind = workspace;
   int tensor = 0;  ///< For an input, an output or a constant, its index among the plan's.

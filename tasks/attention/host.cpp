@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "tasks/attention/params.h"
+#include "tasks/common/dot.h"
 #include "tasks/common/numbers.h"
 #include "tasks/family.h"
 #include "tasks/heads/host.h"
@@ -15,7 +16,6 @@ namespace {
 using Floats = std::vector<float>;
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
-  const auto within = [](i64 value, i64 most) { return value > 0 && value <= most; };
   constexpr i64 kMost = 1 << 23;
   if (!is_half(v.type) || !is_float(v.output) || !has_head_size(v.head_size) ||
       !within(v.group, kMost) || !within(v.sequence_rows, kMost / v.group) ||

@@ -23,23 +23,23 @@ struct ItemLoader {
       position = -1;
     }
     const int count = Item::count(V, rows, position, window);
-    const int end = sum_lanes_through(count);
-    const int total = __shfl_sync(kAllLanes, end, 31);
+    const LaneRuns items(count);
 
     __syncwarp();
-    if (tile.slice >= total) {
+    if (tile.slice >= items.total) {
       if (lane == 0) task.tile.rows = 0;
       loader.post();
     }
-    for (int index = tile.slice; index < total; index += tile.depth) {
-      const int sequence = __popc(__ballot_sync(kAllLanes, end <= index));
+    for (int index = tile.slice; index < items.total; index += tile.depth) {
+      const int sequence = items.owner(index);
       const auto its = [&](int value) { return __shfl_sync(kAllLanes, value, sequence); };
-      const Item item = Item::at(index - its(end - count), V, tile.row + sequence * V.sequence_rows,
-                                 its(rows), tile.column, its(position), window);
+      const Item item =
+          Item::at(index - its(items.end - count), V, tile.row + sequence * V.sequence_rows,
+                   its(rows), tile.column, its(position), window);
       Descriptor& part = index == tile.slice ? task : loader.repeat_task();
       if (lane == 0) {
         item.put_in(part);
-        part.goes_on = index + tile.depth < total;
+        part.goes_on = index + tile.depth < items.total;
       }
       loader.post();
       stream(loader, part, item);

@@ -60,8 +60,7 @@ class Math {
 
   template <int Warps>
   static MPK_DEVICE void release(const Stage& stage) {
-    // ldmatrix reads through the generic proxy; fence before a bulk copy may refill the stage.
-    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+    Pipe::done_reading();
     Pipe::template arrive<Warps>(Pipe::control().emptied, stage);
   }
 

@@ -123,7 +123,7 @@ struct History {
   int first_page, pages, splits;
 
   MPK_SHARED History(const Variant& v, int position, int window)
-      : first_page(greater(0, position - window + 1) / kPageTokens),
+      : first_page(greater(0, greater(position, 0) - window + 1) / kPageTokens),
         pages(static_cast<int>(ceil_div(static_cast<u32>(greater(position, 0)), kPageTokens)) -
               first_page),
         splits(1) {

@@ -23,6 +23,9 @@ static_assert(sizeof(u64) == 8);
 /// The type of an optional operand that a task does not have.
 constexpr DType kAbsent{};
 
+MPK_SHARED constexpr bool is_half(DType type) { return type == DType::bf16 || type == DType::f16; }
+MPK_SHARED constexpr bool is_float(DType type) { return type >= DType::bf16 && type <= DType::f32; }
+
 /// Floats of 8 bits or fewer.
 MPK_SHARED constexpr bool is_narrow(DType type) {
   return type >= DType::fp8_e4m3 && type <= DType::ue8m0;

@@ -1,8 +1,8 @@
 // Typed access to rows of activations.
 #pragma once
 
-#include "tasks/pipeline/pipeline.cuh"
-#include "tasks/ptx/convert.cuh"
+#include "tasks/common/lanes.cuh"
+#include "tasks/ptx/floats.cuh"
 #include "tasks/ptx/memory.cuh"
 
 namespace mpk {
@@ -103,35 +103,6 @@ MPK_DEVICE void for_each_eight(const Tile tile, Thread me, Visit visit) {
     const int offset = i % per_row * 8;
     visit(tile.row + i / per_row, tile.column + offset, tile.columns - offset);
   }
-}
-
-/// Sums over the lanes whose indices differ only in the bits of `Mask`.
-template <int Mask>
-MPK_DEVICE float sum_lanes(float value) {
-#pragma unroll
-  for (int bit = 1; bit < 32; bit *= 2) {
-    if ((Mask & bit) != 0) value += __shfl_xor_sync(kAllLanes, value, bit);
-  }
-  return value;
-}
-
-/// The sum over this lane and those before it.
-MPK_DEVICE int sum_lanes_through(int value) {
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const int before = __shfl_up_sync(kAllLanes, value, step);
-    if (lane_index() >= step) value += before;
-  }
-  return value;
-}
-
-template <int Mask>
-MPK_DEVICE float max_lanes(float value) {
-#pragma unroll
-  for (int bit = 1; bit < 32; bit *= 2) {
-    if ((Mask & bit) != 0) value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, bit));
-  }
-  return value;
 }
 
 MPK_DEVICE float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }

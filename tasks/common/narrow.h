@@ -25,6 +25,13 @@ MPK_SHARED constexpr NarrowFormat format_of(DType type) {
   return {8, 0, 0xfe};
 }
 
+/// Where a code starts in a lane of a register. In 16 bits its mantissa lines up with a bf16's, and
+/// in a byte the MMAs take E2M1 from bits 5 to 2.
+MPK_SHARED constexpr int low_bit(DType type, int lane_bits) {
+  if (lane_bits == 16) return 7 - format_of(type).mantissa_bits;
+  return lane_bits == 8 && bits_of(type) == 4 ? 2 : 0;
+}
+
 MPK_SHARED constexpr float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
 MPK_SHARED constexpr u32 word_of(float value) { return __builtin_bit_cast(u32, value); }
 MPK_SHARED constexpr float power_of_two(int exponent) {

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <numeric>
 #include <span>
 
 #include "tasks/common/narrow.h"
@@ -92,33 +91,5 @@ inline int get_integer(const void* at) {
 }
 
 inline void set_integer(void* at, int value) { std::memcpy(at, &value, sizeof value); }
-
-/// For an inner loop over a thread's own arrays, in which sanitized tests would spend their time.
-#define MPK_UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
-
-using FourFloats = float __attribute__((vector_size(16), aligned(4), may_alias));
-
-struct SixteenFloats {
-  FourFloats at[4];
-};
-
-/// From plain loops, GCC at -O3 would vectorise across the steps of one lane, which is much slower.
-MPK_UNSANITIZED inline SixteenFloats dot_lanes(const float* a, const float* b, size_t count) {
-  SixteenFloats sums{};
-  for (size_t k = 0; k < count; k += 16) {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; ++i) {
-      sums.at[i] += reinterpret_cast<const FourFloats*>(a + k)[i] *
-                    reinterpret_cast<const FourFloats*>(b + k)[i];
-    }
-  }
-  return sums;
-}
-
-/// Of a multiple of 16 values, summed in 16 lanes.
-inline float dot(std::span<const float> a, const float* b) {
-  const auto lanes = std::bit_cast<std::array<float, 16>>(dot_lanes(a.data(), b, a.size()));
-  return std::accumulate(lanes.begin(), lanes.end(), 0.0F);
-}
 
 }  // namespace mpk

@@ -7,7 +7,6 @@ namespace mpk::grouped {
 namespace {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
-  const auto within = [](i64 value, i64 most) { return value > 0 && value <= most; };
   const linear::Variant& p = v.product;
   return within(v.form + i64{1}, kForms) && within(v.groups, dispatch::kMaxGroups) &&
          tile.row == 0 && tile.rows == v.rows && tile.column < tile.columns &&

@@ -23,17 +23,17 @@ struct Task : linear::Task<C, V.product> {
 #pragma unroll 1
     for (int first = 0; first < V.segments(); first += 32) {
       const Segment own = read_segment(poster.latest(), words, first + lane_index(), tile.rows);
-      const int end = sum_lanes_through(V.items(own));
-      const int total = __shfl_sync(kAllLanes, end, 31);
-      for (; next < total; next += tile.columns) {
-        const int lane = __popc(__ballot_sync(kAllLanes, end <= next));
+      const LaneRuns items(V.items(own));
+      for (; next < items.total; next += tile.columns) {
+        const int lane = items.owner(next);
         const auto its = [&](int value) { return __shfl_sync(kAllLanes, value, lane); };
         const Segment segment{its(own.group), its(own.first), its(own.rows)};
-        poster.post(V.item(segment, next - its(end - V.items(own))), greater(segment.group, 0),
-                    next + tile.columns < total || first + 32 < V.segments());
+        poster.post(V.item(segment, next - its(items.end - V.items(own))),
+                    greater(segment.group, 0),
+                    next + tile.columns < items.total || first + 32 < V.segments());
         Linear::load(loader, poster.latest());
       }
-      next -= total;
+      next -= items.total;
     }
     poster.finish();
   }

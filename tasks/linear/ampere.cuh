@@ -21,7 +21,7 @@ struct Product<Method::warp, C, V> : SynchronousProduct<C, V> {
                        me.warp % 4 * 16, me.lane);
       }
     }
-    Product::done_reading();
+    Pipeline<C>::done_reading();
   }
 
  private:

@@ -25,8 +25,7 @@ MPK_SHARED constexpr bool is_code(DType type) { return is_narrow(type) && type !
 /// Whether a task can apply one scale of this type to each `group` values, or there are none.
 MPK_SHARED constexpr bool are_scales(DType type, int group) {
   if (type == kAbsent) return group == 0;
-  const bool known = (type >= DType::bf16 && type <= DType::f32) || type == DType::fp8_e4m3 ||
-                     type == DType::ue8m0;
+  const bool known = is_float(type) || type == DType::fp8_e4m3 || type == DType::ue8m0;
   return known && (group == 16 || group == 32 || group == 128);
 }
 
@@ -79,14 +78,9 @@ struct Format {
   /// A code's bits in its lane. In 16 bits they make a bf16 that is too small by a power of two.
   [[nodiscard]] MPK_SHARED constexpr u32 placed(u32 code) const {
     const u32 sign = format_of(codes).sign();
-    if (lane_bits == 16) return (code & sign) << (16 - bits()) | (code & (sign - 1)) << low_bit();
-    return code << low_bit();
-  }
-
- private:
-  [[nodiscard]] MPK_SHARED constexpr int low_bit() const {
-    if (lane_bits == 16) return 7 - format_of(codes).mantissa_bits;
-    return lane_bits == 8 && bits() == 4 ? 2 : 0;
+    if (lane_bits == 16)
+      return (code & sign) << (16 - bits()) | (code & (sign - 1)) << low_bit(codes, lane_bits);
+    return code << low_bit(codes, lane_bits);
   }
 };
 

@@ -62,7 +62,7 @@ struct Product<Method::warpgroup_fp8, C, V> : SynchronousProduct<C, V> {
           add_span(sums[tile], stage, step, tile, k, me);
       }
     }
-    Product::done_reading();
+    Pipeline<C>::done_reading();
   }
 
  private:

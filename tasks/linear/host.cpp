@@ -14,7 +14,6 @@ bool has_valid_types(const Variant& v) {
 }
 
 bool exists(const Variant& v) {
-  const auto within = [](int value, int most) { return value > 0 && value <= most; };
   return has_valid_types(v) && v.gathers >= 0 &&
          within(v.batch_tile, v.gathers ? kMaxGatheredRows : kMaxBatchTile) &&
          std::has_single_bit(static_cast<u32>(v.batch_tile)) &&

@@ -21,7 +21,7 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
         if (has_rows<V>(tile, me.warp % 4 * 16)) add_tile(sums[tile], {stage, step, tile, me});
       }
     }
-    Product::done_reading();
+    Pipeline<C>::done_reading();
   }
 
  private:

@@ -32,11 +32,6 @@ struct SynchronousProduct {
   static constexpr bool kAsynchronous = false;
   static MPK_DEVICE void publish_inputs() {}
   static MPK_DEVICE void finish(Sums<V>& /*sums*/) {}
-
-  /// Loads read through the generic proxy; fence before a bulk copy may refill the stage.
-  static MPK_DEVICE void done_reading() {
-    if constexpr (C.bulk_copy) ptx::fence_async_shared();
-  }
 };
 
 /// Of the input lines of a step that this warp multiplies.

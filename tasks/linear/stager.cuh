@@ -154,16 +154,7 @@ class Stager<false, C, V> {
   }
 
   static MPK_DEVICE ptx::Bits128 load(const char* first, int count) {
-    if constexpr (V.ragged) {
-      ptx::Bits128 bits{};
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (i < count) bits.word[i / 2] |= ptx::load16(first + 2 * i) << i % 2 * 16;
-      }
-      return bits;
-    } else {
-      return ptx::load128(first);
-    }
+    return V.ragged ? ptx::load_some(first, count) : ptx::load128(first);
   }
 
   static MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains,

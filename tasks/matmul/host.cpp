@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "tasks/common/dot.h"
 #include "tasks/common/numbers.h"
 #include "tasks/family.h"
 #include "tasks/matmul/params.h"

@@ -48,7 +48,7 @@ struct Variant {
     const auto is_size = [](int size) {
       return size == 16 || size == 32 || size == 64 || size == 128;
     };
-    return is_size(rows) && is_size(columns) && warp_columns() >= 8 &&
+    return is_size(rows) && is_size(columns) && columns > 16 && warp_columns() >= 8 &&
            stage_bytes() <= kMostStageBytes;
   }
 };

@@ -28,14 +28,9 @@ MPK_DEVICE void copy_lines(u32 to, int lines, const char* from, u64 pitch, int r
     const int left = line < rows ? bytes - chunk * 16 : 0;
     if (!Ragged && left > 0) {
       ptx::async_copy16(target, source);
-      continue;
+    } else {
+      ptx::store_shared128(target, ptx::load_some(source, Ragged ? left / 2 : 0));
     }
-    ptx::Bits128 bits{};
-#pragma unroll
-    for (int i = 0; i < (Ragged ? 8 : 0); ++i) {
-      if (2 * i < left) bits.word[i / 2] |= ptx::load16(source + 2 * i) << i % 2 * 16;
-    }
-    ptx::store_shared128(target, bits);
   }
 }
 

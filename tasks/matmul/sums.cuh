@@ -52,7 +52,7 @@ class Sums {
       const Stage stage = stages[i];
       pipe.await_stage(stage);
       add(stage.address);
-      if constexpr (C.bulk_copy) ptx::fence_async_shared();
+      pipe.done_reading();
       pipe.arrive(pipe.control().emptied, stage);
     }
   }

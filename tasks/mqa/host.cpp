@@ -1,3 +1,4 @@
+#include "tasks/common/dot.h"
 #include "tasks/common/numbers.h"
 #include "tasks/family.h"
 #include "tasks/mqa/params.h"

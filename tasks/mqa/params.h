@@ -36,7 +36,9 @@ constexpr int kQueryStageBytes = 16 * 1024;
 
 constexpr bool has_heads(i64 heads) { return heads == 16 || heads == 32 || heads == 64; }
 constexpr bool has_head_size(i64 size) { return size == 32 || size == 64 || size == 128; }
-constexpr bool has_page(i64 tokens) { return has_head_size(tokens) || tokens == 256; }
+constexpr bool has_page(i64 tokens) {
+  return tokens == 32 || tokens == 64 || tokens == 128 || tokens == 256;
+}
 constexpr bool has_block(i64 tokens) { return tokens == 8 || tokens == 16; }
 constexpr bool has_codes(DType type) {
   return type == DType::fp8_e4m3 || type == DType::fp8_e5m2 || type == DType::fp4_e2m1;

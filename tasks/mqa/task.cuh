@@ -50,7 +50,7 @@ struct Task {
     // Lane g looks after the tile's group g.
     mask_share(task, me, chunks_of(task, tokens_of_group(task, me.lane)));
     score_share(task, me, held.addresses);
-    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+    Pipe::done_reading();
     sync_warps();
   }
 
@@ -83,15 +83,10 @@ struct Task {
 
   /// The groups' live chunks are laid end to end, and cut into equal shares. Gives each lane the
   /// part of its group that lies in this task's share.
-  static MPK_DEVICE Range own_chunks(const Descriptor& task, Range live, int lane) {
-    int end = live.end - live.begin;
-#pragma unroll
-    for (int step = 1; step < kTileGroups; step *= 2) {
-      const int before = __shfl_up_sync(kAllLanes, end, step);
-      if (lane >= step) end += before;
-    }
-    const int share = ceil_div(__shfl_sync(kAllLanes, end, kTileGroups - 1), task.tile.depth);
-    const int first = task.tile.slice * share - end + live.end;
+  static MPK_DEVICE Range own_chunks(const Descriptor& task, Range live) {
+    const LaneRuns chunks(live.end - live.begin);
+    const int share = ceil_div(chunks.total, task.tile.depth);
+    const int first = task.tile.slice * share - chunks.end + live.end;
     return {greater(first, live.begin), lesser(first + share, live.end)};
   }
 
@@ -100,7 +95,7 @@ struct Task {
     for (int group = -1;;) {
       // The keys take most registers, so the ranges are found again for each group, not held.
       const Range tokens = tokens_of_group(task, me.lane);
-      const Range own = own_chunks(task, chunks_of(task, tokens), me.lane);
+      const Range own = own_chunks(task, chunks_of(task, tokens));
       const u32 left = __ballot_sync(kAllLanes, me.lane > group && own.begin < own.end);
       if (left == 0) return;
       group = __ffs(static_cast<int>(left)) - 1;

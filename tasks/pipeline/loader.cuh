@@ -1,4 +1,5 @@
-// The loader warp's side of the ring. It waits for free bytes, never for an event.
+// The loader warp's side of the ring. It waits for free bytes, and for no event but a
+// router's choice.
 #pragma once
 
 #include "tasks/pipeline/pipeline.cuh"

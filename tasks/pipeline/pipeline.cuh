@@ -6,6 +6,7 @@
 
 #include "tasks/pipeline/config.h"
 #include "tasks/ptx/barrier.cuh"
+#include "tasks/ptx/clock.cuh"
 #include "tasks/ptx/memory.cuh"
 
 extern __shared__ __attribute__((aligned(mpk::kStageAlign))) char mpk_shared_memory[];
@@ -133,11 +134,17 @@ class Pipeline {
     if (lane_index() < Count) ptx::arrive(barriers[turn.slot()]);
   }
 
+  /// Loads read through the generic proxy; fence before a bulk copy may refill their stage.
+  static MPK_DEVICE void done_reading() {
+    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+  }
+
   static MPK_DEVICE void sync_math() { ptx::named_barrier<1, kMathThreads>(); }
   static MPK_DEVICE bool any_math(bool vote) {
     return ptx::named_barrier_any<1, kMathThreads>(vote);
   }
 
+  /// Moves past the next `count` stages. Every warp that uses a cursor must take the same ones.
   template <u32 Bytes>
   MPK_DEVICE Stages<C.ring_bytes, Bytes> take_stages(u32 count) {
     const Stages<C.ring_bytes, Bytes> stages(uniform(stages_), uniform(head_));

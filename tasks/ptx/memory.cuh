@@ -1,5 +1,6 @@
 // Loads and stores. Activations are written by other SMs during the kernel, so their loads are
-// spelled out here, where the compiler cannot turn them into non-coherent ones.
+// spelled out here, where the compiler cannot turn them into non-coherent ones. Single narrow codes
+// are the exception: `get_code`, which the host shares, reads those through a plain pointer.
 #pragma once
 
 #include "tasks/common/base.h"
@@ -29,6 +30,16 @@ MPK_DEVICE u32 load16(const void* address) {
   u32 value = 0;
   asm volatile("ld.global.u16 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
   return value;
+}
+
+/// The first `count` of eight 16-bit values, which need no more alignment, and then zeros.
+MPK_DEVICE Bits128 load_some(const char* first, int count) {
+  Bits128 bits{};
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (i < count) bits.word[i / 2] |= load16(first + 2 * i) << i % 2 * 16;
+  }
+  return bits;
 }
 
 /// Fills as many words as that takes, from 1 byte to 16.

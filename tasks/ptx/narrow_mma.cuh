@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tasks/common/narrow.h"
-#include "tasks/ptx/convert.cuh"
+#include "tasks/ptx/floats.cuh"
 #include "tasks/ptx/mma.cuh"
 
 namespace mpk::ptx {
@@ -27,12 +27,12 @@ MPK_DEVICE u32 times_power_of_two(u32 bf16_pair, int exponent) {
   return multiply_pairs<DType::bf16>(bf16_pair, (exponent + 127) * 0x00800080U);
 }
 
-/// Value i of each half of a register, in bf16. In a byte, E2M1 takes bits 5 to 2.
+/// Value i of each half of a register, in bf16.
 template <DType T, int LaneBits>
 MPK_DEVICE u32 widen_pair(u32 lanes, int i) {
   constexpr NarrowFormat kFormat = format_of(T);
-  constexpr int kLow = 7 - kFormat.mantissa_bits;
-  const u32 codes = lanes >> (i * LaneBits + (LaneBits == 8 && bits_of(T) == 4 ? 2 : 0));
+  constexpr int kLow = low_bit(T, 16);
+  const u32 codes = lanes >> (i * LaneBits + low_bit(T, LaneBits));
   const u32 placed = (codes << (16 - bits_of(T)) & 0x80008000U) |
                      (codes << kLow & ((kFormat.sign() - 1) << kLow) * 0x10001U);
   return times_power_of_two(placed, 127 - kFormat.bias());
@@ -128,7 +128,7 @@ MPK_DEVICE bool twin_agrees(float tolerance) {
   const auto draw = [&](DType type, int lane_bits, u32 sign) {
     const NarrowFormat format = format_of(type);
     u32 lanes = 0;
-    for (int shift = lane_bits == 8 && bits_of(type) == 4 ? 2 : 0; shift < 32; shift += lane_bits) {
+    for (int shift = low_bit(type, lane_bits); shift < 32; shift += lane_bits) {
       const auto bits = static_cast<u32>(random_bits(threadIdx.x, draws++));
       const u32 code =
           ((format.bias() - 1) << format.mantissa_bits) + bits % (3U << format.mantissa_bits);

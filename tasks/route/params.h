@@ -18,8 +18,8 @@ struct Choice {
   int top_k;
 
   [[nodiscard]] constexpr bool is_valid() const {
-    return logits >= DType::bf16 && logits <= DType::f32 && top_k > 0 &&
-           top_k <= lesser(experts, kMaxChosen) && experts <= kMaxExperts;
+    return is_float(logits) && top_k > 0 && top_k <= lesser(experts, kMaxChosen) &&
+           experts <= kMaxExperts;
   }
 };
 

@@ -1,6 +1,7 @@
 // A linear task on the host.
 #include <bit>
 
+#include "tasks/common/dot.h"
 #include "tasks/common/numbers.h"
 #include "tasks/linear/host.h"
 

@@ -1,4 +1,4 @@
-// Arithmetic. Of a pair of 16-bit floats in one register, the first is in the low half.
+// Floats. Of a pair of 16-bit floats in one register, the first is in the low half.
 #pragma once
 
 #include "tasks/common/base.h"
