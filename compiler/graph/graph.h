@@ -32,13 +32,18 @@ struct Value : TensorInfo {
   void limit_to(i64 most) { bound = lesser(most, bound.value_or(most)); }
 };
 
+/// Those of `scales` and `tensor_scale` that it has.
+inline std::vector<ValueId> scales_of(const Value& value) {
+  std::vector<ValueId> ids{value.scales, value.tensor_scale};
+  std::erase(ids, kNoValue);
+  return ids;
+}
+
 /// These values, and then the scales that reading them takes.
 inline std::vector<ValueId> with_scales(std::vector<ValueId> ids,
                                         const std::vector<Value>& values) {
   for (size_t i = 0, given = ids.size(); i < given; ++i) {
-    for (const ValueId scale : {values[ids[i]].scales, values[ids[i]].tensor_scale}) {
-      if (scale != kNoValue) ids.push_back(scale);
-    }
+    for (const ValueId scale : scales_of(values[ids[i]])) ids.push_back(scale);
   }
   return ids;
 }
@@ -81,6 +86,13 @@ struct Layer {
     return found == results.end() ? kNoValue : found->second;
   }
 
+  [[nodiscard]] std::vector<ValueId> operands() const {
+    std::vector<ValueId> ids;
+    ids.reserve(tensors.size());
+    for (const auto& [field, id] : tensors) ids.push_back(id);
+    return ids;
+  }
+
   /// The output, and then the further ones.
   [[nodiscard]] std::vector<ValueId> writes() const {
     std::vector<ValueId> ids{output};
@@ -106,10 +118,7 @@ struct Graph {
 
   /// A layer's operands and their scales, as often as it names them.
   [[nodiscard]] std::vector<ValueId> reads(const Layer& layer) const {
-    std::vector<ValueId> ids;
-    ids.reserve(layer.tensors.size());
-    for (const auto& [field, id] : layer.tensors) ids.push_back(id);
-    return with_scales(std::move(ids), values);
+    return with_scales(layer.operands(), values);
   }
 
   /// The rows that one item of the batch takes in a tensor; 0 if it has no batch dimension.

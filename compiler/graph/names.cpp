@@ -59,10 +59,11 @@ void Names::declare(const Json& tensors, Value::Kind kind) {
       declarations_[name] = &json;
     });
   }
-  for (const auto& entry : tensors.items()) {
-    const auto found = declared_.find(entry.key());
-    if (found != declared_.end()) link_scales(found->second, entry.value(), std::string(kIndex));
-  }
+}
+
+void Names::link_declared() {
+  for (const auto& [name, id] : declared_)
+    link_scales(id, *declarations_.at(name), std::string(kIndex));
 }
 
 void Names::link_scales(ValueId id, const Json& json, const std::string& index) {
@@ -81,7 +82,7 @@ void Names::link_scales(ValueId id, const Json& json, const std::string& index) 
 ValueId Names::find_scale(Value::Kind kind, const std::string& written, const std::string& index) {
   const auto declaration = declarations_.find(written);
   if (declaration == declarations_.end()) fail_unknown("tensor", written, keys_of(declarations_));
-  if (is_left_out(written)) return kNoValue;
+  if (left_out_.contains(written)) return kNoValue;
   if (declaration->second->contains("scales") || declaration->second->contains("tensor_scale")) {
     fail("{} has scales of its own", quote(written));
   }
@@ -120,6 +121,12 @@ std::string Names::expand(const std::string& name) const {
   if (name.find(kIndex) != std::string::npos)
     fail("{} has {} outside a repeat", quote(name), kIndex);
   return name;
+}
+
+bool Names::is_left_out(const std::string& written) const {
+  const std::string name = dims_.index ? expand(written) : written;
+  return !latest_.contains(name) && !patterns_.contains(written) &&
+         (left_out_.contains(written) || left_out_.contains(name));
 }
 
 ValueId Names::look_up(const std::string& written) {

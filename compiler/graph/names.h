@@ -15,15 +15,15 @@ class Names {
 
   /// Reads the graph's "inputs", "weights" or "state".
   void declare(const Json& tensors, Value::Kind kind);
+  /// Gives the declared tensors their scales, once all are read.
+  void link_declared();
   /// Adds a value to the graph, as the latest of its name.
   ValueId define(Value value);
 
   /// A tensor declared with {i} comes into being when it is first read.
   ValueId look_up(const std::string& written);
-  /// Whether the name is of a tensor that its "if" or "unless" left out.
-  [[nodiscard]] bool is_left_out(const std::string& written) const {
-    return left_out_.contains(written);
-  }
+  /// Whether the name is of a tensor that its "if" or "unless" left out, and of no other.
+  [[nodiscard]] bool is_left_out(const std::string& written) const;
   /// The name with the repeat's index in place of {i}.
   [[nodiscard]] std::string expand(const std::string& name) const;
 

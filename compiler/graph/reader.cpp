@@ -21,6 +21,7 @@ class Reader {
     for (const auto& [key, kind] : {std::pair{"weights", Value::weight}, {"state", Value::state}}) {
       if (root_.contains(key)) names_.declare(as_object(root_[key], quote(key)), kind);
     }
+    names_.link_declared();
     choose_batch();
     if (root_.contains("ops")) read_ops(as_object(root_["ops"], "\"ops\""));
     const Json& layers = as_list(require(root_, "layers"), "\"layers\"");

@@ -64,10 +64,4 @@ void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_
   value.spread = std::max<double>(value.spread, power_of_two(1 - format_of(value.dtype).bias()));
 }
 
-std::vector<ValueId> scales_of(const Value& value) {
-  std::vector<ValueId> ids{value.scales, value.tensor_scale};
-  std::erase(ids, kNoValue);
-  return ids;
-}
-
 }  // namespace mpk

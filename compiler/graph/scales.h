@@ -12,7 +12,4 @@ void check_scales(const TensorInfo& tensor, const Value& scales);
 /// between them and its codes.
 void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_scale);
 
-/// Those of `scales` and `tensor_scale` that it has.
-std::vector<ValueId> scales_of(const Value& value);
-
 }  // namespace mpk

@@ -30,6 +30,29 @@ TEST_CASE("repeats expand, and a name means its latest value") {
   CHECK(graph.outputs == std::vector{graph.layers[11].output});
 }
 
+TEST_CASE("an optional field is absent only while its name means nothing") {
+  const Graph graph = read_graph(R"({"version": 1,
+    "inputs": {"x": {"shape": [4, 8]}, "r": {"shape": [4, 8], "if": false}},
+    "weights": {"w": {"shape": [8, 8]}, "b.0": {"shape": [8]}, "b.1": {"shape": [8], "if": false}},
+    "layers": [{"repeat": 2, "layers": [
+      {"op": "linear", "input": "x", "weight": "w", "bias": "b.{i}", "residual": "r", "output": "r"}]}],
+    "outputs": ["r"]})",
+                                 {});
+  CHECK(graph.values.at(graph.layers[0]["bias"]).name == "b.0");
+  CHECK(graph.layers[0]["residual"] == kNoValue);
+  CHECK(graph.layers[1]["bias"] == kNoValue);
+  CHECK(graph.layers[1]["residual"] == graph.layers[0].output);
+}
+
+TEST_CASE("scales that a run may cut short are refused") {
+  check_has(refusal(R"({"version": 1, "dims": {"batch": 2},
+    "inputs": {"x": {"shape": [256, 256]}, "s": {"shape": [2, 2]}},
+    "layers": [{"op": "scale", "input": "s", "factor": 2, "output": "t"},
+               {"op": "quantize", "input": "x", "dtype": "fp8_e4m3", "given_scales": "t", "output": "q"}],
+    "outputs": ["q"]})"),
+            R"(it reads all of "t")");
+}
+
 TEST_CASE("a graph reads the same with a byte-order mark, CRLF and whole floats") {
   std::string text = contents(shipped("mlp"));
   const std::string expected = to_dot(read_graph(text, {}));
@@ -58,6 +81,7 @@ TEST_CASE("bad graphs are refused with the cause") {
       {"/weights/w_up/dtype", R"("f32")", "must be bf16, f16, fp8, fp6 or fp4"},
       {"/weights/w_up/dtype", R"("int8")", "unknown dtype"},
       {"/weights/w_up/std", "0", "positive number"},
+      {"/inputs/x/scales", R"("w_up")", R"("w_up" is not also a graph input)"},
       {"/weights/x", R"({"shape": [1]})", "same name"},
       {"/dims/batch", "0", R"(dim "batch" must be a positive integer, but it is 0)"},
       {"/dims/batch", "-1", "positive integer"},
