@@ -33,7 +33,8 @@ Target choose_target(const CompileOptions& options) {
     gpu = find_gpu();
   }
   const Rung& rung = find_rung(options.cc.value_or(gpu ? gpu->cc : kDefaultCc));
-  const int workers = options.sms.value_or(gpu ? gpu->sms : rung.sms);
+  const bool runs_here = gpu && (gpu->cc == rung.cc || options.kernel == KernelFor::present_gpu);
+  const int workers = options.sms.value_or(runs_here ? gpu->sms : rung.sms);
   if (workers < 1 || workers > kMaxWorkers) {
     fail("the number of SMs must be from 1 to {}, but it is {}", kMaxWorkers, workers);
   }

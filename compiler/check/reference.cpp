@@ -1,8 +1,8 @@
 #include "compiler/check/reference.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "compiler/graph/scales.h"
 #include "tasks/common/numbers.h"
 
 namespace mpk {
@@ -45,6 +45,21 @@ class Values final : public Operands {
     return tensor;
   }
 
+  /// A conversion loses the mark of an untouched value, so the NaNs that follow from one get it
+  /// back.
+  void pass_on_untouched(const Layer& layer) {
+    const auto has_untouched = [&](ValueId id) {
+      return graph_.values[id].kind == Value::computed && live.contains(id) &&
+             std::ranges::any_of(live.at(id), is_untouched);
+    };
+    if (std::ranges::none_of(layer.operands(), has_untouched)) return;
+    for (const ValueId id : layer.writes()) {
+      std::ranges::replace_if(
+          live[id], [](double value) { return std::isnan(value); },
+          std::bit_cast<double>(kUntouchedBits));
+    }
+  }
+
   ValueMap live;
   ValueMap products;  ///< Of codes and scales, for the layer at hand.
   const ValueMap* overlay = nullptr;
@@ -80,8 +95,10 @@ ValueMap evaluate(const Graph& graph, const DataSource& data, const std::vector<
   Values values(graph, data);
   for (const Layer& layer : graph.layers) {
     values.overlay = is_discrete(graph.values[layer.output].dtype) ? &observed : nullptr;
-    if (std::ranges::any_of(layer.writes(), [&](ValueId id) { return uses[id] > 0; }))
+    if (std::ranges::any_of(layer.writes(), [&](ValueId id) { return uses[id] > 0; })) {
       values.live[layer.output] = layer.op->reference(layer, graph, values);
+      values.pass_on_untouched(layer);
+    }
     values.products.clear();
     for (const ValueId id : graph.reads(layer)) {
       if (--uses[id] == 0) values.live.erase(id);

@@ -1,7 +1,6 @@
 #include "compiler/check/test_mode.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -18,11 +17,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 size_t live_elements(const Graph& graph, const TensorInfo& tensor, int live_rows) {
   if (graph.rows_per_item(tensor) == 0) return tensor.elements();
   return tensor.elements() / graph.batch * live_rows;
-}
-
-/// Such a value must still hold the harness's NaN.
-bool is_untouched(double reference) {
-  return (std::bit_cast<u64>(reference) ^ kUntouchedBits) << 1 == 0;
 }
 
 /// Infinities are masks. They must match exactly, and say nothing of the size of other values.
@@ -123,6 +117,7 @@ Comparison compare(std::span<const double> actual, std::span<const double> refer
     const double row_squares = sum_of_squares(reference.subspan(row, columns));
     const double rms = std::max(tensor_rms, std::sqrt(row_squares / static_cast<double>(columns)));
     for (size_t i = row; i < row + columns; ++i) {
+      // What the op does not write must still hold the harness's NaN.
       if (actual[i] == reference[i] || (is_untouched(reference[i]) && std::isnan(actual[i])))
         continue;
       double error = std::abs(actual[i] - reference[i]);

@@ -77,10 +77,8 @@ void declare_scale(Json& weights, const std::string& matrix, const char* key,
 bool is_quantised(const std::filesystem::path& folder, const Json& config) {
   std::filesystem::path path = folder / "config.json";
   Json scheme = get(config, "quantization_config");
-  // ModelOpt's older exports keep theirs in a file of its own.
-  if (std::error_code ignored;
-      scheme.is_null() && exists(folder / "hf_quant_config.json", ignored)) {
-    path = folder / "hf_quant_config.json";
+  if (std::error_code ignored; scheme.is_null() && exists(folder / kSchemeFile, ignored)) {
+    path = folder / kSchemeFile;
     scheme = {{"quant_method", "modelopt"},
               {"quant_algo", get(get(read_json_object(path), "quantization"), "quant_algo")}};
   }

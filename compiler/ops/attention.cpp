@@ -7,7 +7,7 @@
 
 #include "compiler/ops/op.h"
 #include "compiler/work/attention.h"
-#include "compiler/work/pointwise.h"
+#include "compiler/work/convert.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "tasks/attention/params.h"

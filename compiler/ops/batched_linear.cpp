@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "compiler/ops/formulas.h"
+#include "compiler/work/convert.h"
 #include "compiler/work/matmul.h"
-#include "compiler/work/pointwise.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "tasks/matmul/params.h"
@@ -89,7 +89,7 @@ void lower(const Layer& layer, Lowering& lowering) {
   MatmulWork work = work_of(layer, lowering.value(layer["weight"]));
   if (const DType type = lowering.value(work.weight).dtype;
       lowering.value(work.input).dtype != type) {
-    work.input = convert(lowering, work.input, type, "the input of " + layer.label);
+    work.input = convert(lowering, work.input, type, "the input of " + layer.label, work.terms > 1);
   }
   lowering.emit(layer, work);
 }

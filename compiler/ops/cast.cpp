@@ -40,6 +40,7 @@ TensorInfo infer_quantize(const Layer& layer, const Graph& graph) {
   const Value& given = graph.values[layer["given_scales"]];
   if (!scales_of(given).empty()) fail("given_scales {} has scales of its own", quote(given.name));
   check_scales(output, given);
+  if (graph.rows_per_item(output) == 0) expect_whole(graph, given);
   return output;
 }
 

@@ -1,6 +1,6 @@
 // output[token] = sum over j of weights[token, j] x input[token, j] [+ residual]
+#include "compiler/work/combine.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/experts.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_combine {
@@ -29,6 +29,20 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     sums[i / width / terms * width + i % width] += weights[i / width] * input[i];
   return sums;
 }
+
+struct CombineWork final : Work {
+  ValueId input = kNoValue;
+  ValueId weights = kNoValue;
+
+  [[nodiscard]] std::vector<ValueId> reads() const override { return {input, weights}; }
+
+  void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
+    add_combine_step(*this,
+                     {builder.stored(input), builder.stored(weights),
+                      static_cast<int>(columns_of(builder.value(weights)))},
+                     builder);
+  }
+};
 
 void lower(const Layer& layer, Lowering& lowering) {
   CombineWork work;

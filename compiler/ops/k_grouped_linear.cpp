@@ -3,9 +3,9 @@
 #include <bit>
 
 #include "compiler/ops/formulas.h"
+#include "compiler/work/convert.h"
 #include "compiler/work/cost.h"
 #include "compiler/work/pointwise.h"
-#include "compiler/work/recode.h"
 #include "runtime/io/fail.h"
 #include "tasks/outer/params.h"
 
@@ -110,13 +110,8 @@ struct OuterWork final : Work {
 void lower(const Layer& layer, Lowering& lowering) {
   const DType type = operand_type(lowering.value(layer["input"]), lowering.value(layer["weight"]));
   const auto operand = [&](std::string_view field) {
-    const Value& given = lowering.value(layer[field]);
-    if (given.dtype == type) return layer[field];
-    const ValueId copy = lowering.add_value({given.name, type, given.shape});
-    auto work = std::make_shared<RecodeWork>();
-    work->input = layer[field];
-    lowering.emit(fmt::format("the {} of {}", field, layer.label), copy, work);
-    return copy;
+    if (lowering.value(layer[field]).dtype == type) return layer[field];
+    return convert(lowering, layer[field], type, fmt::format("the {} of {}", field, layer.label));
   };
   OuterWork work;
   work.input = operand("input");

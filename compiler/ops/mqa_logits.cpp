@@ -76,6 +76,7 @@ void check_layout(const Layer& layer, const Graph& graph) {
     fail("pages {} is {}, but must be [sequences, pages], and those must share the {} rows equally",
          quote(pages.name), to_string(pages.shape), rows);
   }
+  if (graph.rows_per_item(graph.values[layer["query"]]) == 0) expect_whole(graph, pages);
   if (pages.shape[1] * key.shape[1] > kMaxSize) {
     fail("pages {} has room for more than the limit of {} tokens", quote(pages.name), kMaxSize);
   }
@@ -191,12 +192,7 @@ void add_tasks(const Variant& v, const Sizes& s, TableBuilder& builder) {
 struct LogitsWork final : Work {
   Layer layer;
 
-  [[nodiscard]] std::vector<ValueId> reads() const override {
-    std::vector<ValueId> ids;
-    ids.reserve(layer.tensors.size());
-    for (const auto& [field, id] : layer.tensors) ids.push_back(id);
-    return ids;
-  }
+  [[nodiscard]] std::vector<ValueId> reads() const override { return layer.operands(); }
 
   void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
     const Sizes s(layer, builder.values());

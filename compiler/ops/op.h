@@ -2,6 +2,7 @@
 // Close relatives share theirs.
 #pragma once
 
+#include <bit>
 #include <functional>
 
 #include "compiler/graph/graph.h"
@@ -42,6 +43,10 @@ using Doubles = std::vector<double>;
 
 /// In a reference, a value that the op does not write. It is a NaN, which arithmetic passes on.
 constexpr u64 kUntouchedBits = 0x7ff8'0000'0000'0001;
+
+inline bool is_untouched(double value) {
+  return (std::bit_cast<u64>(value) ^ kUntouchedBits) << 1 == 0;
+}
 
 /// The values that a reference reads.
 class Operands {

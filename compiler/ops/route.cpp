@@ -44,9 +44,10 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     const std::vector<int> order = mpk::route::top_k(logits, choice.experts);
     const auto share = [&](int rank) { return std::exp(logits[order[rank]] - logits[order[0]]); };
     double total = 0;
-    for (int rank = 0; rank < (layer.number("normalize") != 0 ? choice.top_k : choice.experts);
-         ++rank)
-      total += share(rank);
+    const int counted = layer.number("normalize") != 0 ? choice.top_k : choice.experts;
+    // A NaN spoils the row even if it is not chosen.
+    for (int rank = 0; rank < choice.experts; ++rank)
+      total += share(rank) * (rank < counted ? 1 : 0);
     for (int rank = 0; rank < choice.top_k; ++rank) {
       ids.push_back(order[rank]);
       weights.push_back(share(rank) / total);

@@ -3,7 +3,7 @@
 
 #include "compiler/ops/op.h"
 #include "compiler/passes/passes.h"
-#include "compiler/work/pointwise.h"
+#include "compiler/work/convert.h"
 #include "runtime/io/fail.h"
 
 namespace mpk {

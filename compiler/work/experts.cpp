@@ -64,28 +64,4 @@ ValueId schedule_for(Lowering& lowering, ValueId labels, int groups, const std::
   return schedule;
 }
 
-void CombineWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
-  add_combine_step(*this,
-                   {builder.stored(input), builder.stored(weights),
-                    static_cast<int>(columns_of(builder.value(weights)))},
-                   builder);
-}
-
-void add_combine_step(const Work& work, const CombineSource& source, TableBuilder& builder) {
-  const Value& shape = builder.value(work.result);
-  const Stored residual = builder.most_exact(work.residual);
-  const int exact = builder.exact_output(work.result);
-  const combine::Variant variant{source.input.type,   source.terms,      source.slices,
-                                 source.weights.type, source.group_rows, columns_of(shape) % 8 != 0,
-                                 residual.type,       shape.dtype,       exact != kNoBuffer};
-  builder.add_step({work.label,
-                    {"combine", to_fields(variant)},
-                    work.result,
-                    {source.input.buffer, source.weights.buffer, source.counts, residual.buffer,
-                     builder.stored(work.result).buffer, exact},
-                    {source.slice_stride}});
-  // A warp's worth, since each value reads many.
-  builder.add_small_tasks(rows_of(shape), columns_of(shape), 32 * 8);
-}
-
 }  // namespace mpk

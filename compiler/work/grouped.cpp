@@ -1,7 +1,8 @@
 #include <cmath>
 
-#include "compiler/work/experts.h"
+#include "compiler/work/combine.h"
 #include "compiler/work/linear.h"
+#include "runtime/io/fail.h"
 #include "tasks/grouped/params.h"
 
 namespace mpk {
@@ -24,6 +25,8 @@ void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& b
   ProductStep product = product_step(work, tiling, builder);
   const grouped::Variant variant{work.form,           groups,         rows, lines, problem.blocks,
                                  tiling.slice_blocks, product.variant};
+  if (variant.most_items() >= grouped::kMaxItems)
+    fail("{} is past the limit of {} tiles", work.label, grouped::kMaxItems);
   product.step.variant = {"grouped", to_fields(variant)};
   builder.add_step(product.step);
   const int workers = builder.machine().workers;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "compiler/work/convert.h"
 #include "compiler/work/norm.h"
 #include "compiler/work/pointwise.h"
 

@@ -21,15 +21,6 @@ void PointwiseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
                      builder);
 }
 
-ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label) {
-  const Value& from = lowering.value(value);
-  const ValueId copy = lowering.add_value({from.name, type, from.shape});
-  auto work = std::make_shared<PointwiseWork>();
-  work->input = value;
-  lowering.emit(label, copy, work);
-  return copy;
-}
-
 void add_pointwise_step(const Work& work, const PointwiseSource& source, TableBuilder& builder) {
   const Value& shape = builder.value(work.result);
   const auto rows = static_cast<int>(rows_of(shape));

@@ -24,9 +24,6 @@ struct PointwiseWork final : Work {
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 
-/// Emits a copy of a value in the given type.
-ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label);
-
 /// What a pointwise step reads, besides the residual.
 struct PointwiseSource {
   Stored input;

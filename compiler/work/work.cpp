@@ -3,7 +3,10 @@
 namespace mpk {
 
 Lowering::Lowering(const Graph& graph)
-    : values_(graph.values), uses_(values_.size()), producers_(values_.size()) {
+    : batch_(graph.batch),
+      values_(graph.values),
+      uses_(values_.size()),
+      producers_(values_.size()) {
   for (const Layer& layer : graph.layers) {
     for (const ValueId id : graph.reads(layer)) ++uses_[id];
   }

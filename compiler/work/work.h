@@ -14,7 +14,7 @@ class Work {
  public:
   virtual ~Work() = default;
 
-  /// The activations that it reads in their own type.
+  /// The activations that it reads, besides the residual and their scales.
   [[nodiscard]] virtual std::vector<ValueId> reads() const = 0;
 
   /// Such work runs even if nothing reads its result.
@@ -44,6 +44,7 @@ class Lowering {
   explicit Lowering(const Graph& graph);
 
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
+  [[nodiscard]] int batch() const { return batch_; }
   ValueId add_value(const TensorInfo& info);
 
   /// The work whose `result` a value is, if it is of this kind.
@@ -75,6 +76,7 @@ class Lowering {
   [[nodiscard]] const std::vector<std::shared_ptr<const Work>>& works() const { return works_; }
 
  private:
+  int batch_;
   std::vector<Value> values_;  ///< The graph's, then those that lowering added.
   std::vector<int> uses_;
   std::vector<const Work*> producers_;

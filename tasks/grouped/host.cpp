@@ -14,9 +14,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          v.lines % (p.gated ? 16 : 8) == 0 && (v.form == kScheduled) == (p.gathers != 0) &&
          !p.bias && scalars[linear::kLastRow] == v.rows - 1 &&
          linear::accepts(p, {.depth = v.blocks}, scalars) && within(v.slices(), 64) &&
-         (i64{v.segments()} + v.rows / p.batch_tile) * v.slices() *
-                 ceil_div(v.lines, p.weight_rows) <
-             1 << 30;
+         v.most_items() < kMaxItems;
 }
 
 Footprint footprint(const Variant& v) { return linear::footprint(v.product); }

@@ -17,6 +17,8 @@ using dispatch::Segment;
 /// What kRows holds: a schedule, each group's end, or each group's count of rows.
 enum Forms { kScheduled, kOffsets, kMasked, kForms };
 
+constexpr int kMaxItems = 1 << 30;
+
 struct Variant {
   int form;
   int groups;
@@ -32,6 +34,11 @@ struct Variant {
                               : groups;
   }
   [[nodiscard]] MPK_SHARED constexpr int slices() const { return ceil_div(blocks, slice_blocks); }
+  /// However the rows fall into groups. It must stay below kMaxItems.
+  [[nodiscard]] constexpr i64 most_items() const {
+    return (i64{segments()} + rows / product.batch_tile) * slices() *
+           ceil_div(lines, product.weight_rows);
+  }
   [[nodiscard]] MPK_SHARED constexpr int items(const Segment& segment) const {
     return ceil_div(segment.rows, product.batch_tile) * slices() *
            ceil_div(lines, product.weight_rows);

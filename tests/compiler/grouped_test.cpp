@@ -28,6 +28,18 @@ TEST_CASE("experts match the reference, in any order of tasks") {
   }
 }
 
+TEST_CASE("test mode follows untouched rows through conversions") {
+  const Plan plan = compile_text(R"({"version": 1,
+    "inputs": {"x": {"shape": [4, 5, 64]}, "counts": {"shape": [4], "dtype": "i32"}},
+    "weights": {"w": {"shape": [4, 32, 64]}},
+    "layers": [{"op": "grouped_linear", "input": "x", "weight": "w", "counts": "counts", "output": "y"},
+               {"op": "cast", "input": "y", "dtype": "f32", "output": "wide"},
+               {"op": "quantize", "input": "y", "dtype": "fp8_e4m3", "output": "narrow"}],
+    "outputs": ["wide", "narrow"]})",
+                                 host_options(7));
+  check_passes(plan, {.device = Device::cpu}, 4);
+}
+
 TEST_CASE("a label, count or length out of range is a named error") {
   check_bad_groups_are_named(host_options(7), Device::cpu);
 }

@@ -12,6 +12,15 @@ TEST_CASE("batched_linear and prenorm_linear match the reference") {
   }
 }
 
+TEST_CASE("a sum of products takes every matrix of an input that it converts") {
+  const Plan plan = compile_text(R"({"version": 1,
+    "inputs": {"x": {"shape": [4, 5, 64], "dtype": "f32"}}, "weights": {"w": {"shape": [4, 8, 64]}},
+    "layers": [{"op": "batched_linear", "input": "x", "weight": "w", "reduce": true, "output": "y"}],
+    "outputs": ["y"]})",
+                                 host_options(7));
+  check_passes(plan, {.device = Device::cpu}, 2);
+}
+
 TEST_CASE("batched_linear refuses a gap past its columns, and a sum over the batch") {
   check_has(
       error_of([] { compile_file(shipped("batched_linear"), host_options(7, {{"out", 100}})); }),

@@ -57,7 +57,12 @@ void check_bad_indices_are_named(const CompileOptions& options, Device device) {
     });
     check_has(error_of<RunError>([&] { harness.run(4); }), "99999, which is out of range");
   }
-  CHECK(run_test(harness, std::vector{random_data(0)}, 4).passed());
+  // A negative position is no error, however far below zero.
+  const DataSource skipping = [](const Value& value) {
+    if (value.name != "positions") return random_data(0)(value);
+    return tensor_of(value, [](i64 i) { return std::array{INT32_MIN, 70, -1, 0}[i % 4]; });
+  };
+  CHECK(run_test(harness, std::vector{skipping, random_data(0)}, 4).passed());
 }
 
 void check_live_rows(const Plan& plan, Device device) {

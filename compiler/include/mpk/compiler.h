@@ -20,7 +20,8 @@ enum class KernelFor {
 struct CompileOptions {
   /// The compute capability, as 90 or 120. The default is the current GPU's, or 90 without one.
   std::optional<int> cc = std::nullopt;
-  /// Workers. The default is the current GPU's SM count, or a typical one for `cc` without a GPU.
+  /// Workers. The default is the current GPU's SM count if the kernel is for it, or else a typical
+  /// one for `cc`.
   std::optional<int> sms = std::nullopt;
   /// Replaces values of the graph's `dims`.
   std::map<std::string, std::int64_t> dims = {};

@@ -1,0 +1,24 @@
+#include "compiler/work/convert.h"
+
+#include <utility>
+
+#include "compiler/work/pointwise.h"
+#include "compiler/work/recode.h"
+
+namespace mpk {
+
+ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label,
+                bool whole) {
+  TensorInfo info = lowering.value(value);
+  const bool narrow = is_narrow(std::exchange(info.dtype, type));
+  if (whole && info.shape.front() == lowering.batch()) info.shape.insert(info.shape.begin(), 1);
+  const ValueId copy = lowering.add_value(info);
+  const auto emit = [&](auto work) {
+    work->input = value;
+    lowering.emit(label, copy, work);
+  };
+  narrow ? emit(std::make_shared<RecodeWork>()) : emit(std::make_shared<PointwiseWork>());
+  return copy;
+}
+
+}  // namespace mpk
