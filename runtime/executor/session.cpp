@@ -10,7 +10,7 @@ namespace mpk {
 namespace {
 
 /// An idle worker may wait for nearly a whole run, so the deadline grows with the run.
-int default_deadline_ms(const PlanData& plan) {
+int deadline_ms(const PlanData& plan) {
   return static_cast<int>(std::clamp(2000 + 20 * plan.estimate_us / 1000, 2000.0, 1e8));
 }
 
@@ -26,8 +26,7 @@ Session::Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store
   const PlanData& data = this->plan();
   backend_ = device_ == Device::cpu
                  ? make_host_backend(options.order_seed)
-                 : make_gpu_backend(data, options.deadline_ms.value_or(default_deadline_ms(data)),
-                                    options.twin_tolerance);
+                 : make_gpu_backend(data, deadline_ms(data), options.twin_tolerance);
   if (!store_) {
     store_ = std::make_shared<Store>(std::array{&data});
     check_room(device_,

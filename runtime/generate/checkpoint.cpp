@@ -110,7 +110,7 @@ bool Checkpoint::exists(const fs::path& folder) {
 
 std::vector<fs::path> Checkpoint::files(const fs::path& folder) {
   std::vector<fs::path> files{folder / kConfigFile, folder / kGenerationFile, folder / kIndexFile,
-                              folder / kSingleFile};
+                              folder / kSingleFile, folder / kSchemeFile};
   if (is_there(folder / kIndexFile) && !is_there(folder / kSingleFile)) {
     for (const Json& file : read_json_object(folder / kIndexFile).value("weight_map", Json())) {
       if (file.is_string()) files.push_back(folder / file.get<std::string>());

@@ -8,6 +8,9 @@
 
 namespace mpk {
 
+/// ModelOpt's older exports say how they are quantised in a file of its own.
+constexpr const char* kSchemeFile = "hf_quant_config.json";
+
 /// The mapped tensors of model.safetensors, or of the shards that its index names.
 class Checkpoint {
  public:

@@ -15,7 +15,6 @@ class Engine {
   Engine(const Plan& plan, const WeightSource& weights, std::vector<int> stop_tokens,
          const GeneratorOptions& options);
 
-  [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] Sequences& sequences() { return sequences_; }
   /// The session that chose the latest token, once there is one.
   [[nodiscard]] const Session& latest() const { return *latest_; }

@@ -149,4 +149,9 @@ void Sequences::resize_pages(Sequence& sequence, int tokens) {
   while (std::ssize(sequence.pages) > count) move_last(sequence.pages, free_pages_);
 }
 
+void check_request(const ModelLimits& limits, const Request& request) {
+  Sequences alone(limits, {});
+  alone.submit(alone.open(), request);
+}
+
 }  // namespace mpk

@@ -66,4 +66,7 @@ class Sequences {
   int next_number_ = 0;
 };
 
+/// Throws what submitting the request would, even to an idle model.
+void check_request(const ModelLimits& limits, const Request& request);
+
 }  // namespace mpk

@@ -141,6 +141,7 @@ TEST_CASE("mpk-generate generates, saves logits and times") {
   check_outcome(generate({"--tokens", "1003"}), 2, "out of range");
   check_outcome(generate({"--tokens", "1", "--top-p", "2"}), 2, "top_p");
   check_outcome(generate({"--bench", "--context", "640"}), 2, "context limit");
+  check_outcome(generate({"--plan", model.dir / "p", "--bench", "--batch", "0"}), 2, "from 1 to");
   check_outcome(generate({"--tokens", "1", "--save-logits", model.dir / "a.safetensors"}), 2,
                 "not be overwritten");
 }
@@ -158,6 +159,10 @@ TEST_CASE("bad usage and bad input give status 2") {
   check_outcome(compile({mlp, "-o", dir / "no/p"}), 2, "cannot write");
   check_outcome(compile({mlp, "-o", ""}), 2, "empty");
   check_outcome(compile({mlp, "-o", dir / "p", "--dot", dir / "./p"}), 2, "another output");
+  const std::string example = MPK_SOURCE_DIR "/tools/examples/custom_op/";
+  const std::string source = dir.put("token_shift.cuh", contents(example + "token_shift.cuh"));
+  check_outcome(run({dir.put("g.json", contents(example + "graph.json")), "--save", source}), 2,
+                "not be overwritten");
   check_outcome(compile({dir / "absent.json"}), 2, "No such file");
   check_outcome(compile({dir / "."}), 2, "config.json: No such file");
   check_outcome(compile({dir.put("bad.json", "{")}), 2, "bad.json: not valid JSON");

@@ -41,14 +41,19 @@ void count_experts(const Session& session, DecodeTiming& timing) {
 
 }  // namespace
 
-DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int context,
-                           Request settings) {
-  const PlanData& data = PlanData::of(plan);
-  const ModelLimits limits = read_model_limits(data);
+void check_timing(const ModelLimits& limits, int batch, int context) {
+  if (!within(batch, limits.batch))
+    fail("--batch must be from 1 to the plan's {}, but it is {}", limits.batch, batch);
   if (context > limits.context - kTimedSteps) {
     fail("a context of {} tokens and {} timed steps are past the context limit of {}", context,
          kTimedSteps, limits.context);
   }
+}
+
+DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int context,
+                           Request settings) {
+  const PlanData& data = PlanData::of(plan);
+  const ModelLimits limits = read_model_limits(data);
   Sequences& sequences = engine.sequences();
   settings.stop_at_eos = false;
   const bool keeps_logits = std::exchange(settings.keep_logits, false);

@@ -29,6 +29,9 @@ struct DecodeTiming {
   std::optional<double> experts;  ///< Distinct ones that a layer read in the last step, on average.
 };
 
+/// Throws unless the model has room for `time_decoding`.
+void check_timing(const ModelLimits& limits, int batch, int context);
+
 /// Fills `batch` sequences with `context` random tokens each, and times what a caller sees: from
 /// the requests to their last tokens. Throws if two rounds give different tokens.
 DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int context,

@@ -78,6 +78,8 @@ Timing benchmark(const Plan& plan, Harness& harness, const DataSource& data) {
   }
   const Timing timing = device == Device::gpu ? time_on_gpu(copies, plan.batch())
                                               : time_on_host(harness, plan.batch());
+  // Only a custom op can make one run's results depend on the run before.
+  if (!PlanData::of(plan).custom.empty() && !PlanData::of(plan).states.empty()) return timing;
   for (const Harness* copy : copies) {
     if (copy->outputs() != expected)
       fail<RunError>("a timed run gave other outputs than the first");

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/generate/checkpoint.h"
+#include "runtime/plan/plan_data.h"
 
 namespace mpk::cli {
 
@@ -92,6 +93,10 @@ void check_outputs(const std::vector<std::string>& inputs,
     if (!taken.insert(path).second)
       fail("{} is an input or another output of this command, and will not be overwritten", output);
   }
+}
+
+void check_sources(const Plan& plan, const std::vector<std::string>& outputs) {
+  for (const CustomCode& code : PlanData::of(plan).custom) check_outputs({code.file}, outputs);
 }
 
 }  // namespace mpk::cli

@@ -56,4 +56,7 @@ CLI::Option* add_output(CLI::App& app, const std::string& flag, std::string& pat
 /// An input may be a checkpoint's folder. Empty names are skipped.
 void check_outputs(const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);
 
+/// The same for the source files of a plan's custom ops.
+void check_sources(const Plan& plan, const std::vector<std::string>& outputs);
+
 }  // namespace mpk::cli

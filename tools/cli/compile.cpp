@@ -57,11 +57,17 @@ void print_summary(const PlanData& plan) {
 }
 
 int compile(const Arguments& arguments) {
-  check_outputs({arguments.graph}, {arguments.plan, arguments.dot, arguments.table});
-  if (arguments.tune) require_gpu();
+  const std::vector outputs{arguments.plan, arguments.dot, arguments.table};
+  check_outputs({arguments.graph}, outputs);
+  if (arguments.tune) {
+    const Gpu gpu = require_gpu();
+    if (const int cc = arguments.options.cc.value_or(gpu.cc); cc != gpu.cc)
+      fail("--tune times this GPU, which is cc{}, so it cannot tune for cc{}", gpu.cc, cc);
+  }
   std::error_code missing;
   const bool is_model = std::filesystem::is_directory(arguments.graph, missing);
   Plan plan = (is_model ? compile_model : compile_file)(arguments.graph, arguments.options);
+  check_sources(plan, outputs);
   if (arguments.tune) plan = tune(plan);
   const PlanData& data = PlanData::of(plan);
   if (!arguments.plan.empty()) plan.save(arguments.plan);

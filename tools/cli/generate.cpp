@@ -82,6 +82,7 @@ void conclude(const Arguments& arguments, const Engine& engine, const Reply& rep
 void bench(const Arguments& arguments, Device device, Report& report) {
   if (arguments.context < 1) fail("--context must be at least 1, but it is {}", arguments.context);
   const Plan plan = get_plan(arguments, device, i64{arguments.context} + kTimedSteps);
+  check_timing(read_model_limits(PlanData::of(plan)), arguments.batch, arguments.context);
   report.add_device(PlanData::of(plan), device);
   const auto engine = load(arguments, plan, device);
   const DecodeTiming timing =
@@ -107,8 +108,7 @@ void generate(const Arguments& arguments, Device device, Report& report) {
   request.stop_at_eos = !arguments.ignore_eos;
   const Plan plan = get_plan(arguments, device, std::ssize(request.prompt) + request.max_new);
   // Loading can take minutes, so a bad request is refused first.
-  Sequences trial(read_model_limits(PlanData::of(plan)), {});
-  trial.submit(trial.open(), request);
+  check_request(read_model_limits(PlanData::of(plan)), request);
 
   report.add_device(PlanData::of(plan), device);
   const auto engine = load(arguments, plan, device);

@@ -63,6 +63,7 @@ int run(const Arguments& arguments) {
   check_outputs({arguments.path, arguments.tensors}, {arguments.save, arguments.trace});
   const Device device = resolve(arguments.device);
   Plan plan = get_plan(arguments, device);
+  check_sources(plan, {arguments.save, arguments.trace});
   if (!arguments.trace.empty()) plan = with_tracing(plan);
   Harness harness(plan, {.device = device});
   const std::vector<DataSource> draws =

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "compiler/recompile.h"
+#include "tasks/common/numbers.h"
 #include "tools/cli/bench_graph.h"
 
 namespace mpk::cli {
@@ -21,13 +22,22 @@ constexpr std::array kKnobs{Knob{&Rung::bytes_in_flight, 16 * KiB, 16 * KiB, 192
                             Knob{&Rung::stage_weight_bytes, 8 * KiB, 8 * KiB, 48 * KiB},
                             Knob{&Rung::easing, 5, 0, 30}};
 
+/// Random, but that the positions are the last ones that fit, and sampling is greedy.
+HostTensor trial_data(const Value& value) {
+  const bool is_positions = value.name == "positions" && value.dtype == DType::i32 && value.bound;
+  if (!is_positions && value.name != "temperature") return random_data(0)(value);
+  const auto data = std::make_shared<char[]>(value.bytes());
+  for (i64 i = 0; is_positions && i < rows_of(value); ++i)
+    set_integer(&data[4 * i], static_cast<int>(*value.bound - 1));
+  return {value, data};
+}
+
 struct Trial {
   Trial(const Plan& compiled, const Rung& values) : plan(compiled), rung(values) {
-    const DataSource data = random_data(0);
     Harness harness(plan, {.device = Device::gpu});
-    harness.load(data);
+    harness.load(trial_data);
     harness.run(plan.batch());
-    microseconds = benchmark(plan, harness, data).median_us;
+    microseconds = benchmark(plan, harness, trial_data).median_us;
     fmt::print(stderr, "batch {}, {} KiB in flight, stages of {} KiB, easing {}: {:.1f} us\n",
                plan.batch(), PlanData::of(plan).config.bytes_in_flight / KiB,
                rung.stage_weight_bytes / KiB, PlanData::of(plan).config.easing, microseconds);

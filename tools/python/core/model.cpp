@@ -29,8 +29,7 @@ Model::~Model() {
 std::vector<std::shared_ptr<Reply>> Model::submit(const std::vector<Request>& requests) {
   std::vector<std::shared_ptr<Reply>> replies;
   for (const Request& request : requests) {
-    Sequences alone(limits_, {});
-    alone.submit(alone.open(), request);
+    check_request(limits_, request);
     replies.push_back(std::make_shared<Reply>(Reply{request}));
   }
   const std::scoped_lock lock(mutex_);
