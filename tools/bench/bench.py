@@ -204,7 +204,9 @@ def benchmark(cases: list[Case], build: Path, peers: bool, json_file: Path | Non
     def save() -> None:
         """After every measurement, so that an interrupted run keeps what it has."""
         if json_file:
-            json_file.write_text(json.dumps(report, indent=2) + "\n")
+            partial = json_file.with_name(f"{json_file.name}.partial")
+            partial.write_text(json.dumps(report, indent=2) + "\n")
+            partial.replace(json_file)
 
     for case, row in zip(cases, measure_mpk(cases, build), strict=True):
         row |= {"case": case.name, "read_limit_us": row["bytes"] / report["gb_per_s"] / 1e3}
