@@ -13,7 +13,7 @@ ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string
   const bool narrow = is_narrow(std::exchange(info.dtype, type));
   if (whole && info.shape.front() == lowering.batch()) info.shape.insert(info.shape.begin(), 1);
   const ValueId copy = lowering.add_value(info);
-  const auto emit = [&](auto work) {
+  const auto emit = [&](const auto& work) {
     work->input = value;
     lowering.emit(label, copy, work);
   };
