@@ -82,7 +82,7 @@ void Names::link_scales(ValueId id, const Json& json, const std::string& index) 
 ValueId Names::find_scale(Value::Kind kind, const std::string& written, const std::string& index) {
   const auto declaration = declarations_.find(written);
   if (declaration == declarations_.end()) fail_unknown("tensor", written, keys_of(declarations_));
-  if (left_out_.contains(written)) return kNoValue;
+  if (!declared_.contains(written) && is_left_out(written)) return kNoValue;
   if (declaration->second->contains("scales") || declaration->second->contains("tensor_scale")) {
     fail("{} has scales of its own", quote(written));
   }

@@ -44,6 +44,12 @@ TEST_CASE("an optional field is absent only while its name means nothing") {
   CHECK(graph.layers[1]["residual"] == graph.layers[0].output);
 }
 
+TEST_CASE("scales are found though an input of their name is left out") {
+  check_has(refusal(R"({"version": 1, "inputs": {"s": {"shape": [1], "if": false}},
+    "weights": {"w": {"shape": [8, 32], "dtype": "fp8_e4m3", "scales": "s"}, "s": {"shape": [5, 7]}}})"),
+            R"(scales "s" are [5, 7])");
+}
+
 TEST_CASE("scales that a run may cut short are refused") {
   check_has(refusal(R"({"version": 1, "dims": {"batch": 2},
     "inputs": {"x": {"shape": [256, 256]}, "s": {"shape": [2, 2]}},
