@@ -64,7 +64,7 @@ target_link_libraries(mpk_internal INTERFACE fmt::fmt nlohmann_json::nlohmann_js
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS tasks/*.cpp runtime/*.cpp)
 add_library(mpk_runtime SHARED ${runtime_sources})
 # The host executor's time goes here. In a large unit, GCC stops inlining its inner calls.
-set_source_files_properties(tasks/linear/host_run.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(tasks/gemm/linear/host_run.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(mpk::runtime ALIAS mpk_runtime)
 target_include_directories(mpk_runtime PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tasks/include>

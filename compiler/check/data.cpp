@@ -10,7 +10,7 @@
 #include "runtime/io/fail.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/plan/plan_data.h"
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 
 namespace mpk {
 namespace {

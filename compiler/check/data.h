@@ -6,7 +6,7 @@
 
 #include "compiler/graph/graph.h"
 #include "mpk/plan.h"
-#include "runtime/generate/checkpoint.h"
+#include "runtime/checkpoint/checkpoint.h"
 
 namespace mpk {
 

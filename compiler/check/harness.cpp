@@ -73,9 +73,9 @@ bool Harness::untouched(size_t output, size_t live_bytes) const {
   return poisoned(0, kGuardBytes) && poisoned(kGuardBytes + live_bytes, memory.size());
 }
 
-HostTensor Harness::result_of(const Step& step, ValueId id, int operand) const {
+HostTensor Harness::result_of(const Operation& operation, ValueId id, int operand) const {
   const Value& value = graph_.values.at(id);
-  const Operand buffer = session_.locate(step.operands.at(operand));
+  const Operand buffer = session_.locate(operation.operands.at(operand));
   const std::shared_ptr<char[]> rows = std::make_unique_for_overwrite<char[]>(value.bytes());
   for (int row = 0; row < rows_of(value); ++row) {
     copy_bytes(session_.device(), rows.get() + row * row_bytes(value), buffer.row(row),

@@ -21,8 +21,8 @@ class Harness {
   [[nodiscard]] std::vector<HostTensor> outputs() const;
   /// Whether an output's guard bytes, and its bytes from `live_bytes` on, still hold the poison.
   [[nodiscard]] bool untouched(size_t output, size_t live_bytes) const;
-  /// One of the values that a step computes, if its buffer has not been reused since.
-  [[nodiscard]] HostTensor result_of(const Step& step, ValueId id, int operand) const;
+  /// One of the values that an operation computes, if its buffer has not been reused since.
+  [[nodiscard]] HostTensor result_of(const Operation& operation, ValueId id, int operand) const;
 
  private:
   Graph graph_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 
 namespace mpk {
 namespace {

@@ -47,22 +47,24 @@ struct Samples {
   bool stray_write = false;
 };
 
-/// Activations share buffers, so each is read after running the table up to its own step. Calls
-/// `visit(step, id, result)` for each of `values` that a step computes, until it returns false.
+/// Activations share buffers, so each is read after running the table up to its own operation.
+/// Calls `visit(operation, id, result)` for each of `values` that an operation computes, until it
+/// returns false.
 template <class Visit>
 void observe(Harness& harness, const std::vector<ValueId>& values, int live_rows, Visit visit) {
   const Table& table = harness.session().plan().table;
   Table prefix = table;
-  for (const Step& step : table.steps) {
-    auto wanted = step.values();
+  for (const Operation& operation : table.operations) {
+    auto wanted = operation.values();
     std::erase_if(wanted, [&](auto value) { return std::ranges::count(values, value.first) == 0; });
     if (wanted.empty()) continue;
-    prefix.tasks.assign(table.tasks.begin(), table.tasks.begin() + step.first_task + step.tasks);
+    prefix.tasks.assign(table.tasks.begin(),
+                        table.tasks.begin() + operation.first_task + operation.tasks);
     harness.session().load(prefix);
     harness.run(live_rows);
     const auto goes_on = [&](const std::pair<int, int>& value) {
       const auto [id, operand] = value;
-      return visit(step, id, to_doubles(harness.result_of(step, id, operand)));
+      return visit(operation, id, to_doubles(harness.result_of(operation, id, operand)));
     };
     if (!std::ranges::all_of(wanted, goes_on)) break;
   }
@@ -80,29 +82,31 @@ ValueMap run_and_observe(Harness& harness, int live_rows) {
     for (const auto& [field, id] : layer.tensors) operands.push_back(id);
   }
   ValueMap observed;
-  observe(harness, operands, live_rows, [&](const Step& /*step*/, ValueId id, Doubles result) {
-    observed[id] = std::move(result);
-    return true;
-  });
+  observe(harness, operands, live_rows,
+          [&](const Operation& /*operation*/, ValueId id, Doubles result) {
+            observed[id] = std::move(result);
+            return true;
+          });
   return observed;
 }
 
 std::string find_divergence(Harness& harness, const DataSource& data, int live_rows) {
   const Graph& graph = harness.graph();
   std::vector<ValueId> values;
-  for (const Step& step : harness.session().plan().table.steps) {
-    for (const auto& [id, operand] : step.values()) values.push_back(id);
+  for (const Operation& operation : harness.session().plan().table.operations) {
+    for (const auto& [id, operand] : operation.values()) values.push_back(id);
   }
   const ValueMap reference = evaluate(graph, data, values, run_and_observe(harness, live_rows));
   std::string divergence;
-  observe(harness, values, live_rows, [&](const Step& step, ValueId id, const Doubles& result) {
-    Samples samples;
-    samples.add(graph, id, result, reference.at(id), live_rows);
-    const Comparison comparison = samples.compared(graph.values[id]);
-    if (!comparison.passed())
-      divergence = fmt::format("{}, from {}", quote(comparison.name), step.label);
-    return comparison.passed();
-  });
+  observe(harness, values, live_rows,
+          [&](const Operation& operation, ValueId id, const Doubles& result) {
+            Samples samples;
+            samples.add(graph, id, result, reference.at(id), live_rows);
+            const Comparison comparison = samples.compared(graph.values[id]);
+            if (!comparison.passed())
+              divergence = fmt::format("{}, from {}", quote(comparison.name), operation.label);
+            return comparison.passed();
+          });
   return divergence;
 }
 

@@ -80,7 +80,7 @@ struct Layer {
     return found == tensors.end() ? kNoValue : found->second;
   }
 
-  /// kNoValue if the layer has no such further output.
+  /// kNoValue if the layer has no such extra output.
   [[nodiscard]] ValueId result(std::string_view field) const {
     const auto found = results.find(field);
     return found == results.end() ? kNoValue : found->second;
@@ -93,7 +93,7 @@ struct Layer {
     return ids;
   }
 
-  /// The output, and then the further ones.
+  /// The output, and then the extra ones.
   [[nodiscard]] std::vector<ValueId> writes() const {
     std::vector<ValueId> ids{output};
     for (const auto& [field, id] : results) ids.push_back(id);

@@ -2,7 +2,7 @@
 #include "compiler/ops/custom.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/plan_data.h"
-#include "tasks/family.h"
+#include "tasks/task_type.h"
 
 namespace mpk {
 namespace {

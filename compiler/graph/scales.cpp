@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "runtime/io/fail.h"
-#include "tasks/common/narrow.h"
-#include "tasks/family.h"
+#include "tasks/formats/narrow.h"
+#include "tasks/task_type.h"
 
 namespace mpk {
 namespace {

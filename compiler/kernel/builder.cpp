@@ -55,13 +55,13 @@ std::string worker_source(std::string_view name, const Config& config,
                           std::span<const TaskVariant> variants) {
   std::string tasks;
   for (const TaskVariant& variant : variants) {
-    const Family& family = *find_family(variant.family);
+    const TaskType& type = *find_task_type(variant.type);
     std::vector<std::string> fields(variant.fields.size());
     for (size_t i = 0; i < variant.fields.size(); ++i) {
-      fields[i] = family.fields[i] == 't' ? fmt::format("DType{{{}}}", variant.fields[i])
-                                          : std::to_string(variant.fields[i]);
+      fields[i] = type.fields[i] == 't' ? fmt::format("DType{{{}}}", variant.fields[i])
+                                        : std::to_string(variant.fields[i]);
     }
-    tasks += fmt::format(",\n    {0}::Task<k{2}Config, {0}::Variant{{{1}}}>", family.name,
+    tasks += fmt::format(",\n    {0}::Task<k{2}Config, {0}::Variant{{{1}}}>", type.name,
                          fmt::join(fields, ", "), name);
   }
   const std::array numbers{config.bulk_copy, config.ring_bytes,    config.bytes_in_flight,
@@ -77,7 +77,8 @@ using {0}Worker = Worker<k{0}Config{4}>;
 std::string kernel_source(const PlanData& plan) {
   std::set<std::string> includes;
   for (const TaskVariant& variant : plan.table.variants) {
-    includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"\n", variant.family));
+    includes.insert(
+        fmt::format("#include \"tasks/{}/task.cuh\"\n", find_task_type(variant.type)->folder));
   }
   const std::string source =
       fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}{}using namespace mpk;\n{}",
@@ -85,10 +86,10 @@ std::string kernel_source(const PlanData& plan) {
                   worker_source("Plan", plan.config, plan.table.variants));
   if (plan.config.narrow_mma == NarrowMma::none)
     return source + "#include \"runtime/kernel/entry.cuh\"\n";
-  Config twin = plan.config;
-  twin.narrow_mma = NarrowMma::none;
-  return source + worker_source("Twin", twin, plan.table.variants) +
-         "#include \"runtime/kernel/twin_entry.cuh\"\n";
+  Config emulation = plan.config;
+  emulation.narrow_mma = NarrowMma::none;
+  return source + worker_source("Emulating", emulation, plan.table.variants) +
+         "#include \"runtime/kernel/emulated_entry.cuh\"\n";
 }
 
 /// The most that the tasks can use on both their rung and the GPU. The hopper set has WGMMA
@@ -98,7 +99,7 @@ NarrowMma narrow_mma_of(const PlanData& plan) {
       std::min(find_rung(plan.cc).narrow_mma, find_rung(plan.kernel_cc).narrow_mma);
   NarrowMma used = NarrowMma::none;
   for (const TaskVariant& variant : plan.table.variants) {
-    const NarrowMma wanted = find_family(variant.family)->footprint(variant.fields).narrow_mma;
+    const NarrowMma wanted = find_task_type(variant.type)->footprint(variant.fields).narrow_mma;
     if (wanted <= most && plan.config.task_set == TaskSet::ampere) used = std::max(used, wanted);
   }
   return used;

@@ -6,10 +6,10 @@
 #include "compiler/graph/fields.h"
 #include "compiler/model/config.h"
 #include "compiler/model/narrow.h"
-#include "runtime/generate/feed.h"
 #include "runtime/io/fail.h"
 #include "runtime/kernel/loop.h"
-#include "tasks/attention/params.h"
+#include "runtime/serve/feed.h"
+#include "tasks/attention/paged/params.h"
 
 namespace mpk {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "runtime/generate/checkpoint.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/io/json.h"
 
 namespace mpk {

@@ -1,6 +1,6 @@
 // output = the index of the first largest value of each row
+#include "compiler/lower/choose.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/choose.h"
 
 namespace mpk::ops::in_argmax {
 namespace {

@@ -5,14 +5,14 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/lower/attention.h"
+#include "compiler/lower/convert.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/attention.h"
-#include "compiler/work/convert.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
-#include "tasks/attention/params.h"
-#include "tasks/common/numbers.h"
-#include "tasks/family.h"
+#include "tasks/attention/paged/params.h"
+#include "tasks/formats/numbers.h"
+#include "tasks/task_type.h"
 
 namespace mpk::ops::in_attention {
 namespace {

@@ -2,12 +2,12 @@
 // or, with "reduce", output = sum over b of input[b] x weight[b]^T [+ residual]
 #include <numeric>
 
+#include "compiler/lower/convert.h"
+#include "compiler/lower/matmul.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/convert.h"
-#include "compiler/work/matmul.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
-#include "tasks/matmul/params.h"
+#include "tasks/gemm/matmul/params.h"
 
 namespace mpk::ops::in_batched_linear {
 namespace {

@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "compiler/graph/scales.h"
+#include "compiler/lower/cast.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/recode.h"
 #include "runtime/io/fail.h"
-#include "tasks/linear/format.h"
-#include "tasks/recode/params.h"
+#include "tasks/gemm/linear/format.h"
+#include "tasks/rowwise/cast/params.h"
 
 namespace mpk::ops::in_cast {
 namespace {
@@ -105,7 +105,7 @@ Doubles quantised(const Layer& layer, const Graph& graph, Operands& operands) {
 }
 
 void lower(const Layer& layer, Lowering& lowering) {
-  RecodeWork work;
+  CastWork work;
   work.input = layer["input"];
   work.given_scales = layer["given_scales"];
   lowering.emit(layer, work);

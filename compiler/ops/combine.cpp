@@ -1,5 +1,5 @@
 // output[token] = sum over j of weights[token, j] x input[token, j] [+ residual]
-#include "compiler/work/combine.h"
+#include "compiler/lower/combine.h"
 #include "compiler/ops/formulas.h"
 #include "runtime/io/fail.h"
 
@@ -37,10 +37,10 @@ struct CombineWork final : Work {
   [[nodiscard]] std::vector<ValueId> reads() const override { return {input, weights}; }
 
   void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
-    add_combine_step(*this,
-                     {builder.stored(input), builder.stored(weights),
-                      static_cast<int>(columns_of(builder.value(weights)))},
-                     builder);
+    add_combine_operation(*this,
+                          {builder.stored(input), builder.stored(weights),
+                           static_cast<int>(columns_of(builder.value(weights)))},
+                          builder);
   }
 };
 

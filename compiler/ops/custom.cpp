@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "compiler/work/builder.h"
+#include "compiler/lower/builder.h"
 #include "runtime/io/fail.h"
 #include "tasks/custom/params.h"
 
@@ -53,17 +53,18 @@ struct CustomWork final : Work {
                             .row_step = static_cast<int>(rows_of(first) / matrix_of(first).rows),
                             .inputs = static_cast<int>(inputs.size()),
                             .numbers = static_cast<int>(numbers.size())};
-    StepSpec step{.label = label, .shape_of = result};
+    OperationSpec operation{.label = label, .shape_of = result};
     for (const std::vector<ValueId>* ids : {&inputs, &states, &outputs}) {
       for (const ValueId id : *ids) {
         variant.tensor[variant.tensors++] = matrix_of(builder.value(id));
-        step.operands.push_back(ids == &states ? builder.packed({{.weight = id}})
-                                               : builder.stored(id).buffer);
+        operation.operands.push_back(ids == &states ? builder.packed({{.weight = id}})
+                                                    : builder.stored(id).buffer);
       }
     }
-    step.variant = {"custom", to_fields(variant)};
-    for (size_t i = 0; i < numbers.size(); ++i) step.scalars[i] = std::bit_cast<int>(numbers[i]);
-    builder.add_step(std::move(step));
+    operation.variant = {"custom", to_fields(variant)};
+    for (size_t i = 0; i < numbers.size(); ++i)
+      operation.scalars[i] = std::bit_cast<int>(numbers[i]);
+    builder.add_operation(std::move(operation));
     builder.add_small_tasks(rows_of(first), op->parts, 1);
   }
 };

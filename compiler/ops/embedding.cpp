@@ -1,11 +1,11 @@
 // output[r] = weight[input[r]]
 #include <cmath>
 
+#include "compiler/lower/builder.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/builder.h"
 #include "runtime/io/fail.h"
-#include "tasks/common/numbers.h"
-#include "tasks/embedding/params.h"
+#include "tasks/formats/numbers.h"
+#include "tasks/rowwise/embedding/params.h"
 
 namespace mpk::ops::in_embedding {
 namespace {
@@ -52,12 +52,13 @@ struct EmbeddingWork final : Work {
     const Stored output = builder.stored(result);
     const mpk::embedding::Variant variant{builder.value(table).dtype, output.type,
                                           columns_of(shape) % 8 != 0};
-    builder.add_step({label,
-                      {"embedding", to_fields(variant)},
-                      result,
-                      {builder.stored(ids).buffer,
-                       builder.packed({{Packing::matrix, table, 0, table_rows}}), output.buffer},
-                      {table_rows}});
+    builder.add_operation(
+        {label,
+         {"embedding", to_fields(variant)},
+         result,
+         {builder.stored(ids).buffer, builder.packed({{Packing::matrix, table, 0, table_rows}}),
+          output.buffer},
+         {table_rows}});
     builder.add_small_tasks(rows_of(shape), columns_of(shape), kMathThreads * 8);
   }
 };

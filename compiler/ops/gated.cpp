@@ -2,9 +2,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "compiler/lower/linear.h"
+#include "compiler/lower/pointwise.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/linear.h"
-#include "compiler/work/pointwise.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_gated {

@@ -2,11 +2,11 @@
 #include <bit>
 #include <cmath>
 
+#include "compiler/lower/experts.h"
+#include "compiler/lower/linear.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/experts.h"
-#include "compiler/work/linear.h"
 #include "runtime/io/fail.h"
-#include "tasks/grouped/params.h"
+#include "tasks/gemm/grouped/params.h"
 
 namespace mpk::ops::in_grouped_linear {
 namespace {

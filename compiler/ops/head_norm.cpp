@@ -1,6 +1,6 @@
 // rmsnorm over each head of a row. The weight has one head's size, and all heads share it.
+#include "compiler/lower/heads.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/heads.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_head_norm {

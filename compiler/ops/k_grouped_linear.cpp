@@ -2,12 +2,12 @@
 // both
 #include <bit>
 
+#include "compiler/lower/convert.h"
+#include "compiler/lower/cost.h"
+#include "compiler/lower/pointwise.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/convert.h"
-#include "compiler/work/cost.h"
-#include "compiler/work/pointwise.h"
 #include "runtime/io/fail.h"
-#include "tasks/outer/params.h"
+#include "tasks/gemm/outer/params.h"
 
 namespace mpk::ops::in_k_grouped_linear {
 namespace {
@@ -87,13 +87,13 @@ struct OuterWork final : Work {
                    : builder.stored(result);
     v.residual = added.type;
     v.output = output.type;
-    builder.add_step({label,
-                      {"outer", to_fields(outer::Variant{rows, length, slices, v})},
-                      result,
-                      {builder.stored(input).buffer, builder.stored(weight).buffer, added.buffer,
-                       output.buffer, builder.stored(lengths).buffer},
-                      {1, columns, 0, 0, 0, 0, stride, std::bit_cast<int>(scale)},
-                      slices == 1});
+    builder.add_operation({label,
+                           {"outer", to_fields(outer::Variant{rows, length, slices, v})},
+                           result,
+                           {builder.stored(input).buffer, builder.stored(weight).buffer,
+                            added.buffer, output.buffer, builder.stored(lengths).buffer},
+                           {1, columns, 0, 0, 0, 0, stride, std::bit_cast<int>(scale)},
+                           slices == 1});
     for (int row = 0; row < groups * rows; row += lesser(v.rows, rows - row % rows)) {
       for (int column = 0; column < columns; column += v.columns) {
         for (int slice = 0; slice < slices; ++slice) {
@@ -103,7 +103,7 @@ struct OuterWork final : Work {
         }
       }
     }
-    if (slices > 1) add_pointwise_step(*this, {output, slices, stride}, builder);
+    if (slices > 1) add_pointwise_operation(*this, {output, slices, stride}, builder);
   }
 };
 

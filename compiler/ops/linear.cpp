@@ -1,5 +1,5 @@
 // output = input x weight^T [+ bias] [+ residual]
-#include "compiler/work/linear.h"
+#include "compiler/lower/linear.h"
 #include "compiler/ops/formulas.h"
 #include "runtime/io/fail.h"
 

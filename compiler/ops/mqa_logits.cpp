@@ -5,12 +5,12 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/lower/builder.h"
+#include "compiler/lower/cost.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/builder.h"
-#include "compiler/work/cost.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
-#include "tasks/mqa/params.h"
+#include "tasks/attention/mqa/params.h"
 
 namespace mpk::ops::in_mqa_logits {
 namespace {
@@ -214,14 +214,14 @@ struct LogitsWork final : Work {
     v.group_rows = static_cast<int>(lesser(s.sequence_rows, v.most_group_rows()));
     while (s.page != 0 && s.sequence_rows % v.group_rows != 0) --v.group_rows;
     const auto buffer = [&](std::string_view field) { return builder.stored(layer[field]).buffer; };
-    builder.add_step({label,
-                      {"mqa", to_fields(v)},
-                      result,
-                      {buffer("query"), query_scales.buffer, buffer("key"), key_scales.buffer,
-                       buffer("head_weights"), buffer("starts"), buffer("ends"), buffer("pages"),
-                       buffer("blocks"), builder.stored(result).buffer},
-                      {static_cast<int>(s.columns), static_cast<int>(s.tokens),
-                       static_cast<int>(rows_of(key)), static_cast<int>(s.sequence_rows)}});
+    builder.add_operation({label,
+                           {"mqa", to_fields(v)},
+                           result,
+                           {buffer("query"), query_scales.buffer, buffer("key"), key_scales.buffer,
+                            buffer("head_weights"), buffer("starts"), buffer("ends"),
+                            buffer("pages"), buffer("blocks"), builder.stored(result).buffer},
+                           {static_cast<int>(s.columns), static_cast<int>(s.tokens),
+                            static_cast<int>(rows_of(key)), static_cast<int>(s.sequence_rows)}});
     add_tasks(v, s, builder);
   }
 };

@@ -1,6 +1,6 @@
 // output = input * other, or input * factor
+#include "compiler/lower/pointwise.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/pointwise.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_mul {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/lower/norm.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/norm.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_norms {

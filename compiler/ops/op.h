@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "compiler/graph/graph.h"
-#include "compiler/work/work.h"
+#include "compiler/lower/work.h"
 #include "runtime/io/scaled.h"
 
 namespace mpk {
@@ -28,7 +28,7 @@ struct Field {
     flag,
     word,
     group,   ///< An object, whose members count as the layer's own fields.
-    result,  ///< Names a further output. An optional one is computed even if it gets no name.
+    result,  ///< Names a extra output. An optional one is computed even if it gets no name.
   };
   std::string_view name;
   Kind kind;
@@ -58,7 +58,7 @@ class Operands {
   virtual HostTensor stored(ValueId weight) = 0;
   /// The same together with its scales, to be widened a part of a row at a time.
   virtual ScaledTensor scaled(ValueId weight) = 0;
-  /// Takes the values of a further output.
+  /// Takes the values of a extra output.
   virtual void give(ValueId result, Doubles values) = 0;
 };
 
@@ -67,13 +67,13 @@ struct Op {
   std::vector<Field> fields;
   /// Checks the operands, and gives the output's shape and default type.
   TensorInfo (*infer)(const Layer&, const Graph&);
-  /// Knows nothing of tiles, fusion or rounding. Returns the output, and gives the further ones.
+  /// Knows nothing of tiles, fusion or rounding. Returns the output, and gives the extra ones.
   Doubles (*reference)(const Layer&, const Graph&, Operands&);
   /// Emits the work that computes the output, absorbing what it can of earlier work.
   void (*lower)(const Layer&, Lowering&);
   /// Notes what it knows of its values: which random integers it can use, or an output's scales.
   void (*annotate)(const Layer&, Graph&) = nullptr;
-  /// The shape and type of a further output, or nothing if this layer lacks it.
+  /// The shape and type of a extra output, or nothing if this layer lacks it.
   std::optional<TensorInfo> (*infer_result)(std::string_view field, const Layer&,
                                             const Graph&) = nullptr;
 };

@@ -1,6 +1,6 @@
 // output = input x weight^T in TF32, and squares[r] = sum of input[r]^2, for a norm to apply later
+#include "compiler/lower/matmul.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/matmul.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_prenorm_linear {

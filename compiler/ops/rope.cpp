@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "compiler/lower/heads.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/heads.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_rope {

@@ -1,10 +1,10 @@
 // output = the indices of each row's top_k largest values, and weights = their softmax
 #include <cmath>
 
+#include "compiler/lower/experts.h"
 #include "compiler/ops/op.h"
-#include "compiler/work/experts.h"
 #include "runtime/io/fail.h"
-#include "tasks/route/host.h"
+#include "tasks/moe/route/host.h"
 
 namespace mpk::ops::in_route {
 namespace {

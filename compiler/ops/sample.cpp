@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/lower/choose.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/work/choose.h"
-#include "tasks/choose/params.h"
+#include "tasks/sampling/choose/params.h"
 
 namespace mpk::ops::in_sample {
 namespace {

@@ -14,14 +14,14 @@ Config configure(const Table& table, const Rung& rung) {
     config.bindings += buffer.kind == Buffer::input || buffer.kind == Buffer::output ? 1 : 0;
   }
   for (const TaskVariant& variant : table.variants) {
-    const Footprint needs = find_family(variant.family)->footprint(variant.fields);
+    const Footprint needs = find_task_type(variant.type)->footprint(variant.fields);
     config.scratch_bytes = std::max(config.scratch_bytes, round_up(needs.scratch_bytes, 16));
     config.note_floats = std::max(config.note_floats, needs.note_floats);
   }
   config.ring_bytes = (rung.shared_bytes - shared_bytes(config)) / kStageAlign * kStageAlign;
-  // Steps that are short beside the ring spend their time in hand-offs, and long ones in the
+  // Operations that are short beside the ring spend their time in hand-offs, and long ones in the
   // stream.
-  const double rings = table.streamed_bytes() / static_cast<double>(table.steps.size()) /
+  const double rings = table.streamed_bytes() / static_cast<double>(table.operations.size()) /
                        table.workers / config.ring_bytes;
   config.easing = rung.easing == 0
                       ? 0

@@ -14,9 +14,10 @@ using Producers = std::vector<int>;
 using SharedClock = std::shared_ptr<const Clock>;
 
 /// What older tasks had waited for is forgotten, to bound memory. That can only add waits.
-constexpr int kRememberedSteps = 256;
+constexpr int kRememberedOperations = 256;
 
-/// A step's events become one when they would cost more than this many signals for each producer.
+/// An operation's events become one when they would cost more than this many signals for each
+/// producer.
 constexpr size_t kMostSignals = 4;
 
 class EventDeriver {
@@ -29,8 +30,9 @@ class EventDeriver {
   void run() {
     for_each_hazard(table_, [&](int task, const Clock& needs) {
       note_needs(task, needs);
-      const int s = table_.tasks[task].step;
-      if (task + 1 == table_.steps[s].first_task + table_.steps[s].tasks) finish_step(s);
+      const int s = table_.tasks[task].operation;
+      if (task + 1 == table_.operations[s].first_task + table_.operations[s].tasks)
+        finish_operation(s);
     });
     write_signals();
   }
@@ -80,19 +82,19 @@ class EventDeriver {
     for (auto& [needs, producers] : reduced_) producers = merged;
   }
 
-  void finish_step(int s) {
+  void finish_operation(int s) {
     merge_overlapping();
-    const Step& step = table_.steps[s];
+    const Operation& operation = table_.operations[s];
     std::map<int, SharedClock> fired;
     auto wanted = wanted_.begin();
-    for (int t = step.first_task; t < step.first_task + step.tasks; ++t) {
+    for (int t = operation.first_task; t < operation.first_task + operation.tasks; ++t) {
       if (wanted != wanted_.end() && wanted->first == t) wait(t, *(wanted++)->second, fired);
       before_[t] = known_[table_.tasks[t].worker];
     }
     wanted_.clear();
     reduced_.clear();
-    if (s < kRememberedSteps) return;
-    const Step& old = table_.steps[s - kRememberedSteps];
+    if (s < kRememberedOperations) return;
+    const Operation& old = table_.operations[s - kRememberedOperations];
     std::fill_n(before_.begin() + old.first_task, old.tasks, nullptr);
   }
 
@@ -100,7 +102,8 @@ class EventDeriver {
     Task& task = table_.tasks[t];
     SharedClock& known = known_[task.worker];
     const auto is_known = [&](int p) { return p <= (*known)[table_.tasks[p].worker]; };
-    if (std::ranges::all_of(producers, is_known)) return;  // An earlier task of this step waited.
+    if (std::ranges::all_of(producers, is_known))
+      return;  // An earlier task of this operation waited.
     task.wait = events_.try_emplace(producers, events_.size()).first->second;
     SharedClock& after = fired[task.wait];
     if (!after) {
@@ -141,7 +144,7 @@ class EventDeriver {
   std::vector<SharedClock> known_;   ///< Finished, as far as each worker has waited.
   std::vector<SharedClock> before_;  ///< Finished when each task starts.
   std::map<Producers, int> events_;
-  // Of the current step:
+  // Of the current operation:
   std::map<Clock, Producers> reduced_;
   std::vector<std::pair<int, const Producers*>> wanted_;
 };

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <typeindex>
 
+#include "compiler/lower/convert.h"
 #include "compiler/ops/op.h"
 #include "compiler/passes/passes.h"
-#include "compiler/work/convert.h"
 #include "runtime/io/fail.h"
 
 namespace mpk {
@@ -21,7 +21,7 @@ std::vector<bool> find_needed(const Lowering& lowering, const std::vector<ValueI
   for (size_t i = lowering.works().size(); i-- > 0;) {
     const Work& work = *lowering.works()[i];
     const auto is_needed = [&](ValueId result) { return needed[result]; };
-    if (work.changes_state() || std::ranges::any_of(work.further, is_needed))
+    if (work.changes_state() || std::ranges::any_of(work.extra_results, is_needed))
       needed[work.result] = true;
     if (!needed[work.result]) continue;
     for (const ValueId read : all_reads(work, lowering.values())) needed[read] = true;
@@ -58,7 +58,7 @@ Fused fuse(const Graph& graph) {
     if (wave == std::ssize(fused.waves)) fused.waves.emplace_back();
     fused.waves[wave].push_back(pointer);
     wave_of[work.result] = wave;
-    for (const ValueId result : work.further) wave_of[result] = wave;
+    for (const ValueId result : work.extra_results) wave_of[result] = wave;
   }
   return fused;
 }

@@ -2,30 +2,30 @@
 #include <bit>
 #include <deque>
 
+#include "compiler/passes/buffer_uses.h"
 #include "compiler/passes/passes.h"
-#include "compiler/passes/steps.h"
 
 namespace mpk {
 namespace {
 
 /// Reusing a buffer makes its new writers wait for its old readers. That costs nothing once those
-/// are two dependencies back, or this many steps back in a graph of independent branches.
-constexpr int kSettledSteps = 16;
+/// are two dependencies back, or this many operations back in a graph of independent branches.
+constexpr int kSettledOperations = 16;
 
 struct Released {
   int buffer;
-  int step, depth;  ///< Of its last use.
+  int operation, depth;  ///< Of its last use.
 };
 
 }  // namespace
 
 Table plan_memory(Table table) {
-  const int steps = static_cast<int>(table.steps.size());
-  std::vector<int> depth(steps);  // Dependencies before each step.
+  const int operations = static_cast<int>(table.operations.size());
+  std::vector<int> depth(operations);  // Dependencies before each operation.
   std::vector<int> depth_after(table.buffers.size());
   std::vector<int> last_use(table.buffers.size());
-  for (int s = 0; s < steps; ++s) {
-    const std::vector<BufferUse> uses = uses_of(table, table.steps[s]);
+  for (int s = 0; s < operations; ++s) {
+    const std::vector<BufferUse> uses = uses_of(table, table.operations[s]);
     for (const BufferUse use : uses) depth[s] = std::max(depth[s], depth_after[use.buffer]);
     for (const BufferUse use : uses) {
       if (use.write) depth_after[use.buffer] = depth[s] + 1;
@@ -47,12 +47,13 @@ Table plan_memory(Table table) {
   for (int b = 0; b < std::ssize(table.buffers); ++b) {
     if (table.buffers[b].kind != Buffer::workspace) add(b);
   }
-  for (int s = 0; s < steps; ++s) {
-    const std::vector<BufferUse> uses = uses_of(table, table.steps[s]);
+  for (int s = 0; s < operations; ++s) {
+    const std::vector<BufferUse> uses = uses_of(table, table.operations[s]);
     for (const auto [b, write] : uses) {
       if (home[b] != kNoBuffer) continue;
       std::deque<Released>& list = free_list(table.buffers[b]);
-      if (list.empty() || (list[0].depth + 2 > depth[s] && list[0].step + kSettledSteps > s)) {
+      if (list.empty() ||
+          (list[0].depth + 2 > depth[s] && list[0].operation + kSettledOperations > s)) {
         add(b);
         continue;
       }
@@ -62,10 +63,10 @@ Table plan_memory(Table table) {
     }
     for (const auto [b, write] : uses) {
       if (table.buffers[b].kind != Buffer::workspace || last_use[b] != s) continue;
-      last_use[b] = -1;  // A step may use a buffer twice.
+      last_use[b] = -1;  // An operation may use a buffer twice.
       free_list(table.buffers[b]).push_back({home[b], s, depth[s]});
     }
-    for (int& operand : table.steps[s].operands) {
+    for (int& operand : table.operations[s].operands) {
       if (operand != kNoBuffer) operand = home[operand];
     }
   }

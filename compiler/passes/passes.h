@@ -1,8 +1,8 @@
 // The way from a graph to a table. Each pass takes one plain value to the next, without a GPU.
 #pragma once
 
-#include "compiler/work/builder.h"
-#include "compiler/work/work.h"
+#include "compiler/lower/builder.h"
+#include "compiler/lower/work.h"
 
 namespace mpk {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <queue>
 
+#include "compiler/lower/cost.h"
+#include "compiler/passes/buffer_uses.h"
 #include "compiler/passes/passes.h"
-#include "compiler/passes/steps.h"
-#include "compiler/work/cost.h"
 
 namespace mpk {
 
@@ -15,12 +15,12 @@ Placed place(Tiled tiled) {
   for (int w = 0; w < table.workers; ++w) free_at.emplace(0, w);
   std::vector<double> ready_at(table.buffers.size());
   double end = 0;
-  for (const Step& step : table.steps) {
-    const std::vector<BufferUse> uses = uses_of(table, step);
+  for (const Operation& operation : table.operations) {
+    const std::vector<BufferUse> uses = uses_of(table, operation);
     double start = 0;
     for (const BufferUse use : uses) start = std::max(start, ready_at[use.buffer]);
     double finish = start;
-    for (int t = step.first_task; t < step.first_task + step.tasks; ++t) {
+    for (int t = operation.first_task; t < operation.first_task + operation.tasks; ++t) {
       const auto [free, worker] = free_at.top();
       const double done = std::max(free, start) + tiled.task_ns[t];
       free_at.pop();

@@ -12,10 +12,10 @@ namespace {
 using Parts = std::array<double, Span::kParts>;
 constexpr int kNone = -1;
 
-/// A step's last layer, as it is written: the same in every pass of a repeat.
-std::string op_of(const Step& step) {
-  const size_t plus = step.label.rfind(") + ");
-  std::string name = step.label.substr(plus == std::string::npos ? 0 : plus + 4);
+/// An operation's last layer, as it is written: the same in every pass of a repeat.
+std::string op_of(const Operation& operation) {
+  const size_t plus = operation.label.rfind(") + ");
+  std::string name = operation.label.substr(plus == std::string::npos ? 0 : plus + 4);
   const size_t index = name.find(" at i=");
   if (index < name.find(" (")) name.erase(index, name.find(" (") - index);
   return name;
@@ -26,16 +26,16 @@ class ByOp {
  public:
   explicit ByOp(const Table& table) {
     std::map<std::string, size_t> known;
-    for (const Step& step : table.steps) {
-      const auto [place, is_new] = known.try_emplace(op_of(step), rows_.size());
+    for (const Operation& operation : table.operations) {
+      const auto [place, is_new] = known.try_emplace(op_of(operation), rows_.size());
       if (is_new) rows_.emplace_back(place->first, Parts{});
       row_of_.push_back(place->second);
     }
   }
 
-  void add(int step, const Parts& parts, double share = 1) {
+  void add(int operation, const Parts& parts, double share = 1) {
     for (int p = 0; p < Span::kParts; ++p) {
-      rows_[row_of_[step]].second[p] += parts[p] * share;
+      rows_[row_of_[operation]].second[p] += parts[p] * share;
       total_[p] += parts[p] * share;
     }
   }
@@ -54,7 +54,7 @@ class ByOp {
 
  private:
   std::vector<std::pair<std::string, Parts>> rows_;
-  std::vector<size_t> row_of_;  ///< By step.
+  std::vector<size_t> row_of_;  ///< By operation.
   Parts total_{};
 };
 
@@ -80,7 +80,7 @@ ByOp critical_path(const Table& table, std::span<const Span> spans) {
   for (int t = last; t != kNone; t = before[t]) {
     Parts parts = spans[t].parts;
     parts[Span::kEvent] += spans[t].start - (before[t] == kNone ? 0 : spans[before[t]].end);
-    path.add(table.tasks[t].step, parts);
+    path.add(table.tasks[t].operation, parts);
   }
   return path;
 }
@@ -90,7 +90,7 @@ ByOp critical_path(const Table& table, std::span<const Span> spans) {
 std::string summarise(const Table& table, std::span<const Span> spans) {
   ByOp average(table);
   for (size_t t = 0; t < spans.size(); ++t)
-    average.add(table.tasks[t].step, spans[t].parts, 1.0 / table.workers);
+    average.add(table.tasks[t].operation, spans[t].parts, 1.0 / table.workers);
   return average.text("an average SM") + critical_path(table, spans).text("the critical path");
 }
 

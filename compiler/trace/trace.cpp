@@ -69,7 +69,7 @@ std::string to_perfetto(const Table& table, std::span<const Span> spans) {
            {"dur", length / 1000}});
     };
     double at = spans[t].start;
-    slice(table.steps[task.step].label, "task", at, spans[t].end);
+    slice(table.operations[task.operation].label, "task", at, spans[t].end);
     for (int part = 0; part < Span::kParts; ++part) {
       if (spans[t].parts[part] == 0) continue;
       slice(Span::kNames[part], "part", at, at + spans[t].parts[part]);

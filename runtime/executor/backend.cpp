@@ -8,18 +8,18 @@ namespace mpk {
 
 Descriptor describe(const Table& table, int task, std::span<const Operand> buffers) {
   const Task& t = table.tasks[task];
-  const Step& step = table.steps[t.step];
-  Descriptor descriptor{.variant = step.variant,
-                        .rows_per_item = step.rows_per_item,
+  const Operation& operation = table.operations[t.operation];
+  Descriptor descriptor{.variant = operation.variant,
+                        .rows_per_item = operation.rows_per_item,
                         .id = task,
                         .wait_event = t.wait,
                         .wait_count = t.wait == kNoEvent ? 0 : table.events[t.wait],
                         .first_signal = t.first_signal,
                         .signals = t.signals,
                         .tile = t.tile};
-  std::ranges::copy(step.scalars, descriptor.scalars);
-  for (size_t i = 0; i < step.operands.size(); ++i) {
-    if (step.operands[i] != kNoBuffer) descriptor.operands[i] = buffers[step.operands[i]];
+  std::ranges::copy(operation.scalars, descriptor.scalars);
+  for (size_t i = 0; i < operation.operands.size(); ++i) {
+    if (operation.operands[i] != kNoBuffer) descriptor.operands[i] = buffers[operation.operands[i]];
   }
   return descriptor;
 }
@@ -31,9 +31,10 @@ std::string describe_wait(const Table& table, int task, int seen) {
 }
 
 std::string describe_bad_index(const Table& table, int task, int index) {
-  const TaskVariant& variant = table.variants[table.steps[table.tasks[task].step].variant];
+  const TaskVariant& variant =
+      table.variants[table.operations[table.tasks[task].operation].variant];
   return fmt::format("{} read {} {}, which is out of range", table.name_of(task),
-                     find_family(variant.family)->index_name, index);
+                     find_task_type(variant.type)->index_name, index);
 }
 
 }  // namespace mpk

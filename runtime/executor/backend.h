@@ -6,7 +6,7 @@
 #include "mpk/executor.h"
 #include "runtime/kernel/launch.h"
 #include "runtime/plan/plan_data.h"
-#include "tasks/linear/pack.h"
+#include "tasks/gemm/linear/pack.h"
 
 namespace mpk {
 
@@ -34,9 +34,9 @@ class Backend {
 std::unique_ptr<Backend> make_host_backend(std::optional<u64> order_seed);
 
 /// Throws InputError unless the current GPU can run the plan's kernel. If a narrow MMA is further
-/// than `twin_tolerance` from its software twin, the twins run instead.
+/// than `mma_tolerance` from its emulation, the emulations run instead.
 std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms,
-                                          float twin_tolerance);
+                                          float mma_tolerance);
 
 Descriptor describe(const Table& table, int task, std::span<const Operand> buffers);
 

@@ -46,12 +46,12 @@ cudaKernel_t find_kernel(cudaLibrary_t library, const char* name) {
   return kernel;
 }
 
-bool twins_differ(cudaLibrary_t library, float tolerance) {
+bool mmas_differ(cudaLibrary_t library, float tolerance) {
   const Memory flag = Memory::shared_with(Device::gpu, sizeof(int));
   char* differs = flag.data();
   void* arguments[] = {&tolerance, static_cast<void*>(&differs)};
-  constexpr const char* kAction = "compare the narrow MMAs with their twins";
-  check_cuda(cudaLaunchKernel(find_kernel(library, "mpk_compare_twins"), dim3(1), dim3(256),
+  constexpr const char* kAction = "compare the narrow MMAs with their emulations";
+  check_cuda(cudaLaunchKernel(find_kernel(library, "mpk_compare_mmas"), dim3(1), dim3(256),
                               arguments, 0, cudaStreamPerThread),
              kAction);
   check_cuda(cudaStreamSynchronize(cudaStreamPerThread), kAction);
@@ -68,7 +68,7 @@ Memory upload(const std::vector<T>& items) {
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(const PlanData& plan, int deadline_ms, float twin_tolerance)
+  GpuBackend(const PlanData& plan, int deadline_ms, float mma_tolerance)
       : gpu_(require_gpu()),
         shared_bytes_(shared_bytes(plan.config)),
         deadline_ms_(deadline_ms),
@@ -76,12 +76,12 @@ class GpuBackend final : public Backend {
     check_fits(plan, gpu_);
     cudaLibrary_t library = load_library(plan);
     const bool falls_back =
-        plan.config.narrow_mma != NarrowMma::none && twins_differ(library, twin_tolerance);
+        plan.config.narrow_mma != NarrowMma::none && mmas_differ(library, mma_tolerance);
     if (falls_back) {
       std::cerr << "mpk: warning: a narrow MMA on " << gpu_.name
-                << " disagrees with its software twin, so the slower twins run instead\n";
+                << " disagrees with its emulation, so the slower emulations run instead\n";
     }
-    worker_ = find_kernel(library, falls_back ? "mpk_twin_worker" : "mpk_worker");
+    worker_ = find_kernel(library, falls_back ? "mpk_emulating_worker" : "mpk_worker");
     pack_ = find_kernel(library, "mpk_pack");
     check_cuda(
         cudaFuncSetAttribute(worker_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
@@ -97,16 +97,16 @@ class GpuBackend final : public Backend {
     std::vector<Descriptor> lists((std::ranges::max(lengths) + 1) * workers,
                                   {.variant = kEndOfList});
     std::ranges::fill(lengths, 0);
-    std::vector<int> previous_step(workers);
-    std::vector<int> signalling_step(table.events.size());  // The last.
+    std::vector<int> previous_operation(workers);
+    std::vector<int> signalling_operation(table.events.size());  // The last.
     for (int t = 0; t < std::ssize(table.tasks); ++t) {
       const Task& task = table.tasks[t];
       Descriptor& entry = lists[lengths[task.worker]++ * workers + task.worker];
       entry = describe(table, t, buffers);
-      entry.overlaps =
-          task.wait == kNoEvent || signalling_step[task.wait] < previous_step[task.worker];
-      previous_step[task.worker] = task.step;
-      for (const int event : table.signals_of(task)) signalling_step[event] = task.step;
+      entry.overlaps = task.wait == kNoEvent ||
+                       signalling_operation[task.wait] < previous_operation[task.worker];
+      previous_operation[task.worker] = task.operation;
+      for (const int event : table.signals_of(task)) signalling_operation[event] = task.operation;
     }
     tasks_ = upload(lists);
     signals_ = upload(table.signals);
@@ -231,8 +231,8 @@ class GpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_gpu_backend(const PlanData& plan, int deadline_ms,
-                                          float twin_tolerance) {
-  return std::make_unique<GpuBackend>(plan, deadline_ms, twin_tolerance);
+                                          float mma_tolerance) {
+  return std::make_unique<GpuBackend>(plan, deadline_ms, mma_tolerance);
 }
 
 }  // namespace mpk

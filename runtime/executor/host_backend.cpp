@@ -94,9 +94,10 @@ class HostBackend final : public Backend {
   explicit HostBackend(std::optional<u64> order_seed) : order_seed_(order_seed) {}
 
   void load(const Table& table, std::span<const Operand> buffers) override {
-    for (const Step& step : table.steps) {
-      if (find_family(table.variants[step.variant].family)->run == nullptr)
-        fail("{} is CUDA code, which needs a GPU: the host executor cannot run it", step.label);
+    for (const Operation& operation : table.operations) {
+      if (find_task_type(table.variants[operation.variant].type)->run == nullptr)
+        fail("{} is CUDA code, which needs a GPU: the host executor cannot run it",
+             operation.label);
     }
     table_ = &table;
     buffers_ = buffers;
@@ -156,7 +157,7 @@ class HostBackend final : public Backend {
     for (Operand& operand : task.operands) operand.address += bindings[operand.binding];
     task.tile.rows = task.live_rows(live_items);
     const TaskVariant& variant = table_->variants[task.variant];
-    if (task.tile.rows > 0) find_family(variant.family)->run(variant.fields, task);
+    if (task.tile.rows > 0) find_task_type(variant.type)->run(variant.fields, task);
   } catch (const BadIndex& bad) {
     throw RunError(describe_bad_index(*table_, index, bad.index));
   }

@@ -26,7 +26,7 @@ Session::Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store
   const PlanData& data = this->plan();
   backend_ = device_ == Device::cpu
                  ? make_host_backend(options.order_seed)
-                 : make_gpu_backend(data, deadline_ms(data), options.twin_tolerance);
+                 : make_gpu_backend(data, deadline_ms(data), options.mma_tolerance);
   if (!store_) {
     store_ = std::make_shared<Store>(std::array{&data});
     check_room(device_,

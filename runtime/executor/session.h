@@ -7,7 +7,7 @@ namespace mpk {
 struct SessionOptions {
   Device device = Device::automatic;
   std::optional<u64> order_seed;  ///< See make_host_backend.
-  float twin_tolerance = 1e-3F;   ///< See make_gpu_backend.
+  float mma_tolerance = 1e-3F;    ///< See make_gpu_backend.
 };
 
 /// A plan with its memory and bindings: Executor's inside, plus what test mode and generation need.

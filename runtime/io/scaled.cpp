@@ -1,6 +1,6 @@
 #include "runtime/io/scaled.h"
 
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 
 namespace mpk {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "runtime/io/tensor.h"
-#include "tasks/common/quantise.h"
+#include "tasks/formats/quantise.h"
 
 namespace mpk {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/kernel/worker.cuh"
-#include "tasks/linear/pack.h"
+#include "tasks/gemm/linear/pack.h"
 
 extern "C" __global__ void __launch_bounds__(mpk::kWorkerThreads, 1)
     mpk_worker(const __grid_constant__ mpk::Launch launch,

@@ -46,7 +46,7 @@ struct Loop {
   };
 
   /// Makes a row's chosen token its next input, or ends the row with a negative position.
-  [[nodiscard]] MPK_SHARED Fed feed(int row) const {
+  [[nodiscard]] MPK_HOST_DEVICE Fed feed(int row) const {
     const int position = positions[row];
     const int token = chosen[row];
     const RowEnd end = ends[row];

@@ -35,7 +35,7 @@ class Worker {
     }
   }
 
-  /// Whether each narrow MMA that the tasks use gives what its twin does.
+  /// Whether each narrow MMA that the tasks use gives what its emulation does.
   static MPK_DEVICE bool mmas_agree(float tolerance) {
     const auto agrees = [&](auto kind) {
       if constexpr (requires { kind.mma_agrees(tolerance); }) return kind.mma_agrees(tolerance);

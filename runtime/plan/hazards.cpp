@@ -8,12 +8,12 @@
 namespace mpk {
 namespace {
 
-/// The tasks of one step that make the same access. Grouping them keeps an all-to-all dependency
-/// linear in its tasks.
+/// The tasks of one operation that make the same access. Grouping them keeps an all-to-all
+/// dependency linear in its tasks.
 using Group = std::shared_ptr<std::vector<int>>;
 
 struct Region {
-  bool write;  // First, so that a step's reads sort before its writes.
+  bool write;  // First, so that an operation's reads sort before its writes.
   int buffer;
   i64 row_begin, row_end, byte_begin, byte_end;
   bool sparse = false;
@@ -66,9 +66,9 @@ class Tracker {
     for (const Region& output : outputs()) grids_[output.buffer].cut(output);
   }
 
-  void enter(const Step& step, const std::function<void(int, const Clock&)>& visit) {
+  void enter(const Operation& operation, const std::function<void(int, const Clock&)>& visit) {
     std::map<Region, Group> groups;
-    for (int t = step.first_task; t < step.first_task + step.tasks; ++t) {
+    for (int t = operation.first_task; t < operation.first_task + operation.tasks; ++t) {
       for_each_region(table_.tasks[t], [&](const Region& region) {
         Group& group = groups[region];
         if (!group) group = std::make_shared<std::vector<int>>();
@@ -76,13 +76,13 @@ class Tracker {
       });
     }
     std::vector<std::vector<int>> needs;  // For each group.
-    std::vector<std::vector<size_t>> groups_of(step.tasks);
+    std::vector<std::vector<size_t>> groups_of(operation.tasks);
     for (const auto& [region, group] : groups) {
-      for (const int t : *group) groups_of[t - step.first_task].push_back(needs.size());
-      needs.push_back(record(region, group, step));
+      for (const int t : *group) groups_of[t - operation.first_task].push_back(needs.size());
+      needs.push_back(record(region, group, operation));
     }
     Clock clock;
-    for (int i = 0; i < step.tasks; ++i) {
+    for (int i = 0; i < operation.tasks; ++i) {
       clock.assign(table_.workers, kNoTask);
       for (const size_t group : groups_of[i]) {
         for (const int earlier : needs[group]) {
@@ -90,7 +90,7 @@ class Tracker {
           latest = std::max(latest, earlier);
         }
       }
-      visit(step.first_task + i, clock);
+      visit(operation.first_task + i, clock);
     }
   }
 
@@ -105,11 +105,11 @@ class Tracker {
   }
 
  private:
-  /// Only outputs and activations order anything. State and counters belong to one step.
+  /// Only outputs and activations order anything. State and counters belong to one operation.
   template <class Visit>
   void for_each_region(const Task& task, Visit visit) const {
     for (const Access& a : table_.accesses_of(task)) {
-      const int buffer = table_.steps[task.step].operands[a.operand];
+      const int buffer = table_.operations[task.operation].operands[a.operand];
       const Buffer::Kind kind = table_.buffers[buffer].kind;
       if (kind != Buffer::output && kind != Buffer::workspace) continue;
       visit(Region{a.write, buffer, a.row_begin, a.row_end, a.byte_begin, a.byte_end, a.sparse});
@@ -127,7 +127,7 @@ class Tracker {
   }
 
   /// Notes a group's access, and returns the tasks that it conflicts with.
-  std::vector<int> record(const Region& region, const Group& group, const Step& step) {
+  std::vector<int> record(const Region& region, const Group& group, const Operation& operation) {
     std::set<Group> conflicts;
     if (region.write && !region.sparse && group->size() > 1) conflicts.insert(group);
     grids_[region.buffer].for_each_cell(region, [&](Cell& cell) {
@@ -143,8 +143,8 @@ class Tracker {
     });
     std::vector<int> tasks;
     for (const Group& other : conflicts) {
-      if (other->front() >= step.first_task) {
-        fail("{} overwrites memory that task {} of the same step uses",
+      if (other->front() >= operation.first_task) {
+        fail("{} overwrites memory that task {} of the same operation uses",
              table_.name_of(group->back()), other->front());
       }
       tasks.insert(tasks.end(), other->begin(), other->end());
@@ -160,7 +160,7 @@ class Tracker {
 
 void for_each_hazard(const Table& table, const std::function<void(int, const Clock&)>& visit) {
   Tracker tracker(table);
-  for (const Step& step : table.steps) tracker.enter(step, visit);
+  for (const Operation& operation : table.operations) tracker.enter(operation, visit);
   tracker.check_outputs();
 }
 

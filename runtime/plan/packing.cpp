@@ -4,7 +4,7 @@
 
 #include "runtime/device/threads.h"
 #include "runtime/io/scaled.h"
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 
 namespace mpk {
 namespace {

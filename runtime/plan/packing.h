@@ -3,7 +3,7 @@
 
 #include "mpk/tensor.h"
 #include "runtime/plan/table.h"
-#include "tasks/linear/pack.h"
+#include "tasks/gemm/linear/pack.h"
 
 namespace mpk {
 

@@ -20,12 +20,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Packing, layout, weight, first, count, interleave,
                                                 buffer, matrices, codes, scales, lane_bits, group,
                                                 scaled)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, family, fields)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Step, label, variant, rows_per_item, operands,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, type, fields)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Operation, label, variant, rows_per_item, operands,
                                                 scalars, first_task, tasks, value, value_operand,
-                                                further)
+                                                extra_results)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tile, row, rows, column, columns, k, depth, slice)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, constants, variants, steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, constants, variants,
+                                   operations)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CustomCode, name, signature, file, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PlanData, name, dims, inputs, weights, states,
                                                 outputs, batch, cc, kernel_cc, config, table,
@@ -54,11 +55,11 @@ std::vector<T> to_vector(std::string_view bytes) {
   return items;
 }
 
-/// A family may gain fields at its end, for which zero means what it did before.
+/// A task type may gain fields at its end, for which zero means what it did before.
 void add_later_fields(TaskVariant& variant) {
-  const Family* family = find_family(variant.family);
-  if (family != nullptr && variant.fields.size() < family->fields.size()) {
-    variant.fields.resize(family->fields.size());
+  const TaskType* type = find_task_type(variant.type);
+  if (type != nullptr && variant.fields.size() < type->fields.size()) {
+    variant.fields.resize(type->fields.size());
   }
 }
 
@@ -180,7 +181,7 @@ std::string dump_table(const PlanData& plan) {
   Json& tasks = json["table"]["tasks"];
   for (const Task& task : plan.table.tasks) {
     const auto signals = plan.table.signals_of(task);
-    tasks.push_back({{"step", task.step},
+    tasks.push_back({{"operation", task.operation},
                      {"worker", task.worker},
                      {"tile", task.tile},
                      {"wait", task.wait},

@@ -7,9 +7,9 @@
 namespace mpk {
 
 std::vector<Access> Table::accesses_of(const Task& task) const {
-  const Step& step = steps[task.step];
-  const TaskVariant& variant = variants[step.variant];
-  return find_family(variant.family)->accesses(variant.fields, task.tile, step.scalars);
+  const Operation& operation = operations[task.operation];
+  const TaskVariant& variant = variants[operation.variant];
+  return find_task_type(variant.type)->accesses(variant.fields, task.tile, operation.scalars);
 }
 
 double Table::bytes_of(Buffer::Kind kind) const {
@@ -22,9 +22,9 @@ double Table::bytes_of(Buffer::Kind kind) const {
 
 double Table::streamed_bytes() const {
   std::set<int> streamed;
-  for (const Step& step : steps) {
-    for (const Access& access : accesses_of(tasks[step.first_task])) {
-      if (!access.sparse) streamed.insert(step.operands[access.operand]);
+  for (const Operation& operation : operations) {
+    for (const Access& access : accesses_of(tasks[operation.first_task])) {
+      if (!access.sparse) streamed.insert(operation.operands[access.operand]);
     }
   }
   double bytes = 0;
@@ -36,7 +36,7 @@ double Table::streamed_bytes() const {
 }
 
 std::string Table::name_of(int task) const {
-  return fmt::format("task {} of {} on SM {}", task, steps[tasks[task].step].label,
+  return fmt::format("task {} of {} on SM {}", task, operations[tasks[task].operation].label,
                      tasks[task].worker);
 }
 

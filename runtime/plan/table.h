@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "mpk/tensor.h"
-#include "tasks/family.h"
-#include "tasks/linear/layout.h"
+#include "tasks/gemm/linear/layout.h"
+#include "tasks/task_type.h"
 
 namespace mpk {
 
@@ -18,8 +18,8 @@ constexpr int kBufferAlign = 1024;
 
 /// Two-dimensional memory. Buffers never overlap.
 struct Buffer {
-  /// State is packed as a weight is, but one step writes it, and it lasts from run to run.
-  /// Counters belong to one step too, which finds them at zero and leaves them so, but for
+  /// State is packed as a weight is, but one operation writes it, and it lasts from run to run.
+  /// Counters belong to one operation too, which finds them at zero and leaves them so, but for
   /// a tally that only the host reads.
   enum Kind : int { input, output, weight, workspace, state, constant, counters };
   Kind kind = workspace;
@@ -34,10 +34,11 @@ struct Buffer {
 struct Packing {
   enum Layout : int {
     plain,        ///< As given.
-    matrix,       ///< In blocks of K; see tasks/linear/layout.h.
+    matrix,       ///< In blocks of K; see tasks/gemm/linear/layout.h.
     bias,         ///< In f32, in the order of a matrix's packed rows.
-    gain,         ///< Scaled, behind a header; see tasks/linear/layout.h.
-    span_scales,  ///< Among the codes of the matrix that they scale; see tasks/linear/format.h.
+    gain,         ///< Scaled, behind a header; see tasks/gemm/linear/layout.h.
+    span_scales,  ///< Among the codes of the matrix that they scale; see
+                  ///< tasks/gemm/linear/format.h.
     line_scales,  ///< As a bias, with an entry for each row of that matrix.
   };
   Layout layout = plain;
@@ -61,28 +62,29 @@ struct Packing {
   auto operator<=>(const Packing&) const = default;
 };
 
-/// One instance of a family's template.
+/// One instance of a task type's template.
 struct TaskVariant {
-  std::string family;
+  std::string type;
   VariantFields fields;
 
   auto operator<=>(const TaskVariant&) const = default;
 };
 
-/// One fused operation, cut into tasks. Of two conflicting accesses, the earlier step's is first.
-struct Step {
+/// One fused operation, cut into tasks. Of two conflicting accesses, the earlier operation's is
+/// first.
+struct Operation {
   std::string label;  ///< The layers that it computes.
   int variant = 0;
   int rows_per_item = 0;
-  std::vector<int> operands;  ///< Buffers, in the family's order.
+  std::vector<int> operands;  ///< Buffers, in the task type's order.
   std::array<int, kMaxScalars> scalars{};
   int first_task = 0, tasks = 0;
-  int value = -1;                            ///< The graph value that it produces, if any,
-  int value_operand = 0;                     ///< and the operand that receives it.
-  std::vector<std::pair<int, int>> further;  ///< The same two, for its layer's further outputs.
+  int value = -1;                                  ///< The graph value that it produces, if any,
+  int value_operand = 0;                           ///< and the operand that receives it.
+  std::vector<std::pair<int, int>> extra_results;  ///< The same two, for its layer's extra outputs.
 
   [[nodiscard]] std::vector<std::pair<int, int>> values() const {
-    std::vector<std::pair<int, int>> all = further;
+    std::vector<std::pair<int, int>> all = extra_results;
     if (value >= 0) all.emplace(all.begin(), value, value_operand);
     return all;
   }
@@ -91,7 +93,7 @@ struct Step {
 /// A worker runs its tasks in table order. A task starts to read once its own event, and those of
 /// the worker's earlier tasks, have fired. It may overlap those tasks, but finishes after them.
 struct Task {
-  int step = 0;
+  int operation = 0;
   int worker = 0;
   Tile tile;
   int wait = kNoEvent;
@@ -104,8 +106,8 @@ struct Table {
   std::vector<Packing> packings;
   std::vector<std::vector<float>> constants;  ///< Tables that follow from the graph alone.
   std::vector<TaskVariant> variants;
-  std::vector<Step> steps;
-  std::vector<Task> tasks;   ///< In the order of their steps.
+  std::vector<Operation> operations;
+  std::vector<Task> tasks;   ///< In the order of their operations.
   std::vector<int> signals;  ///< The events that tasks add one to.
   std::vector<int> events;   ///< The count at which each fires.
 

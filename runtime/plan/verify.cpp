@@ -66,15 +66,15 @@ void check_buffers(const PlanData& plan) {
   }
 }
 
-void check_task(const Table& table, int index, const Family& family) {
+void check_task(const Table& table, int index, const TaskType& type) {
   const Task& task = table.tasks[index];
-  const Step& step = table.steps[task.step];
+  const Operation& operation = table.operations[task.operation];
   const Tile& t = task.tile;
   const auto sane = [](int value) { return within(value, 0, 2 * kMaxSize); };
   if (!within(task.worker, 0, table.workers - 1) ||
       !std::ranges::all_of(std::array{t.row, t.rows, t.column, t.columns, t.k, t.depth, t.slice},
                            sane) ||
-      !family.accepts(table.variants[step.variant].fields, t, step.scalars)) {
+      !type.accepts(table.variants[operation.variant].fields, t, operation.scalars)) {
     fail("{} is malformed", table.name_of(index));
   }
   const auto is_event = [&](int event) { return indexes(event, table.events); };
@@ -84,10 +84,10 @@ void check_task(const Table& table, int index, const Family& family) {
     fail("{} names an event that does not exist", table.name_of(index));
   }
   for (const Access& a : table.accesses_of(task)) {
-    if (!indexes(a.operand, step.operands) || step.operands[a.operand] == kNoBuffer) {
+    if (!indexes(a.operand, operation.operands) || operation.operands[a.operand] == kNoBuffer) {
       fail("{} lacks operand {}", table.name_of(index), a.operand);
     }
-    const Buffer& buffer = table.buffers[step.operands[a.operand]];
+    const Buffer& buffer = table.buffers[operation.operands[a.operand]];
     if (!within(a.row_end, a.row_begin + 1, buffer.rows) || a.byte_begin < 0 ||
         !within(a.byte_end, a.byte_begin + 1, buffer.pitch) || a.byte_begin % a.alignment != 0 ||
         buffer.pitch % a.alignment != 0) {
@@ -100,50 +100,50 @@ void check_task(const Table& table, int index, const Family& family) {
   }
 }
 
-void check_steps(const PlanData& plan) {
+void check_operations(const PlanData& plan) {
   const Table& table = plan.table;
   for (const TaskVariant& variant : table.variants) {
-    const Family* family = find_family(variant.family);
-    if (family == nullptr || family->fields.size() != variant.fields.size()) {
-      fail("it uses an unknown kind of task, {}", quote(variant.family));
+    const TaskType* type = find_task_type(variant.type);
+    if (type == nullptr || type->fields.size() != variant.fields.size()) {
+      fail("it uses an unknown kind of task, {}", quote(variant.type));
     }
   }
   const auto is_operand = [&](int b) { return b == kNoBuffer || indexes(b, table.buffers); };
   int next = 0;
-  for (int s = 0; s < std::ssize(table.steps); ++s) {
-    const Step& step = table.steps[s];
-    if (!indexes(step.variant, table.variants) || step.operands.size() > kMaxOperands ||
-        !std::ranges::all_of(step.operands, is_operand) || step.first_task != next ||
-        !within(step.tasks, 1, std::ssize(table.tasks) - next) ||
-        !within(step.rows_per_item, 0, kMaxSize / plan.batch)) {
-      fail("step {} is malformed", s);
+  for (int s = 0; s < std::ssize(table.operations); ++s) {
+    const Operation& operation = table.operations[s];
+    if (!indexes(operation.variant, table.variants) || operation.operands.size() > kMaxOperands ||
+        !std::ranges::all_of(operation.operands, is_operand) || operation.first_task != next ||
+        !within(operation.tasks, 1, std::ssize(table.tasks) - next) ||
+        !within(operation.rows_per_item, 0, kMaxSize / plan.batch)) {
+      fail("operation {} is malformed", s);
     }
-    const TaskVariant& variant = table.variants[step.variant];
-    const Family& family = *find_family(variant.family);
-    for (; next < step.first_task + step.tasks; ++next) {
-      if (table.tasks[next].step != s) fail("task {} is not in its step", next);
-      check_task(table, next, family);
+    const TaskVariant& variant = table.variants[operation.variant];
+    const TaskType& type = *find_task_type(variant.type);
+    for (; next < operation.first_task + operation.tasks; ++next) {
+      if (table.tasks[next].operation != s) fail("task {} is not in its operation", next);
+      check_task(table, next, type);
     }
-    const Footprint needs = family.footprint(variant.fields);
+    const Footprint needs = type.footprint(variant.fields);
     if (needs.stage_bytes * least_stages(plan.config.task_set) > plan.config.ring_bytes ||
         needs.scratch_bytes > plan.config.scratch_bytes ||
         needs.note_floats > plan.config.note_floats) {
-      fail("{} needs more shared memory than the kernel sets aside", step.label);
+      fail("{} needs more shared memory than the kernel sets aside", operation.label);
     }
   }
-  if (next != std::ssize(table.tasks)) fail("task {} belongs to no step", next);
+  if (next != std::ssize(table.tasks)) fail("task {} belongs to no operation", next);
 }
 
-/// The loader reads state ahead of any event, so no other step may write it. Nor does any event
-/// guard counters.
+/// The loader reads state ahead of any event, so no other operation may write it. Nor does any
+/// event guard counters.
 void check_state_owners(const Table& table) {
   std::set<int> owned;
-  for (const Step& step : table.steps) {
-    for (const int b : step.operands) {
+  for (const Operation& operation : table.operations) {
+    for (const int b : operation.operands) {
       if (b == kNoBuffer) continue;
       const Buffer::Kind kind = table.buffers[b].kind;
       if ((kind == Buffer::state || kind == Buffer::counters) && !owned.insert(b).second) {
-        fail("{} uses state that another operand has too", step.label);
+        fail("{} uses state that another operand has too", operation.label);
       }
     }
   }
@@ -208,7 +208,7 @@ void verify(const PlanData& plan) {
   in_context("the plan fails verification", [&] {
     check_config(plan);
     check_buffers(plan);
-    check_steps(plan);
+    check_operations(plan);
     check_state_owners(plan.table);
     check_finishes(plan.table);
     check_order(plan.table);

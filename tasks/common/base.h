@@ -5,10 +5,10 @@
 #include "mpk/dtype.h"
 
 #ifdef __CUDACC__
-#define MPK_SHARED __attribute__((host)) __attribute__((device))
+#define MPK_HOST_DEVICE __attribute__((host)) __attribute__((device))
 #define MPK_DEVICE __attribute__((device)) inline __attribute__((always_inline))
 #else
-#define MPK_SHARED
+#define MPK_HOST_DEVICE
 #endif
 
 namespace mpk {
@@ -23,15 +23,19 @@ static_assert(sizeof(u64) == 8);
 /// The type of an optional operand that a task does not have.
 constexpr DType kAbsent{};
 
-MPK_SHARED constexpr bool is_half(DType type) { return type == DType::bf16 || type == DType::f16; }
-MPK_SHARED constexpr bool is_float(DType type) { return type >= DType::bf16 && type <= DType::f32; }
+MPK_HOST_DEVICE constexpr bool is_half(DType type) {
+  return type == DType::bf16 || type == DType::f16;
+}
+MPK_HOST_DEVICE constexpr bool is_float(DType type) {
+  return type >= DType::bf16 && type <= DType::f32;
+}
 
 /// Floats of 8 bits or fewer.
-MPK_SHARED constexpr bool is_narrow(DType type) {
+MPK_HOST_DEVICE constexpr bool is_narrow(DType type) {
   return type >= DType::fp8_e4m3 && type <= DType::ue8m0;
 }
 
-MPK_SHARED constexpr int bits_of(DType type) {
+MPK_HOST_DEVICE constexpr int bits_of(DType type) {
   if (type == DType::f32 || type == DType::i32) return 32;
   if (type == DType::fp6_e2m3 || type == DType::fp6_e3m2) return 6;
   if (type == DType::fp4_e2m1) return 4;
@@ -39,35 +43,35 @@ MPK_SHARED constexpr int bits_of(DType type) {
 }
 
 /// In bytes, rounded up.
-MPK_SHARED constexpr int size_of(DType type) { return (bits_of(type) + 7) / 8; }
+MPK_HOST_DEVICE constexpr int size_of(DType type) { return (bits_of(type) + 7) / 8; }
 
 template <class T>
-MPK_SHARED constexpr T ceil_div(T value, decltype(value) step) {
+MPK_HOST_DEVICE constexpr T ceil_div(T value, decltype(value) step) {
   return (value + step - 1) / step;
 }
 
 template <class T>
-MPK_SHARED constexpr T round_up(T value, decltype(value) step) {
+MPK_HOST_DEVICE constexpr T round_up(T value, decltype(value) step) {
   return ceil_div(value, step) * step;
 }
 
 /// A row of values starts on a byte.
-MPK_SHARED constexpr i64 bytes_of(DType type, i64 values) {
+MPK_HOST_DEVICE constexpr i64 bytes_of(DType type, i64 values) {
   return ceil_div(values * bits_of(type), 8);
 }
 
 template <class T>
-MPK_SHARED constexpr T lesser(T a, decltype(a) b) {
+MPK_HOST_DEVICE constexpr T lesser(T a, decltype(a) b) {
   return a < b ? a : b;
 }
 
 template <class T>
-MPK_SHARED constexpr T greater(T a, decltype(a) b) {
+MPK_HOST_DEVICE constexpr T greater(T a, decltype(a) b) {
   return a < b ? b : a;
 }
 
 /// SplitMix64's `index`th output.
-MPK_SHARED constexpr u64 random_bits(u64 seed, u64 index) {
+MPK_HOST_DEVICE constexpr u64 random_bits(u64 seed, u64 index) {
   u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15;
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
   z = (z ^ z >> 27) * 0x94d049bb133111eb;

@@ -8,7 +8,8 @@ namespace mpk {
 constexpr int kMaxOperands = 14;
 constexpr int kMaxScalars = 8;
 
-/// The part of a step that one task computes. A family defines the units of all but the rows.
+/// The part of an operation that one task computes. A task type defines the units of all but the
+/// rows.
 struct Tile {
   int row = 0, rows = 0;
   int column = 0, columns = 0;
@@ -22,7 +23,7 @@ struct Operand {
   u32 pitch;    ///< Bytes from one row to the next.
   u32 binding;  ///< Index of the caller's buffer that `address` is relative to; 0 for none.
 
-  [[nodiscard]] MPK_SHARED char* row(u32 index) const {
+  [[nodiscard]] MPK_HOST_DEVICE char* row(u32 index) const {
     return reinterpret_cast<char*>(address + u64{index} * pitch);
   }
 };
@@ -38,8 +39,8 @@ struct alignas(16) Descriptor {
   int wait_event;
   int wait_count;
   int first_signal, signals;
-  /// Its event needs nothing of its worker's previous task or of that task's step, so it may start
-  /// to read before that task has signalled.
+  /// Its event needs nothing of its worker's previous task or of that task's operation, so it may
+  /// start to read before that task has signalled.
   int overlaps;
   int goes_on;  ///< The loader has cut the task into parts, and this is not the last.
   Tile tile;
@@ -47,7 +48,7 @@ struct alignas(16) Descriptor {
   Operand operands[kMaxOperands];
 
   /// How many of the tile's rows belong to the first `items` items of the batch.
-  [[nodiscard]] MPK_SHARED int live_rows(int items) const {
+  [[nodiscard]] MPK_HOST_DEVICE int live_rows(int items) const {
     if (rows_per_item == 0) return tile.rows;
     return greater(0, lesser(tile.rows, items * rows_per_item - tile.row));
   }

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "tasks/custom/params.h"
-#include "tasks/family.h"
+#include "tasks/task_type.h"
 
 namespace mpk::custom {
 namespace {
@@ -43,7 +43,7 @@ static_assert(kFields.size() * sizeof(int) == sizeof(Variant));
 }  // namespace
 
 // It has no host twin.
-extern const Family kFamily{"custom", kFields, accepts,        footprint,
-                            accesses, nullptr, "row or column"};
+extern const TaskType kTaskType{"custom",  "custom", kFields, accepts,
+                                footprint, accesses, nullptr, "row or column"};
 
 }  // namespace mpk::custom

@@ -25,7 +25,7 @@ enum class NarrowMma { none, fp8, all };
 
 /// Any two neighbouring stages fit at once, wherever the ring wraps, if three of the largest do.
 /// A warpgroup on WGMMA holds a stage until its next has landed, which may be two further on.
-MPK_SHARED constexpr int least_stages(TaskSet set) { return set == TaskSet::hopper ? 4 : 3; }
+MPK_HOST_DEVICE constexpr int least_stages(TaskSet set) { return set == TaskSet::hopper ? 4 : 3; }
 
 /// Constants that a kernel is built with.
 struct Config {
@@ -63,13 +63,15 @@ struct Control {
   int stalled;  ///< Sentinel to all: a wait on these barriers has missed its deadline.
 };
 
-MPK_SHARED constexpr int notes_offset(const Config& c) { return c.ring_bytes + c.scratch_bytes; }
+MPK_HOST_DEVICE constexpr int notes_offset(const Config& c) {
+  return c.ring_bytes + c.scratch_bytes;
+}
 
-MPK_SHARED constexpr int control_offset(const Config& c) {
+MPK_HOST_DEVICE constexpr int control_offset(const Config& c) {
   return notes_offset(c) + kStageSlots * c.note_floats * 4;
 }
 
-MPK_SHARED constexpr int shared_bytes(const Config& c) {
+MPK_HOST_DEVICE constexpr int shared_bytes(const Config& c) {
   return control_offset(c) + static_cast<int>(sizeof(Control));
 }
 

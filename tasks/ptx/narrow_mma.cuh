@@ -1,8 +1,9 @@
-// mma.sync on floats of 8 bits or fewer, each form with a twin that widens the same fragments to
-// bf16. The twin serves GPUs that lack the instruction, and checks it on those that have it.
+// mma.sync on floats of 8 bits or fewer, each form with an emulation that widens the same fragments
+// to bf16. The emulation serves GPUs that lack the instruction, and checks it on those that have
+// it.
 #pragma once
 
-#include "tasks/common/narrow.h"
+#include "tasks/formats/narrow.h"
 #include "tasks/ptx/floats.cuh"
 #include "tasks/ptx/mma.cuh"
 
@@ -41,7 +42,7 @@ MPK_DEVICE u32 widen_pair(u32 lanes, int i) {
 /// A sum does not depend on the order of K, and a thread holds the same K of both operands. So each
 /// thread widens its own values, and nothing moves between threads but the scales.
 template <MmaForm F>
-MPK_DEVICE void twin_mma(float (&d)[4], const MmaOperands& in) {
+MPK_DEVICE void emulate_mma(float (&d)[4], const MmaOperands& in) {
   constexpr int kHalfK = 128 / F.lane_bits;  // Of a register of each of a quad's threads.
   constexpr int kSpan = F.scales == kAbsent ? kHalfK : lesser(F.group, kHalfK);
   const int thread = static_cast<int>(threadIdx.x % 4);
@@ -123,7 +124,7 @@ MPK_DEVICE void native_mma(float (&d)[4], const MmaOperands& in) {
 /// Whether both give this warp the same sums of random operands. The values' exponents are few, so
 /// the sums are nearly exact, and any fault of layout is far outside `tolerance`.
 template <MmaForm F>
-MPK_DEVICE bool twin_agrees(float tolerance) {
+MPK_DEVICE bool emulation_agrees(float tolerance) {
   u32 draws = 0;
   const auto draw = [&](DType type, int lane_bits, u32 sign) {
     const NarrowFormat format = format_of(type);
@@ -146,13 +147,13 @@ MPK_DEVICE bool twin_agrees(float tolerance) {
     in.b_scales = draw(F.scales, 8, 0);
   }
   float native[4] = {};
-  float twin[4] = {};
+  float emulation[4] = {};
   native_mma<F>(native, in);
-  twin_mma<F>(twin, in);
+  emulate_mma<F>(emulation, in);
   bool agrees = true;
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    agrees &= fabsf(native[i] - twin[i]) <= tolerance * (1 + fabsf(twin[i]));
+    agrees &= fabsf(native[i] - emulation[i]) <= tolerance * (1 + fabsf(emulation[i]));
   return __all_sync(~0U, agrees) != 0;
 }
 

@@ -126,7 +126,7 @@ TEST_CASE("the comparison rejects zeros, a NaN and one wrong element") {
 
 TEST_CASE("test mode sees a write to a row that is not live") {
   const Plan broken = altered(small_stack(), [](PlanData& data) {
-    for (Step& step : data.table.steps) step.rows_per_item = 2;
+    for (Operation& operation : data.table.operations) operation.rows_per_item = 2;
   });
   CHECK(test_plan(broken, {.device = Device::cpu}, 2).outputs[0].stray_write);
 }

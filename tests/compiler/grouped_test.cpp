@@ -7,17 +7,16 @@
 namespace mpk::test {
 
 TEST_CASE("grouped linears match the reference, with K whole and split") {
-  std::set<std::string> families;
+  std::set<std::string> types;
   for (const GraphCase& graph : grouped_cases()) {
     CAPTURE(graph.json);
     const Plan plan = compile_text(graph.json, host_options(graph.workers));
     check_awkward_groups(plan, {.device = Device::cpu}, graph.live_rows);
-    for (const TaskVariant& variant : PlanData::of(plan).table.variants)
-      families.insert(variant.family);
+    for (const TaskVariant& variant : PlanData::of(plan).table.variants) types.insert(variant.type);
   }
   // These finish the two kinds of split.
-  CHECK(families.contains("combine"));
-  CHECK(families.contains("pointwise"));
+  CHECK(types.contains("combine"));
+  CHECK(types.contains("pointwise"));
 }
 
 TEST_CASE("experts match the reference, in any order of tasks") {

@@ -52,8 +52,8 @@ TEST_CASE("activation memory does not grow with depth") {
 }
 
 TEST_CASE("K is split where activations would outweigh weights") {
-  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 1}}).steps.size() == 2);
-  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 64}}).steps.size() == 3);
+  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 1}}).operations.size() == 2);
+  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 64}}).operations.size() == 3);
 }
 
 TEST_CASE("every rung's plans stay within its shared memory") {

@@ -32,7 +32,7 @@ TEST_CASE("every legal order gives the same bits") {
 
 TEST_CASE("random orders expose a dropped wait") {
   const Plan broken = altered(small_stack(), [](PlanData& data) {
-    for (Task& task : data.table.tasks) task.wait = task.step == 1 ? kNoEvent : task.wait;
+    for (Task& task : data.table.tasks) task.wait = task.operation == 1 ? kNoEvent : task.wait;
   });
   CHECK(std::ranges::any_of(std::array{0, 1, 2}, [&](u64 seed) {
     return !test_plan(broken, {.device = Device::cpu, .order_seed = seed}, broken.batch()).passed();
@@ -48,7 +48,7 @@ TEST_CASE("two threads can share a plan") {
 
 TEST_CASE("only live rows are written") { check_live_rows(small_stack(), Device::cpu); }
 
-TEST_CASE("test mode names the step of a skipped task") {
+TEST_CASE("test mode names the operation of a skipped task") {
   check_skipped_task_is_caught(small_stack(), Device::cpu);
 }
 

@@ -128,7 +128,7 @@ TEST_CASE("only live rows are written", "[rows]") {
   }
 }
 
-TEST_CASE("test mode names the step of a skipped task", "[faults]") {
+TEST_CASE("test mode names the operation of a skipped task", "[faults]") {
   check_skipped_task_is_caught(small_stack(gpu_options(rungs()[0])), Device::gpu);
 }
 

@@ -13,21 +13,22 @@ TEST_CASE("every value converts to the nearest code, and every code back", "[nar
   check_every_conversion(gpu_options(rungs()[0]), Device::gpu);
 }
 
-TEST_CASE("a narrow MMA that disagrees with its twin gives way to it, with a warning", "[narrow]") {
+TEST_CASE("a narrow MMA that disagrees with its emulation gives way to it, with a warning",
+          "[narrow]") {
   for (const int cc : rungs()) {
     const Plan plan = compile_text(narrow_mma_graph(true), gpu_options(cc, 7));
-    const bool has_twins = PlanData::of(plan).config.narrow_mma != NarrowMma::none;
-    CHECK((has_twins || cc != 120));
+    const bool has_narrow_mma = PlanData::of(plan).config.narrow_mma != NarrowMma::none;
+    CHECK((has_narrow_mma || cc != 120));
     // No difference is within a negative tolerance.
-    for (const float tolerance : {kGpu.twin_tolerance, -1.0F}) {
+    for (const float tolerance : {kGpu.mma_tolerance, -1.0F}) {
       CAPTURE(cc, tolerance);
       const std::ostringstream warnings;
       std::streambuf* const own = std::cerr.rdbuf(warnings.rdbuf());
       const TestReport report =
-          test_plan(plan, {.device = Device::gpu, .twin_tolerance = tolerance}, 8);
+          test_plan(plan, {.device = Device::gpu, .mma_tolerance = tolerance}, 8);
       std::cerr.rdbuf(own);
       CHECK(report.passed());
-      CHECK(warnings.str().empty() == (!has_twins || tolerance > 0));
+      CHECK(warnings.str().empty() == (!has_narrow_mma || tolerance > 0));
     }
   }
 }

@@ -1,21 +1,21 @@
 // Instantiates the device code as a generated source does, so that the linter sees all of it.
 #include "runtime/kernel/worker.cuh"
-#include "tasks/attention/task.cuh"
-#include "tasks/choose/task.cuh"
-#include "tasks/combine/task.cuh"
+#include "tasks/attention/heads/task.cuh"
+#include "tasks/attention/mqa/task.cuh"
+#include "tasks/attention/paged/task.cuh"
 #include "tasks/custom/task.cuh"
-#include "tasks/dispatch/task.cuh"
-#include "tasks/embedding/task.cuh"
-#include "tasks/grouped/task.cuh"
-#include "tasks/heads/task.cuh"
-#include "tasks/linear/task.cuh"
-#include "tasks/matmul/task.cuh"
-#include "tasks/mqa/task.cuh"
-#include "tasks/norm/task.cuh"
-#include "tasks/outer/task.cuh"
-#include "tasks/pointwise/task.cuh"
-#include "tasks/recode/task.cuh"
-#include "tasks/route/task.cuh"
+#include "tasks/gemm/grouped/task.cuh"
+#include "tasks/gemm/linear/task.cuh"
+#include "tasks/gemm/matmul/task.cuh"
+#include "tasks/gemm/outer/task.cuh"
+#include "tasks/moe/combine/task.cuh"
+#include "tasks/moe/dispatch/task.cuh"
+#include "tasks/moe/route/task.cuh"
+#include "tasks/rowwise/cast/task.cuh"
+#include "tasks/rowwise/embedding/task.cuh"
+#include "tasks/rowwise/norm/task.cuh"
+#include "tasks/rowwise/pointwise/task.cuh"
+#include "tasks/sampling/choose/task.cuh"
 
 using namespace mpk;
 using enum DType;
@@ -44,8 +44,8 @@ using AllTasks = Worker<
     combine::Task<C, combine::Variant{bf16, 2, 2, f32, 4, 0, f32, bf16, 1}>,
     dispatch::Task<C, dispatch::Variant{8, 2, {f32, 8, 2}}>,
     outer::Task<C, outer::Variant{64, 100, 1, {bf16, bf16, 64, 64, 1, 0, 0, f32, f32}}>,
-    recode::Task<C, recode::Variant{bf16, fp6_e2m3, ue8m0, 32, 0, 1}>,
-    recode::Task<C, recode::Variant{fp4_e2m1, f16, f32, 0, 1, 0}>,
+    cast::Task<C, cast::Variant{bf16, fp6_e2m3, ue8m0, 32, 0, 1}>,
+    cast::Task<C, cast::Variant{fp4_e2m1, f16, f32, 0, 1, 0}>,
     route::Task<C, route::Variant{{f32, 8, 2}, 1}>,
     attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, f32}>,
     attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, f16}>,
@@ -64,6 +64,6 @@ using AllTasks = Worker<
 constexpr Config kPlanConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1,
                              NarrowMma::none};
 using PlanWorker = AllTasks<kPlanConfig>;
-using TwinWorker =
+using EmulatingWorker =
     AllTasks<Config{TaskSet::ampere, 0, 81920, 49152, 0, 8192, 64, 3, 1, 0, NarrowMma::all}>;
-#include "runtime/kernel/twin_entry.cuh"
+#include "runtime/kernel/emulated_entry.cuh"

@@ -21,11 +21,12 @@ class Sass {
     return text_.find(" " + opcode) != std::string::npos;
   }
 
-  /// The kernel of software twins is a fallback, and may spill.
+  /// The kernel of emulations is a fallback, and may spill.
   void check_is_clean() const {
     std::string text = text_;
-    if (const size_t twin = text.find("\n.text.mpk_twin_worker:"); twin != std::string::npos) {
-      text.erase(twin, text.find("\n.text.", twin + 1) - twin);
+    if (const size_t emulation = text.find("\n.text.mpk_emulating_worker:");
+        emulation != std::string::npos) {
+      text.erase(emulation, text.find("\n.text.", emulation + 1) - emulation);
     }
     for (const char* opcode : {"LDL", "STL", "BPT", "CALL.ABS"}) {
       CAPTURE(opcode);

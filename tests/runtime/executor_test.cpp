@@ -1,7 +1,7 @@
 #include "mpk/executor.h"
 
 #include "runtime/plan/ladder.h"
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 #include "tests/support/catch.h"
 #include "tests/support/graphs.h"
 

@@ -14,8 +14,8 @@ std::string verdict(const std::function<void(PlanData&)>& change) {
   return error_of([&] { verify(PlanData::of(altered(kPlan, change))); });
 }
 
-Task& first_of(PlanData& plan, int step) {
-  return plan.table.tasks[plan.table.steps[step].first_task];
+Task& first_of(PlanData& plan, int operation) {
+  return plan.table.tasks[plan.table.operations[operation].first_task];
 }
 
 }  // namespace
@@ -36,10 +36,11 @@ TEST_CASE("the verifier rejects a cycle") {
 
 TEST_CASE("the verifier rejects bad regions") {
   check_has(verdict([](PlanData& p) { first_of(p, 0).tile.row = 1; }), "out of bounds");
-  check_has(verdict([](PlanData& p) { first_of(p, 0).tile.column += 16; }), "of the same step");
+  check_has(verdict([](PlanData& p) { first_of(p, 0).tile.column += 16; }),
+            "of the same operation");
   check_has(verdict([](PlanData& p) { first_of(p, 0).tile.rows = 7; }), "no task wrote");
   check_has(verdict([](PlanData& p) { p.table.tasks.back().tile.rows = 7; }), "part of output 0");
-  check_has(verdict([](PlanData& p) { p.table.steps[1].operands[5] = 0; }), "writes an input");
+  check_has(verdict([](PlanData& p) { p.table.operations[1].operands[5] = 0; }), "writes an input");
   check_has(verdict([](PlanData& p) { p.config.ring_bytes += 1024; }), "more shared memory");
   check_has(verdict([](PlanData& p) { p.config.scratch_bytes = 0; }), "more shared memory");
 }
@@ -62,11 +63,11 @@ TEST_CASE("the verifier rejects a buffer that is reused too early") {
     "outputs": ["p", "q"]})",
                                  host_options(7));
   PlanData data = PlanData::of(plan);
-  std::vector<Step>& steps = data.table.steps;
-  steps[2].operands[5] = steps[3].operands[0] = steps[1].operands[0];
+  std::vector<Operation>& operations = data.table.operations;
+  operations[2].operands[5] = operations[3].operands[0] = operations[1].operands[0];
   check_has(error_of([&] { verify(data); }), "no event orders them");
 
-  for (Task& task : data.table.tasks) task = {task.step, task.worker, task.tile};
+  for (Task& task : data.table.tasks) task = {task.operation, task.worker, task.tile};
   data.table = derive_events(data.table);
   CHECK_NOTHROW(verify(data));
 }
@@ -80,10 +81,10 @@ TEST_CASE("the verifier survives any number in any field") {
     PlanData data = PlanData::of(plan);
     Table& table = data.table;
     Task& t = table.tasks[random() % table.tasks.size()];
-    Step& s = table.steps[t.step];
+    Operation& s = table.operations[t.operation];
     Packing& p = table.packings[random() % table.packings.size()];
     VariantFields& variant = table.variants[s.variant].fields;
-    const std::array fields{&t.step,
+    const std::array fields{&t.operation,
                             &t.worker,
                             &t.wait,
                             &t.first_signal,

@@ -22,8 +22,9 @@ void check_passes(const Plan& plan, const SessionOptions& options, int live_rows
 
 void check_skipped_task_is_caught(const Plan& plan, Device device) {
   // A task with no rows still signals, so the run ends normally.
-  const Plan broken = altered(
-      plan, [](PlanData& data) { data.table.tasks[data.table.steps[2].first_task].tile.rows = 0; });
+  const Plan broken = altered(plan, [](PlanData& data) {
+    data.table.tasks[data.table.operations[2].first_task].tile.rows = 0;
+  });
   const TestReport report = test_plan(broken, {.device = device}, plan.batch());
   CHECK_FALSE(report.passed());
   check_has(report.first_divergence, R"("a", from layers[0].layers[0] at i=1)");
@@ -31,7 +32,7 @@ void check_skipped_task_is_caught(const Plan& plan, Device device) {
 
 void check_endless_wait_is_named(const Plan& plan, Device device) {
   const Table& table = PlanData::of(plan).table;
-  const int event = table.tasks[table.steps[3].first_task].wait;
+  const int event = table.tasks[table.operations[3].first_task].wait;
   const int count = table.events[event];
   Harness harness(altered(plan, [&](PlanData& data) { ++data.table.events[event]; }),
                   {.device = device});
@@ -87,7 +88,7 @@ void check_trace(const std::string& json, const Plan& plan) {
     const Task& task = table.tasks[t];
     const double end = tasks[t]["ts"].get<double>() + tasks[t]["dur"].get<double>();
     misplaced += tasks[t]["tid"] != task.worker + 1 ||
-                 tasks[t]["name"] != table.steps[task.step].label ||
+                 tasks[t]["name"] != table.operations[task.operation].label ||
                  (task.wait != kNoEvent && end < fired[task.wait]);
     for (const int event : table.signals_of(task)) fired[event] = std::max(fired[event], end);
   }

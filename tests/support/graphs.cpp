@@ -7,7 +7,7 @@
 
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 
 namespace mpk::test {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "compiler/check/reference.h"
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 #include "tests/support/catch.h"
 
 namespace mpk::test {

@@ -1,9 +1,9 @@
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 
 #include <cmath>
 #include <set>
 
-#include "tasks/linear/layout.h"
+#include "tasks/gemm/linear/layout.h"
 #include "tests/support/catch.h"
 
 namespace mpk::test {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "runtime/io/fail.h"
-#include "tasks/attention/params.h"
-#include "tasks/grouped/params.h"
+#include "tasks/attention/paged/params.h"
+#include "tasks/gemm/grouped/params.h"
 #include "tools/cli/rounds.h"
 
 namespace mpk::cli {
@@ -23,15 +23,15 @@ void count_experts(const Session& session, DecodeTiming& timing) {
   int chosen = 0;
   int layers = 0;
   int total = 0;
-  for (const Step& step : table.steps) {
-    const TaskVariant& variant = table.variants[step.variant];
-    if (variant.family == "dispatch") {
-      copy_bytes(session.device(), &chosen, session.locate(step.operands[dispatch::kTally]).row(0),
-                 sizeof chosen);
+  for (const Operation& operation : table.operations) {
+    const TaskVariant& variant = table.variants[operation.variant];
+    if (variant.type == "dispatch") {
+      copy_bytes(session.device(), &chosen,
+                 session.locate(operation.operands[dispatch::kTally]).row(0), sizeof chosen);
       total += chosen;
       ++layers;
-    } else if (variant.family == "grouped") {
-      const Buffer& stack = table.buffers[step.operands[linear::kWeights]];
+    } else if (variant.type == "grouped") {
+      const Buffer& stack = table.buffers[operation.operands[linear::kWeights]];
       timing.bytes += static_cast<double>(stack.rows * stack.pitch) * chosen /
                       from_fields<grouped::Variant>(variant.fields).groups;
     }

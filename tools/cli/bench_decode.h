@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/generate/engine.h"
+#include "runtime/serve/engine.h"
 
 namespace mpk::cli {
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runtime/generate/checkpoint.h"
+#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/plan/plan_data.h"
 
 namespace mpk::cli {

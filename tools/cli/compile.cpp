@@ -31,7 +31,7 @@ void print_json(const PlanData& plan) {
                       {"sms", table.workers},
                       {"task_set", to_string(plan.config.task_set)},
                       {"shared_memory_bytes", shared_bytes(plan.config)},
-                      {"steps", table.steps.size()},
+                      {"steps", table.operations.size()},
                       {"tasks", table.tasks.size()},
                       {"events", table.events.size()},
                       {"weight_bytes", static_cast<i64>(table.bytes_of(Buffer::weight))},
@@ -47,7 +47,7 @@ void print_summary(const PlanData& plan) {
   fmt::print("rung           {}\n", describe_target(plan));
   fmt::print("shared memory  {} of {} bytes, {} of them the weight ring\n",
              shared_bytes(plan.config), rung.shared_bytes, plan.config.ring_bytes);
-  fmt::print("tasks          {} in {} steps\n", table.tasks.size(), table.steps.size());
+  fmt::print("tasks          {} in {} steps\n", table.tasks.size(), table.operations.size());
   fmt::print("events         {}\n", table.events.size());
   fmt::print("memory         {} of weights, {} of state, {} of activations\n",
              byte_count(table.bytes_of(Buffer::weight)), byte_count(table.bytes_of(Buffer::state)),

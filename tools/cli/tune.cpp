@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "compiler/recompile.h"
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 #include "tools/cli/bench_graph.h"
 
 namespace mpk::cli {

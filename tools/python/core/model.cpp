@@ -6,7 +6,7 @@
 
 #include "runtime/device/cuda.h"
 #include "runtime/device/gpu.h"
-#include "runtime/generate/feed.h"
+#include "runtime/serve/feed.h"
 
 namespace mpk::python {
 

@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "mpk/generator.h"
-#include "runtime/generate/sequences.h"
+#include "runtime/serve/sequences.h"
 
 namespace mpk::python {
 

@@ -18,7 +18,7 @@
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/ladder.h"
-#include "tasks/common/numbers.h"
+#include "tasks/formats/numbers.h"
 #include "tools/python/core/gil.h"
 #include "tools/python/core/model.h"
 #include "tools/python/core/runner.h"

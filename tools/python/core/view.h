@@ -11,7 +11,7 @@
 #include "runtime/device/memory.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/table.h"
-#include "tasks/common/narrow.h"
+#include "tasks/formats/narrow.h"
 
 namespace mpk::python {
 

@@ -1,0 +1,151 @@
+#include "compiler/lower/builder.h"
+
+#include <algorithm>
+
+#include "compiler/lower/cost.h"
+#include "runtime/io/fail.h"
+#include "runtime/plan/packing.h"
+
+namespace mpk {
+namespace {
+
+constexpr size_t kMaxTasks = 20'000'000;
+
+}  // namespace
+
+TableBuilder::TableBuilder(const Graph& graph, std::span<const Value> values,
+                           std::span<const ValueId> outputs, std::vector<bool> added,
+                           const Machine& machine)
+    : graph_(graph),
+      values_(values),
+      added_(std::move(added)),
+      machine_(machine),
+      buffers_(values.size(), kNoBuffer),
+      exact_buffers_(buffers_) {
+  tiled_.table.workers = machine.workers;
+  for (const Layer& layer : graph.layers) {
+    if (!layer.results.empty()) with_extra_outputs_[layer.output] = &layer;
+  }
+  for (const Buffer::Kind kind : {Buffer::input, Buffer::output}) {
+    int index = 0;
+    for (const ValueId id : kind == Buffer::input ? graph.inputs : outputs) {
+      buffers_[id] = add_buffer({kind, index++, rows_of(values[id]), row_bytes(values[id])});
+    }
+  }
+}
+
+int TableBuilder::add_buffer(const Buffer& buffer) {
+  tiled_.table.buffers.push_back(buffer);
+  return static_cast<int>(tiled_.table.buffers.size()) - 1;
+}
+
+int TableBuilder::temporary(i64 rows, i64 row_bytes) {
+  return add_buffer({Buffer::workspace, 0, rows, round_up(row_bytes, 128)});
+}
+
+int TableBuilder::counters(i64 rows, i64 columns) {
+  return add_buffer({Buffer::counters, 0, rows, 4 * columns});
+}
+
+Stored TableBuilder::stored(ValueId id) {
+  if (id == kNoValue) return {};
+  const Value& v = values_[id];
+  if (buffers_[id] == kNoBuffer) {
+    buffers_[id] = v.kind == Value::weight ? packed({{.layout = Packing::plain, .weight = id}})
+                                           : temporary(rows_of(v), row_bytes(v));
+  }
+  return {buffers_[id], v.dtype};
+}
+
+Stored TableBuilder::most_exact(ValueId id) {
+  if (id == kNoValue || exact_buffers_[id] == kNoBuffer) return stored(id);
+  return {exact_buffers_[id], DType::f32};
+}
+
+int TableBuilder::exact_output(ValueId id) {
+  const Value& v = values_[id];
+  if (!added_[id] || v.dtype == DType::f32) return kNoBuffer;
+  return exact_buffers_[id] = temporary(rows_of(v), columns_of(v) * 4);
+}
+
+int TableBuilder::packed(std::vector<Packing> parts) {
+  std::erase_if(parts, [](const Packing& part) { return part.weight == kNoValue; });
+  if (parts.empty()) return kNoBuffer;
+  const auto [place, is_new] = packed_.try_emplace(parts);
+  if (is_new) {
+    const Value& source = values_[parts[0].weight];
+    Buffer buffer = packed_buffer(parts[0], source);
+    if (source.kind == Value::state) buffer.kind = Buffer::state;
+    place->second = add_buffer(buffer);
+    for (Packing part : parts) {
+      part.weight = values_[part.weight].index;
+      part.buffer = place->second;
+      tiled_.table.packings.push_back(part);
+    }
+  }
+  return place->second;
+}
+
+int TableBuilder::constant(const std::vector<float>& values) {
+  if (values.empty()) return kNoBuffer;
+  const auto [place, is_new] = constants_.try_emplace(values);
+  if (is_new) {
+    auto& constants = tiled_.table.constants;
+    // Padded to the 16 bytes that a task may load at once.
+    constants.emplace_back(values).resize(round_up(values.size(), 4));
+    place->second = add_buffer({Buffer::constant, static_cast<int>(constants.size()) - 1, 1,
+                                std::ssize(constants.back()) * 4});
+  }
+  return place->second;
+}
+
+void TableBuilder::add_operation(OperationSpec operation) {
+  Table& table = tiled_.table;
+  const auto [variant, is_new] = variants_.try_emplace(operation.variant, variants_.size());
+  if (is_new) table.variants.push_back(operation.variant);
+  const bool in_graph = operation.writes_value && operation.shape_of < std::ssize(graph_.values);
+  const auto result = std::ranges::find(operation.operands, buffers_[operation.shape_of]);
+  table.operations.push_back(
+      {.label = std::move(operation.label),
+       .variant = variant->second,
+       .rows_per_item = graph_.rows_per_item(values_[operation.shape_of]),
+       .operands = operation.operands,
+       .scalars = operation.scalars,
+       .first_task = static_cast<int>(table.tasks.size()),
+       .value = in_graph ? operation.shape_of : kNoValue,
+       .value_operand = in_graph ? static_cast<int>(result - operation.operands.begin()) : 0});
+  if (!in_graph || !with_extra_outputs_.contains(operation.shape_of)) return;
+  for (const auto& [field, id] : with_extra_outputs_[operation.shape_of]->results) {
+    const auto operand = std::ranges::find(operation.operands, buffers_[id]);
+    if (buffers_[id] == kNoBuffer || operand == operation.operands.end()) continue;
+    table.operations.back().extra_results.emplace_back(id, operand - operation.operands.begin());
+  }
+}
+
+void TableBuilder::add_task(const Tile& tile, double nanoseconds) {
+  Table& table = tiled_.table;
+  if (table.tasks.size() == kMaxTasks) {
+    fail("{}: the graph needs more than the limit of {} tasks", table.operations.back().label,
+         kMaxTasks);
+  }
+  table.tasks.push_back({.operation = static_cast<int>(table.operations.size()) - 1, .tile = tile});
+  ++table.operations.back().tasks;
+  tiled_.task_ns.push_back(static_cast<float>(nanoseconds));
+}
+
+void TableBuilder::add_small_tasks(i64 rows, i64 columns, int at_once) {
+  const i64 pieces =
+      std::min<i64>(round_up(ceil_div(rows * columns, machine_.workers), at_once), at_once << 12);
+  const i64 tile_columns = std::min(columns, pieces);
+  const i64 tile_rows = pieces / tile_columns;
+  for (i64 row = 0; row < rows; row += tile_rows) {
+    for (i64 column = 0; column < columns; column += tile_columns) {
+      add_task(
+          {static_cast<int>(row), static_cast<int>(std::min(tile_rows, rows - row)),
+           static_cast<int>(column), static_cast<int>(std::min(tile_columns, columns - column))},
+          cost::kTaskNs * (1 + static_cast<double>(pieces) / at_once));
+    }
+  }
+}
+
+}  // namespace mpk

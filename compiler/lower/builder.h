@@ -1,0 +1,88 @@
+// What work tiles itself into: a table with buffers, operations and tasks, but no workers or
+// events.
+#pragma once
+
+#include <map>
+
+#include "compiler/graph/graph.h"
+#include "runtime/plan/ladder.h"
+#include "runtime/plan/table.h"
+
+namespace mpk {
+
+struct Machine {
+  Rung rung;
+  int workers;
+};
+
+struct Tiled {
+  Table table;
+  std::vector<float> task_ns;  ///< The cost model's time for each task.
+};
+
+/// A buffer that holds a value.
+struct Stored {
+  int buffer = kNoBuffer;
+  DType type = kAbsent;
+};
+
+struct OperationSpec {
+  std::string label;
+  TaskVariant variant;
+  ValueId shape_of;  ///< A value with the operation's rows.
+  std::vector<int> operands;
+  std::array<int, kMaxScalars> scalars{};
+  bool writes_value = true;  ///< Whether an operand receives that value.
+};
+
+class TableBuilder {
+ public:
+  /// `added` marks the values that some work adds as its residual.
+  TableBuilder(const Graph& graph, std::span<const Value> values, std::span<const ValueId> outputs,
+               std::vector<bool> added, const Machine& machine);
+
+  [[nodiscard]] const Machine& machine() const { return machine_; }
+  [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
+
+  [[nodiscard]] std::span<const Value> values() const { return values_; }
+
+  /// A value in its own type, to read or write. Absent for kNoValue.
+  Stored stored(ValueId id);
+  /// A value in f32 if its producer wrote that, else in its own type.
+  Stored most_exact(ValueId id);
+  /// The buffer for an f32 copy of a result, or kNoBuffer if nothing would read it.
+  int exact_output(ValueId id);
+  int temporary(i64 rows, i64 row_bytes);
+  int counters(i64 rows, i64 columns);
+  /// The buffer that these weights fill together. `Packing::weight` is a ValueId here.
+  int packed(std::vector<Packing> parts);
+
+  /// The buffer that holds this table, or kNoBuffer for an empty one.
+  int constant(const std::vector<float>& values);
+
+  void add_operation(OperationSpec operation);
+  /// Adds a task to the latest operation.
+  void add_task(const Tile& tile, double nanoseconds);
+  /// Cuts a grid of small pieces of work into tasks. A task does `at_once` of them in one trip to
+  /// L2, so it gets a multiple of that many.
+  void add_small_tasks(i64 rows, i64 columns, int at_once);
+
+  Tiled finish() && { return std::move(tiled_); }
+
+ private:
+  int add_buffer(const Buffer& buffer);
+
+  const Graph& graph_;
+  std::span<const Value> values_;
+  std::vector<bool> added_;
+  Machine machine_;
+  std::vector<int> buffers_, exact_buffers_;  ///< By value.
+  std::map<ValueId, const Layer*>
+      with_extra_outputs_;  ///< Layers of several outputs, by their first.
+  std::map<std::vector<Packing>, int> packed_;
+  std::map<std::vector<float>, int> constants_;
+  std::map<TaskVariant, int> variants_;
+  Tiled tiled_;
+};
+
+}  // namespace mpk

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compiler/lower/work.h"
+
+namespace mpk {
+
+/// result = the id of each row's largest logit or, with a temperature, a draw.
+struct ChooseWork final : Work {
+  ValueId logits = kNoValue;
+  ValueId temperature = kNoValue, top_k = kNoValue, top_p = kNoValue;
+  ValueId seed = kNoValue, positions = kNoValue;
+
+  [[nodiscard]] std::vector<ValueId> reads() const override { return {logits}; }
+  void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
+};
+
+}  // namespace mpk

@@ -1,0 +1,45 @@
+#include <cmath>
+
+#include "compiler/lower/combine.h"
+#include "compiler/lower/linear.h"
+#include "runtime/io/fail.h"
+#include "tasks/gemm/grouped/params.h"
+
+namespace mpk {
+
+void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& builder) {
+  const auto rows = static_cast<int>(rows_of(builder.value(work.result)));
+  const auto groups = static_cast<int>(builder.value(work.main.weight).shape[0]);
+  const int lines = work.lines(builder);
+  // The tiles suit rows that fall into the groups at random. Up to 64 of a group fit in one tile,
+  // and so share one read of its weights.
+  const auto busy =
+      static_cast<int>(std::ceil(groups * (1 - std::pow(1 - 1.0 / groups, rows)) - 1e-6));
+  problem.types.gathers = work.form == grouped::kScheduled ? rows / problem.rows : 0;
+  problem.rows =
+      greater(lesser(work.most_group_rows, linear::kMaxGatheredRows), ceil_div(rows, busy));
+  problem.lines.assign(busy, lines);
+  problem.gated = work.gated();
+  const LinearTiling tiling = choose_tiling(problem, builder.machine());
+
+  ProductOperation product = product_operation(work, tiling, builder);
+  const grouped::Variant variant{work.form,           groups,         rows, lines, problem.blocks,
+                                 tiling.slice_blocks, product.variant};
+  if (variant.most_items() >= grouped::kMaxItems)
+    fail("{} is past the limit of {} tiles", work.label, grouped::kMaxItems);
+  product.operation.variant = {"grouped", to_fields(variant)};
+  builder.add_operation(product.operation);
+  const int workers = builder.machine().workers;
+  const double rounds = std::ceil(1.0 * busy * variant.items({0, 0, problem.rows}) / workers);
+  for (int turn = 0; turn < workers; ++turn)
+    builder.add_task({0, rows, turn, workers, work.groups}, rounds * tiling.task_ns);
+  if (tiling.slices == 1) return;
+  CombineSource partials{.input = product.output, .slices = tiling.slices, .slice_stride = lines};
+  if (work.form == grouped::kMasked) {
+    partials.counts = builder.stored(work.groups).buffer;
+    partials.group_rows = rows / groups;
+  }
+  add_combine_operation(work, partials, builder);
+}
+
+}  // namespace mpk

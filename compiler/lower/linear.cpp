@@ -1,0 +1,145 @@
+#include "compiler/lower/linear.h"
+
+#include <bit>
+
+#include "compiler/lower/convert.h"
+#include "compiler/lower/norm.h"
+#include "compiler/lower/pointwise.h"
+
+namespace mpk {
+namespace {
+
+void add_tasks(const LinearProblem& problem, const LinearTiling& tiling, int lines,
+               TableBuilder& builder) {
+  const linear::Variant& v = tiling.variant;
+  for (int column = 0; column < lines; column += v.weight_rows) {
+    for (int row = 0; row < problem.rows; row += v.batch_tile) {
+      for (int slice = 0; slice < tiling.slices; ++slice) {
+        const int k = slice * tiling.slice_blocks;
+        builder.add_task({row, lesser(v.batch_tile, problem.rows - row), column,
+                          lesser(v.weight_rows, lines - column), k,
+                          lesser(tiling.slice_blocks, problem.blocks - k), slice},
+                         tiling.task_ns);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
+  const DType type = staged_type(lowering.value(layer["input"]), lowering.value(layer["weight"]));
+  const auto has_type = [&](ValueId value) { return lowering.value(value).dtype == type; };
+  LinearWork work;
+  work.input = layer["input"];
+  work.main = {layer["weight"], layer["bias"], 0};
+  work.residual = layer["residual"];
+  // The norm's scale is applied after the product, so it costs no hand-off, even where other
+  // layers need the normalised values too.
+  const auto* norm = lowering.producer<NormWork>(work.input);
+  if (norm != nullptr && has_type(norm->input) && has_type(norm->gain)) {
+    work.label = norm->label;
+    work.input = norm->input;
+    work.gain = norm->gain;
+    work.epsilon = norm->epsilon;
+  } else if (!has_type(work.input)) {
+    work.input = convert(lowering, work.input, type, "the input of " + layer.label);
+  }
+  work.types = linear_types(lowering.values(), work.input, layer["weight"]);
+  return work;
+}
+
+int LinearWork::lines(const TableBuilder& builder) const {
+  return round_up(static_cast<int>(columns_of(builder.value(result))), linear::kRowGroup) *
+         (gated() ? 2 : 1);
+}
+
+std::vector<ValueId> LinearWork::reads() const {
+  return groups == kNoValue ? std::vector{input} : std::vector{input, groups};
+}
+
+std::vector<int> LinearWork::merge_key() const {
+  std::vector<int> key = to_fields(types);
+  key.insert(key.end(),
+             {input, gain, std::bit_cast<int>(epsilon), std::bit_cast<int>(scale), groups, form});
+  return key;
+}
+
+ProductOperation product_operation(const LinearWork& work, const LinearTiling& tiling,
+                                   TableBuilder& builder) {
+  const bool split = tiling.slices > 1;
+  const Value& source = builder.value(work.input);
+  const Value& result = builder.value(work.result);
+  const int lines = work.lines(builder);
+  const auto width = static_cast<int>(columns_of(result));
+  const auto depth = static_cast<int>(columns_of(source));
+  const PackedLinear packed = pack_linear(work.types, work.main, work.up, width, builder);
+  const Stored input = builder.stored(work.input);
+  const ScaleIndex scales(
+      source.shape, source.scales == kNoValue ? Shape{1} : builder.value(source.scales).shape);
+  const Stored residual = split ? Stored{} : builder.most_exact(work.residual);
+  const Stored output =
+      split ? Stored{builder.temporary(rows_of(result), i64{4} * lines * tiling.slices), DType::f32}
+            : builder.stored(work.result);
+  const int exact = split ? kNoBuffer : builder.exact_output(work.result);
+
+  linear::Variant variant = tiling.variant;
+  variant.ragged = linear::is_ragged(input.type, depth);
+  variant.norm = work.gain != kNoValue;
+  variant.bias = !split && packed.bias != kNoBuffer;
+  variant.gated = work.gated();
+  variant.residual = residual.type;
+  variant.output = output.type;
+  variant.exact_output = exact != kNoBuffer;
+  variant.scaled = work.scale != 1;
+  return {variant,
+          {work.label,
+           {"linear", to_fields(variant)},
+           work.result,
+           {input.buffer, packed.weights,
+            builder.packed({{.layout = Packing::gain, .weight = work.gain}}),
+            split ? kNoBuffer : packed.bias, residual.buffer, output.buffer, exact,
+            packed.line_scales[0], packed.line_scales[1], builder.stored(source.scales).buffer,
+            builder.stored(work.groups).buffer},
+           {depth, width, lines, std::bit_cast<int>(work.epsilon), static_cast<int>(scales.rows),
+            static_cast<int>(scales.columns), std::bit_cast<int>(work.scale),
+            static_cast<int>(rows_of(result)) - 1},
+           !split},
+          output,
+          packed.bias};
+}
+
+void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) const {
+  const Value& shape = builder.value(input);
+  LinearProblem problem{
+      .types = types,
+      .rows = static_cast<int>(rows_of(shape)),
+      .blocks = static_cast<int>(ceil_div(columns_of(shape), types.format().block_k())),
+      .norm = gain != kNoValue};
+  const auto member = [&](size_t i) -> const LinearWork& {
+    return *static_cast<const LinearWork*>(wave[i]);
+  };
+  if (groups != kNoValue) {
+    for (size_t i = 0; i < wave.size(); ++i) tile_grouped(member(i), problem, builder);
+    return;
+  }
+  for (size_t i = 0; i < wave.size(); ++i) {
+    problem.lines.push_back(member(i).lines(builder));
+    problem.gated |= member(i).gated();
+  }
+  const LinearTiling tiling = choose_tiling(problem, builder.machine());
+  std::vector<PointwiseSource> partials;
+  for (size_t i = 0; i < wave.size(); ++i) {
+    const ProductOperation product = product_operation(member(i), tiling, builder);
+    builder.add_operation(product.operation);
+    add_tasks(problem, tiling, problem.lines[i], builder);
+    partials.push_back({.input = product.output,
+                        .slices = tiling.slices,
+                        .slice_stride = problem.lines[i],
+                        .bias = product.bias});
+  }
+  for (size_t i = 0; i < wave.size() && tiling.slices > 1; ++i)
+    add_pointwise_operation(member(i), partials[i], builder);
+}
+
+}  // namespace mpk

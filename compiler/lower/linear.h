@@ -1,0 +1,48 @@
+#pragma once
+
+#include "compiler/lower/linear_tiling.h"
+#include "compiler/lower/linear_weights.h"
+#include "compiler/lower/work.h"
+
+namespace mpk {
+
+/// result = [SiLU-mul of] ([rmsnorm of] input x weight^T x scale [+ bias]) [+ residual]
+struct LinearWork final : Work {
+  ValueId input = kNoValue;
+  ValueId gain = kNoValue;  ///< Of a fused norm.
+  float epsilon = 0;
+  float scale = 1;
+  linear::Variant types{};
+  LinearSide main;  ///< The gate, if there is an `up`.
+  LinearSide up;
+  /// With a stack of matrices: what says which rows each has, in one of grouped::Forms.
+  ValueId groups = kNoValue;
+  int form = 0;
+  int most_group_rows = 0;  ///< That one is likely to have.
+
+  /// Takes the layer's input, weight, bias and residual, and absorbs a norm before it.
+  static LinearWork of(const Layer& layer, Lowering& lowering);
+
+  [[nodiscard]] bool gated() const { return up.weight != kNoValue; }
+  [[nodiscard]] int lines(const TableBuilder& builder) const;
+
+  [[nodiscard]] std::vector<ValueId> reads() const override;
+  [[nodiscard]] std::vector<int> merge_key() const override;
+  void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
+};
+
+/// The operation of one product, before it has tasks. If K is split, it writes partial sums in f32.
+struct ProductOperation {
+  linear::Variant variant;
+  OperationSpec operation;
+  Stored output;
+  int bias;
+};
+
+ProductOperation product_operation(const LinearWork& work, const LinearTiling& tiling,
+                                   TableBuilder& builder);
+
+/// Adds the operations of a work that has groups. `problem` has no lines yet.
+void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& builder);
+
+}  // namespace mpk

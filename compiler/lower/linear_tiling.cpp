@@ -1,0 +1,118 @@
+#include "compiler/lower/linear_tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "compiler/lower/cost.h"
+#include "tasks/rowwise/pointwise/params.h"
+
+namespace mpk {
+namespace {
+
+using linear::kLineBytes;
+using linear::Variant;
+
+/// The most scratch and notes that any task takes from the ring.
+constexpr int kReservedBytes = (17 + 8) * 1024 + static_cast<int>(sizeof(Control));
+
+/// The most input lines in a stage: more would keep a stager warp from its next one.
+constexpr int kStagerLines = 64;
+
+/// Sets the stage's length, or returns false if even the shortest does not fit.
+bool size_stage(Variant& v, int depth, const Rung& rung) {
+  const int most_bytes = (rung.shared_bytes - kReservedBytes) / least_stages(rung.task_set);
+  const int fold = v.fold();
+  v.stage_blocks = fold;
+  if (v.stage_bytes() > most_bytes) return false;
+  for (Variant next = v;; v = next) {
+    next.stage_blocks += fold;
+    if (next.stage_blocks > linear::kMaxStageBlocks || next.stage_bytes() > most_bytes ||
+        next.stage_blocks * v.weight_rows * v.format().code_bytes() > rung.stage_weight_bytes ||
+        next.stage_blocks * v.format().sections() * v.batch_tile > kStagerLines) {
+      break;
+    }
+  }
+  // The last stage is padded to full length, so share the blocks out evenly.
+  v.stage_blocks = round_up(ceil_div(depth, ceil_div(depth, v.stage_blocks)), fold);
+  return true;
+}
+
+/// The time that a worker's math takes for one step of a stage.
+double step_ns(const Variant& v) {
+  const linear::Format format = v.format();
+  const double warpgroups = v.splits_k() ? 1 : 2;
+  if (format.codes == kAbsent) {
+    // Each warpgroup reads both operands of each of its MMAs from shared memory.
+    const double lines = v.mma_tiles() * (linear::kMmaRows + 8.0 * v.mma_blocks());
+    return warpgroups * lines * kLineBytes / cost::kSharedBytesPerNs;
+  }
+  return warpgroups * v.mma_tiles() * format.sections() * 4 *
+         (cost::kWidenNs + cost::kMmaNs * v.mma_blocks());
+}
+
+/// Sets the tiling's `task_ns`, and returns the whole wave's time.
+double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machine& machine) {
+  const Variant& v = tiling.variant;
+  double tasks = 0;
+  double lines = 0;
+  for (const int count : problem.lines) {
+    tasks += ceil_div(count, v.weight_rows);
+    lines += count;
+  }
+  const double row_tiles = ceil_div(problem.rows, v.batch_tile);
+  const double rounds = std::ceil(tasks * row_tiles * tiling.slices / machine.workers);
+  const double blocks = round_up(tiling.slice_blocks, v.stage_blocks);
+  const double weight_bytes = blocks * v.weight_rows * v.format().line_bytes();
+  const double input_bytes =
+      blocks * std::min(v.batch_tile, problem.rows) * v.format().sections() * kLineBytes;
+
+  // Tiles of rows share one read of the weights from memory.
+  const double bandwidth = machine.rung.gigabytes_per_second;
+  const double share = bandwidth / std::min(machine.workers, machine.rung.sms);
+  const double stream_ns = std::max(weight_bytes / row_tiles / (share * cost::kBandwidthHeadroom),
+                                    blocks * cost::kCopyNs);
+  const double math_ns = cost::kTaskNs + std::max(blocks / v.fold() * step_ns(v),
+                                                  (weight_bytes + input_bytes) /
+                                                      std::max(cost::kL2BytesPerNs, 1.5 * share));
+  tiling.task_ns = std::max(stream_ns, math_ns);
+
+  double total = std::max(rounds * tiling.task_ns,
+                          lines * problem.blocks * v.format().line_bytes() / bandwidth) +
+                 cost::kExposedShare * rounds * math_ns;
+  if (tiling.slices > 1) {
+    const double partial_bytes = 4 * lines * problem.rows * tiling.slices;
+    total += cost::kHandOffNs + 2 * partial_bytes / (cost::kL2BytesPerNs * machine.workers);
+  }
+  return total;
+}
+
+}  // namespace
+
+LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine) {
+  // A norm needs whole rows, and a SiLU whole sums.
+  const int most_slices = problem.norm || problem.gated ? 1 : pointwise::kMaxSlices;
+  const int group = linear::kRowGroup * (problem.gated ? 2 : 1);
+  const auto widest = static_cast<int>(std::bit_ceil(static_cast<u32>(std::min(
+      problem.rows, problem.types.gathers ? linear::kMaxGatheredRows : linear::kMaxBatchTile))));
+  LinearTiling best{};
+  double best_ns = std::numeric_limits<double>::infinity();
+  Variant v = problem.types;
+  for (v.batch_tile = std::min(widest, kStagerLines / v.format().sections());
+       v.batch_tile <= widest; v.batch_tile *= 2) {
+    for (v.weight_rows = group; v.fits_registers(); v.weight_rows += group) {
+      for (int slices = 1; slices <= most_slices; ++slices) {
+        LinearTiling tiling{v, slices, ceil_div(problem.blocks, slices), 0};
+        if (ceil_div(problem.blocks, tiling.slice_blocks) != slices) continue;
+        if (!size_stage(tiling.variant, tiling.slice_blocks, machine.rung)) continue;
+        if (const double ns = estimate(tiling, problem, machine); ns < best_ns) {
+          best = tiling;
+          best_ns = ns;
+        }
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace mpk

@@ -1,0 +1,28 @@
+// Chooses the tiles of a wave of linears, by trying them all against the cost model.
+#pragma once
+
+#include "compiler/lower/builder.h"
+#include "tasks/gemm/linear/params.h"
+
+namespace mpk {
+
+/// Matrices that multiply one input.
+struct LinearProblem {
+  linear::Variant types;
+  int rows;
+  int blocks;  ///< Of K.
+  bool norm = false;
+  bool gated = false;
+  std::vector<int> lines;  ///< Each matrix's packed rows.
+};
+
+struct LinearTiling {
+  linear::Variant variant;  ///< Only its types and sizes are set.
+  int slices;               ///< Of K,
+  int slice_blocks;         ///< and their length.
+  double task_ns;
+};
+
+LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine);
+
+}  // namespace mpk

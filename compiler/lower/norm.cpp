@@ -1,0 +1,39 @@
+#include "compiler/lower/norm.h"
+
+#include <bit>
+
+#include "compiler/lower/builder.h"
+#include "compiler/lower/cost.h"
+#include "tasks/rowwise/norm/params.h"
+
+namespace mpk {
+
+template <bool Centred>
+void AnyNormWork<Centred>::tile(std::span<const Work* const> /*wave*/,
+                                TableBuilder& builder) const {
+  const Value& shape = builder.value(result);
+  const auto rows = static_cast<int>(rows_of(shape));
+  const auto columns = static_cast<int>(columns_of(shape));
+  const Stored in = builder.stored(input);
+  const Stored scale = builder.stored(gain);
+  const Stored shift = builder.stored(bias);
+  const Stored out = builder.stored(result);
+  const norm::Variant variant{in.type, scale.type, out.type, columns % 8 != 0, Centred, shift.type};
+  builder.add_operation({label,
+                         {"norm", to_fields(variant)},
+                         result,
+                         {in.buffer, scale.buffer, out.buffer, shift.buffer},
+                         {std::bit_cast<int>(epsilon)}});
+  const double row_ns =
+      cost::kTaskNs + 4 * static_cast<double>(row_bytes(shape)) / cost::kL2BytesPerNs;
+  const int step = ceil_div(rows, builder.machine().workers);
+  for (int row = 0; row < rows; row += step) {
+    const int count = lesser(step, rows - row);
+    builder.add_task({row, count, 0, columns}, count * row_ns);
+  }
+}
+
+template struct AnyNormWork<false>;
+template struct AnyNormWork<true>;
+
+}  // namespace mpk

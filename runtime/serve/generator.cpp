@@ -1,0 +1,26 @@
+#include "mpk/generator.h"
+
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/serve/engine.h"
+
+namespace mpk {
+
+Generator::Generator(const Plan& plan, const std::filesystem::path& checkpoint,
+                     const GeneratorOptions& options)
+    : engine_(std::make_unique<Engine>(plan, checkpoint_weights(checkpoint, plan),
+                                       read_stop_tokens(checkpoint), options)) {}
+Generator::Generator(Generator&&) noexcept = default;
+Generator& Generator::operator=(Generator&&) noexcept = default;
+Generator::~Generator() = default;
+
+int Generator::open() { return engine_->sequences().open(); }
+void Generator::close(int sequence) { engine_->sequences().close(sequence); }
+void Generator::submit(int sequence, const Request& request) {
+  engine_->sequences().submit(sequence, request);
+}
+bool Generator::run(const std::function<void(const Token&)>& on_token) {
+  return engine_->run(on_token);
+}
+void Generator::cancel(int sequence) noexcept { engine_->sequences().cancel(sequence); }
+
+}  // namespace mpk

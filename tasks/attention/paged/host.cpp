@@ -1,0 +1,233 @@
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <numbers>
+
+#include "tasks/attention/heads/host.h"
+#include "tasks/attention/heads/params.h"
+#include "tasks/attention/paged/params.h"
+#include "tasks/common/dot.h"
+#include "tasks/formats/numbers.h"
+#include "tasks/task_type.h"
+
+namespace mpk::attention {
+namespace {
+
+using Floats = std::vector<float>;
+
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  constexpr i64 kMost = 1 << 23;
+  if (!is_half(v.type) || !is_float(v.output) || !has_head_size(v.head_size) ||
+      !within(v.group, kMost) || !within(v.sequence_rows, kMost / v.group) ||
+      !within(v.least_pages, kMost) || !within(v.most_splits, kMaxSplits) ||
+      !within(scalars[kWindow], kNoWindow) || !within(scalars[kTablePages], kMost / kPageTokens) ||
+      !within(scalars[kPoolPages], kMost / kPageTokens)) {
+    return false;
+  }
+  return tile.row % v.sequence_rows == 0 && tile.rows <= kTileSequences * v.sequence_rows &&
+         tile.slice < tile.depth && i64{tile.column} * v.group * v.head_size < kMost;
+}
+
+Footprint footprint(const Variant& v) {
+  return {v.stage_bytes(), v.wide() ? 0 : v.scratch_bytes()};
+}
+
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const auto heads = [&](int operand, bool write, DType type, i64 count) {
+    Access access = tile_access(operand, write, type, tile, tile.column * count * v.head_size,
+                                (tile.column + 1) * count * v.head_size, true);
+    access.sparse = write;
+    return access;
+  };
+  const Access positions = sequence_access(kPositions, tile, v.sequence_rows);
+  std::vector<Access> all{positions,
+                          {kPages, false, positions.row_begin * scalars[kTablePages],
+                           positions.row_end * scalars[kTablePages], 0, 4, 4},
+                          heads(kQueries, false, v.type, v.group),
+                          heads(kKeys, false, v.type, 1),
+                          heads(kValues, false, v.type, 1),
+                          heads(kOutput, true, v.output, v.group)};
+  if (v.most_splits > 1) {
+    all.push_back({kPartials, true, tile.row, i64{tile.row} + tile.rows,
+                   4 * v.partial_column(tile.column * v.group, 0),
+                   4 * v.partial_column((tile.column + 1) * v.group, 0), 16, true});
+    const i64 bytes = i64{4} * v.query_blocks();
+    all.push_back({kArrivals, true, positions.row_begin, positions.row_end, tile.column * bytes,
+                   (tile.column + 1) * bytes, 4, true});
+  }
+  const i64 block = i64{tile.column} * v.head_size / linear::kBlockK;
+  for (const int cache : {kKeyCache, kValueCache}) {
+    all.push_back({cache, true, block, block + v.blocks(), 0,
+                   i64{scalars[kPoolPages]} * kPageTokens * linear::kLineBytes, 16, true});
+  }
+  for (const int gain : {kQueryGain, kKeyGain}) {
+    if (v.norm) all.push_back(vector_access(gain, v.type, 0, v.head_size, true));
+  }
+  if (v.rope) {
+    const int floats = heads::table_floats(v.head_size);
+    all.push_back(vector_access(kFrequencies, DType::f32, 0, floats, true));
+  }
+  return all;
+}
+
+class ItemRun {
+ public:
+  ItemRun(const Variant& v, const Descriptor& task, const Item& item)
+      : v_(v), task_(task), item_(item) {}
+
+  void run() {
+    for (int token = item_.first_key; token < item_.first_key + item_.old_keys; ++token) {
+      keys_.push_back({token, cached(kKeyCache, token), cached(kValueCache, token)});
+    }
+    for (int row = 0; row < item_.new_keys(v_); ++row) {
+      keys_.push_back({item_.position + row, transformed(kKeys, row, item_.head),
+                       activation(kValues, row, item_.head)});
+      if (item_.appends(v_)) append(keys_.back());
+    }
+    for (int query = 0; query < item_.queries(v_); ++query) {
+      const Floats partial = attend(item_.first_query + query);
+      if (item_.splits == 1) {
+        merge(query, {partial});
+      } else {
+        set_elements(DType::f32, item_.partial(v_, task_, query, item_.split), 0, partial);
+      }
+    }
+    if (item_.splits == 1 || !arrives_last()) return;
+    std::vector partials(item_.splits, Floats(v_.partial_floats()));
+    for (int query = 0; query < item_.queries(v_); ++query) {
+      for (int s = 0; s < item_.splits; ++s)
+        get_elements(DType::f32, item_.partial(v_, task_, query, s), 0, partials[s]);
+      merge(query, partials);
+    }
+  }
+
+ private:
+  struct Entry {
+    int token;
+    Floats key, value;
+  };
+
+  /// Calls `visit(first dimension, bytes)` for each chunk of a token's head in a cache.
+  template <class Visit>
+  void for_each_chunk(int cache, int token, Visit visit) const {
+    const int row = item_.table_row(v_, task_.scalars[kTablePages], token);
+    const int page =
+        checked_index(get_integer(task_.operands[kPages].row(row)), task_.scalars[kPoolPages]);
+    for (int d = 0; d < v_.head_size; d += 8) {
+      visit(d, linear::packed_chunk(task_.operands[cache], page * kPageTokens + token % kPageTokens,
+                                    (item_.head * v_.head_size + d) / 8));
+    }
+  }
+
+  [[nodiscard]] Floats cached(int cache, int token) const {
+    Floats values(v_.head_size);
+    for_each_chunk(cache, token, [&](int d, const char* chunk) {
+      get_elements(v_.type, chunk, 0, {&values[d], 8});
+    });
+    return values;
+  }
+
+  void append(const Entry& entry) const {
+    for (const int cache : {kKeyCache, kValueCache}) {
+      const Floats& values = cache == kKeyCache ? entry.key : entry.value;
+      for_each_chunk(cache, entry.token,
+                     [&](int d, char* chunk) { set_elements(v_.type, chunk, 0, {&values[d], 8}); });
+    }
+  }
+
+  [[nodiscard]] Floats activation(int operand, int row, int head) const {
+    Floats values(v_.head_size);
+    get_elements(v_.type, task_.operands[operand].row(item_.row + row), i64{head} * v_.head_size,
+                 values);
+    return values;
+  }
+
+  /// A query or a key as the tensor core would see it.
+  [[nodiscard]] Floats transformed(int operand, int row, int head) const {
+    Floats values = activation(operand, row, head);
+    const bool is_key = operand == kKeys;
+    if (v_.norm) {
+      heads::normalise(values, v_.type, task_.operands[is_key ? kKeyGain : kQueryGain].row(0),
+                       std::bit_cast<float>(task_.scalars[is_key ? kKeyEpsilon : kQueryEpsilon]));
+    }
+    if (v_.rope) heads::rotate(values, task_.operands[kFrequencies].row(0), item_.position + row);
+    for (float& value : values) value = rounded(v_.type, value);
+    return values;
+  }
+
+  /// The partial result of one of the sequence's queries.
+  [[nodiscard]] Floats attend(int query) const {
+    const int row = query / v_.group;
+    const int head = item_.head * v_.group + query % v_.group;
+    const Floats q = transformed(kQueries, row, head);
+    const float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(v_.head_size));
+    std::vector<std::pair<float, const Floats*>> seen;
+    float largest = kNoScore;
+    for (const Entry& entry : keys_) {
+      const int age = item_.position + row - entry.token;
+      if (age < 0 || age >= task_.scalars[kWindow]) continue;
+      seen.emplace_back(dot(q, entry.key.data()) * scale, &entry.value);
+      largest = std::max(largest, seen.back().first);
+    }
+    Floats partial(v_.partial_floats());
+    partial[v_.head_size] = largest;
+    for (const auto& [score, value] : seen) {
+      const float weight = std::exp2(score - largest);
+      const float factor = rounded(v_.type, weight);
+      for (int d = 0; d < v_.head_size; ++d) partial[d] += factor * (*value)[d];
+      partial[v_.head_size + 1] += weight;
+    }
+    return partial;
+  }
+
+  [[nodiscard]] bool arrives_last() const {
+    const std::atomic_ref arrivals(*item_.arrivals(v_, task_));
+    if (++arrivals < item_.splits) return false;
+    arrivals = 0;
+    return true;
+  }
+
+  void merge(int query, const std::vector<Floats>& partials) const {
+    float largest = kNoScore;
+    for (const Floats& partial : partials) largest = std::max(largest, partial[v_.head_size]);
+    const auto factor = [&](const Floats& partial) {
+      return std::exp2(partial[v_.head_size] - largest);
+    };
+    float weight = 0;
+    for (const Floats& partial : partials) weight += partial[v_.head_size + 1] * factor(partial);
+    Floats sum(v_.head_size);
+    for (const Floats& partial : partials) {
+      const float share = weight == 0 ? 0 : factor(partial) / weight;
+      for (int d = 0; d < v_.head_size; ++d) sum[d] += partial[d] * share;
+    }
+    set_elements(v_.output, item_.output(v_, task_, query), 0, sum);
+  }
+
+  const Variant& v_;
+  const Descriptor& task_;
+  Item item_;
+  std::vector<Entry> keys_;
+};
+
+void run(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  const int window = task.scalars[kWindow];
+  int index = tile.slice;
+  for (int row = tile.row; row < tile.row + tile.rows; row += v.sequence_rows) {
+    const int rows = lesser(v.sequence_rows, tile.row + tile.rows - row);
+    const int position = get_integer(task.operands[kPositions].row(row / v.sequence_rows));
+    if (position > task.scalars[kTablePages] * kPageTokens - rows) throw BadIndex{position};
+    const int count = Item::count(v, rows, position, window);
+    for (; index < count; index += tile.depth) {
+      ItemRun(v, task, Item::at(index, v, row, rows, tile.column, position, window)).run();
+    }
+    index -= count;
+  }
+}
+
+}  // namespace
+
+extern const TaskType kTaskType = task_type_of<accepts, footprint, accesses, run>(
+    "attention", "attention/paged", "tiiiiiiit", "position or page");
+
+}  // namespace mpk::attention

@@ -1,0 +1,129 @@
+// The math warps' part of an item.
+#pragma once
+
+#include "tasks/attention/paged/merge.cuh"
+#include "tasks/attention/paged/softmax.cuh"
+
+namespace mpk::attention {
+
+template <Config C, Variant V>
+class Math {
+  using Pipe = Pipeline<C>;
+
+ public:
+  static MPK_DEVICE void run(Pipe& pipe, const Descriptor& task, Thread me) {
+    const Item item = Item::of(task);
+    const int own_query = V.wide() ? me.warp * kWarpQueries : 0;
+    const int query_count = item.query_stages(V);
+    const int count = V.stages_for(item.new_keys(V)) + V.stages_for(item.old_keys);
+    const auto queries = pipe.template take_stages<V.query_stage_bytes()>(query_count);
+    const auto keys = pipe.template take_stages<V.stage_bytes()>(count);
+    Softmax<V> softmax(item, own_query, task.scalars[kWindow], me.lane);
+    for (int i = 0; i < query_count; ++i) {
+      Pipe::await_stage(queries[i]);
+      if (i * kWarpQueries == own_query) softmax.take_queries(queries[i].address);
+      release<1>(queries[i]);
+    }
+#pragma unroll 1
+    for (int i = me.warp / kTeamWarps; i < count; i += kTeams) {
+      const Item own = Item::of(task);  // Read again, since the softmax needs the registers.
+      const int new_count = V.stages_for(own.new_keys(V));
+      const int key = i < new_count ? own.position + i * V.stage_tokens()
+                                    : own.first_key + (i - new_count) * V.stage_tokens();
+      const int end = i < new_count ? own.position + own.new_keys(V) : own.first_key + own.old_keys;
+      const bool has_queries = !V.wide() || own_query < own.queries(V);
+      const Stage stage = keys[i];
+      Pipe::await_stage(stage);
+#pragma unroll 1
+      for (int tile = 0; tile < (V.wide() ? kStageTiles : 1); ++tile) {
+        const int line = (V.wide() ? tile : me.warp % kTeamWarps) * kWarpKeys;
+        if (has_queries && key + line < end)
+          softmax.add(stage.address, line, key + line, end - key - line);
+      }
+      release<kTeams>(stage);
+    }
+    softmax.finish();
+    if constexpr (V.wide()) {
+      store_own(softmax, task, me);
+    } else {
+      store_shared(softmax, task, me);
+    }
+    if constexpr (V.most_splits > 1) Merge<C, V>::run(task, me);
+  }
+
+ private:
+  static constexpr int kStageTiles = V.stage_tokens() / kWarpKeys;
+  /// Warps that share their queries form teams, which take the stages in turn, a tile for each
+  /// warp.
+  static constexpr int kTeamWarps = V.wide() ? kMathWarps : kStageTiles;
+  static constexpr int kTeams = kMathWarps / kTeamWarps;
+
+  template <int Warps>
+  static MPK_DEVICE void release(const Stage& stage) {
+    Pipe::done_reading();
+    Pipe::template arrive<Warps>(Pipe::control().emptied, stage);
+  }
+
+  static MPK_DEVICE void store_own(const Softmax<V>& softmax, const Descriptor& task, Thread me) {
+#pragma unroll
+    for (int e = 0; e < 2; ++e) {
+      const int query = me.warp * kWarpQueries + softmax.query(e);
+      if (query >= Item::of(task).queries(V)) continue;
+      const Result<V> result(task, query);
+#pragma unroll
+      for (int i = 0; i < V.head_size / 8; ++i) {
+        result.store(8 * i + me.lane / 4, softmax.sums[i / 2][i % 2 * 2 + e], softmax.weight[e]);
+      }
+      if (me.lane < 4) result.store_totals(softmax.largest[e], softmax.weight[e]);
+    }
+  }
+
+  /// Adds the warps' results in a fixed order. A thread finishes one dimension in each round.
+  static MPK_DEVICE void store_shared(const Softmax<V>& softmax, const Descriptor& task,
+                                      Thread me) {
+    constexpr int kRound = V.round_size();
+    // The padding holds the totals, and spreads a warp's writes over the banks.
+    const auto shared = [](int warp, int query) {
+      return Pipe::scratch() + (warp * V.shared_queries() + query) * (kRound + 4);
+    };
+    const int query = me.index() / kRound;
+    const int column = me.index() % kRound;
+    const bool finishes = query < Item::of(task).queries(V);
+    const Result<V> result(task, query);
+#pragma unroll
+    for (int first = 0; first < V.head_size; first += kRound) {
+      if (first > 0) Pipe::sync_math();
+#pragma unroll
+      for (int e = 0; e < 2; ++e) {
+        if (softmax.query(e) >= V.shared_queries()) continue;
+        float* own = shared(me.warp, softmax.query(e));
+#pragma unroll
+        for (int i = 0; i < kRound / 8; ++i) {
+          own[8 * i + me.lane / 4] = softmax.sums[(first / 8 + i) / 2][i % 2 * 2 + e];
+        }
+        if (first == 0 && me.lane < 4) {
+          own[kRound] = softmax.largest[e];
+          own[kRound + 1] = softmax.weight[e];
+        }
+      }
+      Pipe::sync_math();
+      if (!finishes) continue;
+      float largest = kNoScore;
+#pragma unroll
+      for (int w = 0; w < kMathWarps; ++w) largest = fmaxf(largest, shared(w, query)[kRound]);
+      float sum = 0;
+      float weight = 0;
+#pragma unroll
+      for (int w = 0; w < kMathWarps; ++w) {
+        const float* theirs = shared(w, query);
+        const float factor = ptx::exp2(theirs[kRound] - largest);
+        sum += theirs[column] * factor;
+        weight += theirs[kRound + 1] * factor;
+      }
+      result.store(first + column, sum, weight);
+      if (first == 0 && column == 0) result.store_totals(largest, weight);
+    }
+  }
+};
+
+}  // namespace mpk::attention

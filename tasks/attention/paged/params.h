@@ -1,0 +1,225 @@
+// Causal attention of new rows over their sequences' paged caches and over each other.
+//
+// It also adds the new keys and values to the caches. A tile is up to 32 whole sequences and one
+// key head (`column`). That work is cut into items as the positions say, and of `depth` tasks
+// number `slice` takes every `depth`th item.
+//
+// A cache is packed as a weight with a row for each token, so old keys stream as weights do.
+#pragma once
+
+#include "tasks/gemm/linear/layout.h"
+#include "tasks/pipeline/config.h"
+
+namespace mpk::attention {
+
+enum Operands {
+  kQueries,
+  kKeys,
+  kValues,
+  kPositions,
+  kPages,
+  kKeyCache,
+  kValueCache,
+  kQueryGain,
+  kKeyGain,
+  kFrequencies,
+  kPartials,
+  kArrivals,  ///< For each sequence, key head and block of queries: the splits that have finished.
+  kOutput,
+};
+
+enum Scalars {
+  kWindow,  ///< Keys that a query sees, its own included.
+  kQueryEpsilon,
+  kKeyEpsilon,
+  kTablePages,  ///< In one sequence's page table.
+  kPoolPages,   ///< In a cache.
+  kPosition,    ///< Of an item's first row; the table holds 0.
+  kSplits,      ///< Of an item's history; the table holds 0.
+};
+
+constexpr int kPageTokens = 64;
+constexpr int kNoWindow = 1 << 30;
+constexpr int kTileSequences = 32;  ///< One for each lane of the loader.
+constexpr int kMaxSplits = 32;
+constexpr int kUnsplitPages = 3;  ///< One SM is through these before a merge would be.
+constexpr int kWarpQueries = 8;   ///< The tensor core's narrow operand.
+constexpr int kWarpKeys = 16;     ///< And its wide one.
+
+/// Below any score. A finite value needs no special case for a query that has seen no key.
+constexpr float kNoScore = -0x1p127F;
+
+MPK_HOST_DEVICE constexpr bool has_head_size(i64 size) {
+  return size == 64 || size == 96 || size == 128 || size == 256;
+}
+
+struct Variant {
+  DType type;  ///< Of queries, keys, values, caches and gains.
+  int head_size;
+  int group;          ///< Query heads for each key head.
+  int sequence_rows;  ///< New rows of each sequence.
+  int least_pages;    ///< That are worth a split of their own.
+  int most_splits;
+  int norm;
+  int rope;
+  DType output;
+
+  /// With many queries each warp takes eight of them, and all keys. With few, the warps share
+  /// eight and take the keys in turn. A sequence's query j is row j / group, head j % group.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool wide() const { return sequence_rows * group > 32; }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int item_queries() const {
+    return kWarpQueries * (wide() ? kMathWarps : 1);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int query_blocks() const {
+    return ceil_div(sequence_rows * group, item_queries());
+  }
+
+  /// A stage holds the blocks of a key head for some tokens, then those of its values. A head of
+  /// 96 starts at either end of two blocks.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int blocks() const {
+    return ceil_div(head_size, linear::kBlockK);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int first_chunk(int head) const {
+    return head * (head_size / 8 % 8) % 8;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_tokens() const {
+    return kPageTokens / blocks();
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int stages_for(u32 tokens) const {
+    return static_cast<int>(ceil_div(tokens, stage_tokens()));
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int block_bytes() const {
+    return stage_tokens() * linear::kLineBytes;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_bytes() const {
+    return 2 * blocks() * block_bytes();
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int query_stage_bytes() const {
+    return blocks() * kWarpQueries * linear::kLineBytes;
+  }
+
+  /// One split's partial result is its weighted sum of values, then its largest score, in powers
+  /// of two, and its sum of weights.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int partial_floats() const { return head_size + 4; }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr i64 partial_column(int head, int split) const {
+    return (i64{head} * most_splits + split) * partial_floats();
+  }
+
+  /// Warps that share queries add their results through scratch, this many dimensions at a time.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int shared_queries() const {
+    return lesser(kWarpQueries, sequence_rows * group);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int round_size() const {
+    int size = head_size;
+    while (size * shared_queries() > kMathThreads || head_size % size != 0) size -= 16;
+    return size;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {
+    return kMathWarps * shared_queries() * (round_size() + 4) * 4;
+  }
+};
+
+/// The cached pages that a sequence's new rows can see, and the splits that share them. These
+/// follow from its own position alone, so its results do not depend on other sequences.
+struct History {
+  int first_page, pages, splits;
+
+  MPK_HOST_DEVICE History(const Variant& v, int position, int window)
+      : first_page(greater(0, greater(position, 0) - window + 1) / kPageTokens),
+        pages(static_cast<int>(ceil_div(static_cast<u32>(greater(position, 0)), kPageTokens)) -
+              first_page),
+        splits(1) {
+    // Powers of two share out evenly over the tasks.
+    while (pages > kUnsplitPages && splits < v.most_splits && 2 * splits * v.least_pages <= pages)
+      splits *= 2;
+    splits = lesser(splits, v.most_splits);
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE int first_key(int split) const {
+    return (first_page + pages * split / splits) * kPageTokens;
+  }
+};
+
+/// Some queries of one sequence and key head, against one split of its history. The last split
+/// also takes the new keys, and its last queries write those to the cache. On the GPU an item
+/// travels in a descriptor.
+struct Item {
+  int row, rows;  ///< The sequence's live rows.
+  int head;
+  int first_query;
+  int first_key, old_keys;
+  int split, splits;
+  int position;
+
+  /// How many items a sequence has. One with a negative position sees no key, and gives zeros.
+  static MPK_HOST_DEVICE int count(const Variant& v, int rows, int position, int window) {
+    return ceil_div(rows * v.group, v.item_queries()) * History(v, position, window).splits;
+  }
+
+  static MPK_HOST_DEVICE Item at(int index, const Variant& v, int row, int rows, int head,
+                                 int position, int window) {
+    const History history(v, position, window);
+    const int split = index % history.splits;
+    const int first_key = history.first_key(split);
+    const int old_keys = lesser(history.first_key(split + 1), greater(position, 0)) - first_key;
+    return {row,       rows,     head,  index / history.splits * v.item_queries(),
+            first_key, old_keys, split, history.splits,
+            position};
+  }
+
+  static MPK_HOST_DEVICE Item of(const Descriptor& task) {
+    const Tile& t = task.tile;
+    return {t.row,
+            t.rows,
+            t.column,
+            t.columns,
+            t.k,
+            t.depth,
+            t.slice,
+            task.scalars[kSplits],
+            task.scalars[kPosition]};
+  }
+
+  MPK_HOST_DEVICE void put_in(Descriptor& task) const {
+    task.tile = {row, rows, head, first_query, first_key, old_keys, split};
+    task.scalars[kPosition] = position;
+    task.scalars[kSplits] = splits;
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE int queries(const Variant& v) const {
+    return lesser(v.item_queries(), rows * v.group - first_query);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE int query_stages(const Variant& v) const {
+    return v.wide() ? ceil_div(queries(v), kWarpQueries) : 1;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE int new_keys(const Variant& v) const {
+    return first_key + old_keys == position ? (first_query + queries(v) - 1) / v.group + 1 : 0;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE bool appends(const Variant& v) const {
+    return first_query + queries(v) == rows * v.group;
+  }
+  /// The row of the page table that holds the page of a token.
+  [[nodiscard]] MPK_HOST_DEVICE int table_row(const Variant& v, int table_pages, int token) const {
+    return row / v.sequence_rows * table_pages + token / kPageTokens;
+  }
+
+  // Addresses for the item's query number `query`.
+  [[nodiscard]] MPK_HOST_DEVICE char* output(const Variant& v, const Descriptor& task,
+                                             int query) const {
+    query += first_query;
+    return task.operands[kOutput].row(row + query / v.group) +
+           (head * v.group + query % v.group) * v.head_size * size_of(v.output);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE char* partial(const Variant& v, const Descriptor& task, int query,
+                                              int of_split) const {
+    query += first_query;
+    return task.operands[kPartials].row(row + query / v.group) +
+           v.partial_column(head * v.group + query % v.group, of_split) * 4;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE int* arrivals(const Variant& v, const Descriptor& task) const {
+    return reinterpret_cast<int*>(task.operands[kArrivals].row(row / v.sequence_rows)) +
+           head * v.query_blocks() + first_query / v.item_queries();
+  }
+};
+
+}  // namespace mpk::attention

@@ -1,0 +1,65 @@
+#include "tasks/gemm/linear/host.h"
+
+#include "tasks/formats/numbers.h"
+#include "tasks/gemm/grouped/params.h"
+
+namespace mpk::grouped {
+namespace {
+
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const linear::Variant& p = v.product;
+  return within(v.form + i64{1}, kForms) && within(v.groups, dispatch::kMaxGroups) &&
+         tile.row == 0 && tile.rows == v.rows && tile.column < tile.columns &&
+         within(v.slice_blocks, v.blocks) && within(v.lines, 1 << 24) &&
+         v.lines % (p.gated ? 16 : 8) == 0 && (v.form == kScheduled) == (p.gathers != 0) &&
+         !p.bias && scalars[linear::kLastRow] == v.rows - 1 &&
+         linear::accepts(p, {.depth = v.blocks}, scalars) && within(v.slices(), 64) &&
+         v.most_items() < kMaxItems;
+}
+
+Footprint footprint(const Variant& v) { return linear::footprint(v.product); }
+
+/// Those of one tile that covers all, with every matrix and every slice.
+std::vector<Access> accesses(const Variant& v, const Tile& /*tile*/, std::span<const int> scalars) {
+  using namespace linear;
+  const Tile whole{
+      0, ceil_div(v.rows, greater(v.product.gathers, 1)), 0, v.lines, 0, v.blocks, v.slices() - 1};
+  std::vector<Access> all = linear::accesses(v.product, whole, scalars);
+  for (Access& access : all) {
+    if (access.write || access.operand == kResidual) access.row_end = v.rows;
+    const bool stacked = access.operand == kWeights ||
+                         (access.operand >= kLineScales && access.operand < kInputScales);
+    if (stacked) access.row_end *= v.groups;
+    if (access.write) access.byte_begin = 0;
+    access.sparse = stacked || access.write;
+  }
+  all.push_back(v.form == kScheduled
+                    ? Access{kRows, false, 0, 1, 0, dispatch::schedule_bytes(v.groups, v.rows), 16}
+                    : Access{kRows, false, 0, v.groups, 0, 4, 4});
+  return all;
+}
+
+void run(const Variant& v, const Descriptor& task) {
+  const char* words = task.operands[linear::kRows].row(0);
+  int next = task.tile.column;
+  for (int index = 0; index < v.segments(); ++index) {
+    const Segment segment = v.segment(
+        index, task.tile.rows, [&](int word) { return get_integer(words + 4 * word); },
+        [](int value) { throw BadIndex{value}; });
+    for (; next < v.items(segment); next += task.tile.columns) {
+      Descriptor item = task;
+      item.tile = v.item(segment, next);
+      v.move_weights(item, greater(segment.group, 0));
+      item.operands[linear::kRows].address += dispatch::list_offset(v.groups, v.rows);
+      linear::run_on_host(v.product, item);
+    }
+    next -= v.items(segment);
+  }
+}
+
+}  // namespace
+
+extern const TaskType kTaskType = task_type_of<accepts, footprint, accesses, run>(
+    "grouped", "gemm/grouped", "iiiiii" MPK_LINEAR_FIELDS, "a group's count or end of");
+
+}  // namespace mpk::grouped

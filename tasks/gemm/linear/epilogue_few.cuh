@@ -1,0 +1,117 @@
+// With few rows, the warpgroups and folds hold parts of each sum. They meet in scratch, and then
+// the threads share out the results, whose addresses they worked out while the task waited.
+#pragma once
+
+#include "tasks/gemm/linear/epilogue.cuh"
+
+namespace mpk::linear {
+
+template <Config C, Variant V>
+class Epilogue<true, C, V> {
+  using Pipe = Pipeline<C>;
+  static constexpr int kSides = V.gated ? 2 : 1;
+  static constexpr u32 kColumns = V.weight_rows / kSides;
+  static constexpr int kOwn = ceil_div<int>(kColumns * V.batch_tile, kMathThreads);
+
+  struct Result {
+    bool exists;
+    u32 row, line;
+    char* output;
+    char* exact;
+    float bias[kSides];
+    float residual;
+  };
+
+ public:
+  MPK_DEVICE Epilogue(const Pipe& pipe, const Descriptor& task, Thread me) : me_(me), scale_(task) {
+    const Tile tile = task.tile;
+    const char* residuals[kOwn] = {};
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      Result& result = results_[i];
+      const u32 index = me.index() + i * kMathThreads;
+      result.row = index / kColumns;
+      result.line = packed_row(static_cast<int>(index % kColumns),
+                               V.gated ? Interleave::gate : Interleave::none);
+      const int column =
+          static_cast<int>(static_cast<u32>(tile.column) / kSides + index % kColumns);
+      result.exists =
+          result.row < tile.rows && result.line < tile.columns && column < task.scalars[kWidth];
+      const u32 row = output_row<V>(task, result.row);
+      const auto address = [&](int operand, DType type, int shift) {
+        return task.operands[operand].row(row) + i64{column + shift} * size_of(type);
+      };
+      result.output = address(kOutput, V.output, tile.slice * task.scalars[kSliceStride]);
+      if constexpr (V.exact_output) result.exact = address(kExactOutput, DType::f32, 0);
+      if constexpr (V.residual != kAbsent) residuals[i] = address(kResidual, V.residual, 0);
+#pragma unroll
+      for (int side = 0; side < (V.bias ? kSides : 0); ++side) {
+        const int line = tile.column + result.line + side * kRowGroup;
+        if (result.exists)
+          result.bias[side] = load_element<DType::f32>(task.operands[kBias].row(0), line);
+      }
+    }
+    if constexpr (V.residual != kAbsent) {
+      pipe.await_inputs();
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) {
+        if (results_[i].exists) results_[i].residual = load_element<V.residual>(residuals[i], 0);
+      }
+    }
+  }
+
+  MPK_DEVICE void run(const Sums<V>& sums, float squares) const {
+    if (V.norm && me_.index() % 128 < V.batch_tile)
+      shared_squares(me_.warp / 4, me_.lane) = squares;
+    share(sums);
+    Pipe::sync_math();
+#pragma unroll
+    for (const Result& result : results_) {
+      if (!result.exists) continue;
+      const float scale =
+          V.norm ? scale_(shared_squares(0, result.row) + shared_squares(1, result.row)) : 1;
+      const auto side = [&](int s) {
+        return gather(result.row, result.line + s * kRowGroup) * scale + result.bias[s];
+      };
+      const float value = finish<V>(side(0), side(kSides - 1), result.residual);
+      store_element<V.output>(result.output, 0, value);
+      if constexpr (V.exact_output) store_element<DType::f32>(result.exact, 0, value);
+    }
+  }
+
+ private:
+  static MPK_DEVICE float& partial(u32 group, u32 row, u32 line) {
+    return Pipe::scratch()[(group * V.batch_tile + row) * V.partial_pitch() + line];
+  }
+  static MPK_DEVICE float& shared_squares(u32 group, u32 row) {
+    return partial(group, row, V.partial_pitch() - 1);
+  }
+
+  /// Writes the diagonal of this thread's accumulators to scratch.
+  MPK_DEVICE void share(const Sums<V>& sums) const {
+#pragma unroll
+    for (int i = 0; i < V.mma_tiles() * V.mma_blocks() * 4; ++i) {
+      const int tile = i / 4 / V.mma_blocks();
+      const int block = i / 4 % V.mma_blocks();
+      const u32 line = tile * kMmaRows + me_.warp % 4 * 16 + i % 4 / 2 * 8 + me_.lane / 4;
+      const u32 fold = V.fold() > 1 ? line / V.weight_rows : 0;
+      const u32 row = block * 8 + me_.lane % 4 * 2 + i % 2 - fold * V.batch_tile;
+      if (row < V.batch_tile) partial(me_.warp / 4, row, line) = sums[tile][block][i % 4];
+    }
+  }
+
+  /// Sums over warpgroups and folds, in a fixed order.
+  static MPK_DEVICE float gather(u32 row, u32 line) {
+    float sums[2] = {partial(0, row, line), partial(1, row, line)};
+#pragma unroll
+    for (int i = 2; i < 2 * V.fold(); ++i)
+      sums[i % 2] += partial(i % 2, row, line + i / 2 * V.weight_rows);
+    return sums[0] + sums[1];
+  }
+
+  Thread me_;
+  NormScale<V> scale_;
+  Result results_[kOwn] = {};
+};
+
+}  // namespace mpk::linear

@@ -1,0 +1,140 @@
+// How a matrix of narrow floats lies in memory, and how its codes reach a tensor core.
+//
+// As with 16-bit weights, a block of K holds one line for each row. Here eight lines lie together:
+// first their codes, as matrices of 8 x 16 bytes that ldmatrix and WGMMA read with no swizzle, and
+// then each line's scales. So one copy brings a tile its codes and their scales.
+#pragma once
+
+#include "tasks/formats/narrow.h"
+
+namespace mpk::linear {
+
+constexpr int kBlockK = 64;  ///< Of 16-bit weights.
+constexpr int kLineBytes = 128;
+constexpr int kRowGroup = 8;
+/// Of each row, a thread holds this many registers for the four MMAs over one line of inputs.
+constexpr int kLineRegisters = 8;
+
+/// Scales stay bytes, or become f32.
+MPK_HOST_DEVICE constexpr DType stored_scale(DType type) {
+  return type == kAbsent || is_narrow(type) ? type : DType::f32;
+}
+
+MPK_HOST_DEVICE constexpr bool is_code(DType type) {
+  return is_narrow(type) && type != DType::ue8m0;
+}
+
+/// Whether a task can apply one scale of this type to each `group` values, or there are none.
+MPK_HOST_DEVICE constexpr bool are_scales(DType type, int group) {
+  if (type == kAbsent) return group == 0;
+  const bool known = is_float(type) || type == DType::fp8_e4m3 || type == DType::ue8m0;
+  return known && (group == 16 || group == 32 || group == 128);
+}
+
+struct Format {
+  DType codes{};       ///< Absent for 16-bit weights.
+  int lane_bits = 16;  ///< That a value takes in an MMA's register: 16, 8 or 4.
+  DType scales{};      ///< Of those that vary along K, as stored,
+  int group = 0;       ///< and the values that share one.
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool is_valid() const {
+    if (codes == kAbsent) return lane_bits == 16 && scales == kAbsent && group == 0;
+    return is_code(codes) &&
+           (lane_bits == 16 || lane_bits == 8 || (lane_bits == 4 && bits() == 4)) &&
+           are_scales(scales, group) && scales == stored_scale(scales);
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int bits() const { return bits_of(codes); }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int block_k() const {
+    return codes == kAbsent ? kBlockK : bits() == 4 ? 256 : 128;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int code_bytes() const { return block_k() * bits() / 8; }
+  /// What one row's scales for a block take.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int scale_bytes(DType type, int values) const {
+    return type == kAbsent ? 0 : round_up(block_k() / values * size_of(stored_scale(type)), 4);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int scale_bytes() const {
+    return scale_bytes(scales, group);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int line_bytes() const {
+    return code_bytes() + scale_bytes();
+  }
+
+  /// A section is the part of a block that meets one 128-byte line of inputs.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int section_k() const {
+    return kLineBytes * 8 / lane_bits;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int sections() const { return block_k() / section_k(); }
+  /// The 16-byte chunks of a line's section. Thread t of a quad gets word t of each.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int chunks() const {
+    return kLineRegisters * bits() / lane_bits;
+  }
+
+  // Offsets in a block.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr u32 code_offset(u32 line, u32 chunk) const {
+    return line / 8 * 8 * line_bytes() + chunk * 128 + line % 8 * 16;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr u32 scale_offset(u32 line) const {
+    return line / 8 * 8 * line_bytes() + 8 * code_bytes() + line % 8 * scale_bytes();
+  }
+
+  /// The place in its section of value i in register r of thread t, as the MMAs have it.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int value_index(int r, int t, int i) const {
+    return (r * 4 + t) * (32 / lane_bits) + i;
+  }
+
+  /// A code's bits in its lane. In 16 bits they make a bf16 that is too small by a power of two.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr u32 placed(u32 code) const {
+    const u32 sign = format_of(codes).sign();
+    if (lane_bits == 16)
+      return (code & sign) << (16 - bits()) | (code & (sign - 1)) << low_bit(codes, lane_bits);
+    return code << low_bit(codes, lane_bits);
+  }
+};
+
+MPK_HOST_DEVICE constexpr u32 shifted_left(u32 bits, int by) {
+  return by >= 0 ? bits << by : bits >> -by;
+}
+
+/// Which bits of a thread's words make up each of its registers. The packer deals the bits out so
+/// that few shifts and masks put them in place. Where a value fills its lane, nothing moves.
+///
+/// A stored plan's kernel relies on this order, so it is part of the plan format.
+struct Deal {
+  struct Term {
+    int target, word, shift;
+    u32 mask;  ///< After the shift.
+  };
+  Term terms[32];
+  int count;
+};
+
+/// Gives each register in turn the free bits that one shift brings the most of, until it is full.
+MPK_HOST_DEVICE constexpr Deal deal_of(const Format& format) {
+  const u32 lane = (1U << format.lane_bits) - 1;
+  u32 taken[kLineRegisters] = {};
+  Deal deal{};
+  for (int r = 0; r < kLineRegisters; ++r) {
+    for (u32 needed = format.placed((1U << format.bits()) - 1); needed != 0;) {
+      Deal::Term best{};
+      int most = 0;
+      for (int word = 0; word < format.chunks(); ++word) {
+        for (int i = 1; i < 2 * format.lane_bits; ++i) {
+          const int shift = i % 2 == 0 ? i / 2 : -(i / 2);
+          const u32 mask = shifted_left(lane & ~taken[word], shift) & needed;
+          int count = 0;
+          for (u32 rest = mask; rest != 0; rest &= rest - 1) ++count;
+          if (count > most) best = {r, word, shift, mask};
+          most = greater(most, count);
+        }
+      }
+      needed &= ~best.mask;
+      taken[best.word] |= shifted_left(best.mask, -best.shift);
+      best.mask *= 0xffffffffU / lane;
+      deal.terms[deal.count++] = best;
+    }
+  }
+  return deal;
+}
+
+}  // namespace mpk::linear

@@ -1,0 +1,89 @@
+#include "tasks/gemm/linear/host.h"
+
+#include <bit>
+
+namespace mpk::linear {
+namespace {
+
+bool has_valid_types(const Variant& v) {
+  const bool inputs = is_half(v.type) ? v.input_scales == kAbsent
+                                      : is_code(v.type) && v.weights != kAbsent && !v.norm;
+  return inputs && v.format().is_valid() && are_scales(v.input_scales, v.input_group) &&
+         v.line_scales >= 0 && v.line_scales <= 2 && is_float_or_absent(v.residual) &&
+         is_float(v.output);
+}
+
+bool exists(const Variant& v) {
+  return has_valid_types(v) && v.gathers >= 0 &&
+         within(v.batch_tile, v.gathers ? kMaxGatheredRows : kMaxBatchTile) &&
+         std::has_single_bit(static_cast<u32>(v.batch_tile)) &&
+         within(v.weight_rows, 4 * kMmaRows) && v.weight_rows % (v.gated ? 16 : 8) == 0 &&
+         within(v.stage_blocks, kMaxStageBlocks) && v.stage_blocks % v.fold() == 0 &&
+         v.fits_registers();
+}
+
+Access input_scale_access(const Variant& v, const Tile& tile, std::span<const int> scalars,
+                          i64 begin, i64 end) {
+  const int row = tile.row / scalars[kRowsPerScale];
+  const Tile rows{
+      row, static_cast<int>(ceil_div(i64{tile.row} + tile.rows, scalars[kRowsPerScale])) - row};
+  return tile_access(kInputScales, false, v.input_scales, rows, begin / scalars[kColumnsPerScale],
+                     ceil_div(end, scalars[kColumnsPerScale]), false);
+}
+
+}  // namespace
+
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const int group = v.gated ? 2 * kRowGroup : kRowGroup;
+  return exists(v) && tile.rows <= v.batch_tile && tile.columns <= v.weight_rows &&
+         tile.column % group == 0 && tile.columns % group == 0 && tile.depth > 0 &&
+         (i64{tile.k} + tile.depth - 1) * v.format().block_k() < scalars[kDepth] &&
+         (v.ragged || !is_ragged(v.type, scalars[kDepth])) && scalars[kSliceStride] >= 0 &&
+         (v.input_scales == kAbsent ||
+          (scalars[kRowsPerScale] > 0 && scalars[kColumnsPerScale] > 0));
+}
+
+Footprint footprint(const Variant& v) {
+  return {v.stage_bytes(), v.scratch_bytes(), v.norm ? v.batch_tile : 0, v.narrow_mma()};
+}
+
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const Format format = v.format();
+  const i64 k_begin = i64{tile.k} * format.block_k();
+  const i64 k_end = lesser(k_begin + i64{tile.depth} * format.block_k(), scalars[kDepth]);
+  const i64 last_line = i64{tile.column} + tile.columns;
+  const auto [begin, end] = output_range(v, tile, scalars[kWidth]);
+  const i64 shift = i64{tile.slice} * scalars[kSliceStride];
+  std::vector<Access> all{
+      tile_access(kInput, false, v.type, tile, k_begin, k_end, !v.ragged),
+      {kWeights, false, tile.k, i64{tile.k} + tile.depth, i64{tile.column} * format.line_bytes(),
+       last_line * format.line_bytes(), 16},
+      tile_access(kOutput, true, v.output, tile, shift + begin, shift + end, false)};
+  if (v.norm) {
+    const i64 gain_end = kGainHeaderBytes / 2 + round_up(i64{scalars[kDepth]}, 8);
+    all.push_back(vector_access(kGain, v.type, 0, gain_end, true));
+  }
+  if (v.bias) all.push_back(vector_access(kBias, DType::f32, tile.column, last_line, false));
+  for (int s = 0; s < v.line_scales; ++s) {
+    all.push_back(vector_access(kLineScales + s, DType::f32, tile.column, last_line, false));
+  }
+  if (v.input_scales != kAbsent)
+    all.push_back(input_scale_access(v, tile, scalars, k_begin, k_end));
+  if (v.residual != kAbsent) {
+    all.push_back(tile_access(kResidual, false, v.residual, tile, begin, end, false));
+  }
+  if (v.exact_output) {
+    all.push_back(tile_access(kExactOutput, true, DType::f32, tile, begin, end, false));
+  }
+  return all;
+}
+
+constexpr auto kAcceptsAlone = [](const Variant& v, const Tile& tile,
+                                  std::span<const int> scalars) {
+  return v.gathers == 0 && accepts(v, tile, scalars);
+};
+
+extern const TaskType kTaskType = task_type_of<kAcceptsAlone, footprint, accesses, run_on_host>(
+    "linear", "gemm/linear", MPK_LINEAR_FIELDS);
+
+}  // namespace mpk::linear

@@ -1,0 +1,178 @@
+// A linear task on the host.
+#include <bit>
+
+#include "tasks/common/dot.h"
+#include "tasks/formats/numbers.h"
+#include "tasks/gemm/linear/host.h"
+
+namespace mpk::linear {
+namespace {
+
+int output_row(const Variant& v, const Descriptor& task, int row) {
+  if (v.gathers == 0) return task.tile.row + row;
+  return checked_index(get_integer(task.operands[kRows].row(0) + 4 * (task.tile.row + row)),
+                       task.scalars[kLastRow] + 1);
+}
+
+/// The tile's inputs as the tensor core would see them, and the scale of each row's sums.
+struct Inputs {
+  std::vector<float> values;
+  std::vector<float> scales;
+};
+
+Inputs stage_inputs(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  const i64 length = i64{tile.depth} * v.format().block_k();
+  const i64 first = i64{tile.k} * v.format().block_k();
+  Inputs inputs{std::vector<float>(tile.rows * length), std::vector<float>(tile.rows, 1)};
+  const char* gain = task.operands[kGain].row(0);
+  for (int r = 0; r < tile.rows; ++r) {
+    const int source = output_row(v, task, r) / greater(v.gathers, 1);
+    const char* row = task.operands[kInput].row(source);
+    float squares = 0;
+    for (i64 k = first; k < lesser(first + length, task.scalars[kDepth]); ++k) {
+      float x = get_element(v.type, row, k);
+      if (v.norm) {
+        squares += x * x;
+        x = rounded(v.type, x * get_element(v.type, gain + kGainHeaderBytes, k));
+      } else if (v.input_scales != kAbsent) {
+        const char* scales = task.operands[kInputScales].row(source / task.scalars[kRowsPerScale]);
+        x *= get_element(v.input_scales, scales, k / task.scalars[kColumnsPerScale]);
+      }
+      inputs.values[r * length + k - first] = x;
+    }
+    if (v.norm) {
+      const float mean = squares / static_cast<float>(task.scalars[kDepth]);
+      inputs.scales[r] = get_element(DType::f32, gain, 0) /
+                         std::sqrt(mean + std::bit_cast<float>(task.scalars[kEpsilon]));
+    }
+  }
+  return inputs;
+}
+
+/// Reads the tile's part of a packed row.
+class Unpacker {
+ public:
+  Unpacker(const Variant& v, const Descriptor& task)
+      : type_(v.type),
+        format_(v.format()),
+        task_(task),
+        row_(static_cast<size_t>(task.tile.depth) * format_.block_k()) {
+    if (format_.codes == kAbsent) return;
+    deal_ = deal_of(format_);
+    for (u32 code = 0; code < 1U << format_.bits(); ++code)
+      values_[format_.placed(code) >> unused_bits(format_.lane_bits)] =
+          from_narrow(format_.codes, code);
+  }
+
+  std::span<const float> operator()(int line) {
+    for (int b = 0; b < task_.tile.depth; ++b) {
+      const char* block = task_.operands[kWeights].row(task_.tile.k + b);
+      float* to = &row_[static_cast<size_t>(b) * format_.block_k()];
+      if (format_.codes == kAbsent && type_ == DType::bf16) {
+        unpack_halves<from_bf16>(block, line, to);
+      } else if (format_.codes == kAbsent) {
+        unpack_halves<from_f16>(block, line, to);
+      } else if (format_.lane_bits == 16) {
+        unpack_codes<16>(block, line, to);
+      } else if (format_.lane_bits == 8) {
+        unpack_codes<8>(block, line, to);
+      } else {
+        unpack_codes<4>(block, line, to);
+      }
+    }
+    return row_;
+  }
+
+ private:
+  using Quad = u32 __attribute__((vector_size(16)));
+
+  template <float (*Widen)(u16)>
+  static void unpack_halves(const char* block, int line, float* to) {
+    // A row takes a line from each of more blocks than a CPU's own prefetcher follows.
+    for (const int chunk : {0, 4}) __builtin_prefetch(block + chunk_offset(line + 2, chunk));
+    std::array<u16, 64> bits;
+    for (int chunk = 0; chunk < 8; ++chunk)
+      std::memcpy(&bits[8 * chunk], block + chunk_offset(line, chunk), 16);
+    for (int i = 0; i < 64; ++i) to[i] = Widen(bits[i]);
+  }
+
+  /// No code reaches the lowest bits of a bf16.
+  static constexpr int unused_bits(int lane_bits) { return lane_bits == 16 ? 4 : 0; }
+
+  template <int LaneBits>
+  void unpack_codes(const char* block, int line, float* to) const {
+    const char* words = block + format_.code_offset(line, 0);
+    for (float* next = to; next < to + block_k_; words += section_bytes_) {
+      std::array<Quad, kLineRegisters> registers{};
+      for (const Deal::Term& term : std::span(deal_.terms, deal_.count)) {
+        Quad quad;
+        std::memcpy(&quad, words + term.word * kLineBytes, sizeof quad);
+        registers[term.target] |=
+            (term.shift >= 0 ? quad << term.shift : quad >> -term.shift) & term.mask;
+      }
+      for (const u32 word : std::bit_cast<std::array<u32, 4 * kLineRegisters>>(registers)) {
+        for (int bit = 0; bit < 32; bit += LaneBits)
+          *next++ = values_[(word >> bit) % (1U << LaneBits) >> unused_bits(LaneBits)];
+      }
+    }
+    if (format_.scales == kAbsent) return;
+    const char* scales = block + format_.scale_offset(line);
+    for (int s = 0, group = format_.group; s * group < block_k_; ++s) {
+      const float scale = get_element(format_.scales, scales, s);
+      for (int k = s * group; k < (s + 1) * group; k += 16) {
+        for (int i = 0; i < 16; ++i) to[k + i] *= scale;
+      }
+    }
+  }
+
+  DType type_;
+  Format format_;
+  int block_k_ = format_.block_k();
+  u32 section_bytes_ = format_.code_offset(0, format_.chunks());
+  const Descriptor& task_;
+  std::vector<float> row_;
+  Deal deal_{};
+  std::array<float, 1 << 12> values_;  ///< By what a lane holds.
+};
+
+}  // namespace
+
+void run_on_host(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  const Inputs inputs = stage_inputs(v, task);
+  Unpacker unpack(v, task);
+  const auto multiply = [&](int line, std::vector<float>& sums) {
+    const std::span<const float> weights = unpack(line);
+    const auto of_line = [&](int operand) {
+      return get_element(DType::f32, task.operands[operand].row(0), line);
+    };
+    float scale = v.scaled ? std::bit_cast<float>(task.scalars[kScale]) : 1;
+    for (int s = 0; s < v.line_scales; ++s) scale *= of_line(kLineScales + s);
+    const float bias = v.bias ? of_line(kBias) : 0;
+    for (int r = 0; r < tile.rows; ++r) {
+      sums[r] =
+          dot(weights, inputs.values.data() + r * weights.size()) * scale * inputs.scales[r] + bias;
+    }
+  };
+
+  const auto [begin, end] = output_range(v, tile, task.scalars[kWidth]);
+  const i64 shift = i64{tile.slice} * task.scalars[kSliceStride];
+  std::vector<float> sums(tile.rows);
+  std::vector<float> up(tile.rows);
+  for (int column = begin; column < end; ++column) {
+    multiply(packed_row(column, v.gated ? Interleave::gate : Interleave::none), sums);
+    if (v.gated) multiply(packed_row(column, Interleave::up), up);
+    for (int r = 0; r < tile.rows; ++r) {
+      const auto row = [&](int operand) {
+        return task.operands[operand].row(output_row(v, task, r));
+      };
+      float value = v.gated ? host_silu(sums[r]) * up[r] : sums[r];
+      if (v.residual != kAbsent) value += get_element(v.residual, row(kResidual), column);
+      set_element(v.output, row(kOutput), shift + column, value);
+      if (v.exact_output) set_element(DType::f32, row(kExactOutput), column, value);
+    }
+  }
+}
+
+}  // namespace mpk::linear

@@ -1,0 +1,48 @@
+// How a 16-bit weight matrix lies in memory. format.h has the narrow ones.
+//
+// K is cut into blocks of 64. A block holds one 128-byte line for each row, so any range of rows
+// is one contiguous copy, and the layout does not depend on tiles, batch or task set. Within a
+// line the 16-byte chunks are in the 128-byte swizzle, which WGMMA expects and which frees
+// ldmatrix of bank conflicts. Padding is zero.
+#pragma once
+
+#include "tasks/common/descriptor.h"
+#include "tasks/gemm/linear/format.h"
+
+namespace mpk::linear {
+
+/// Where chunk `chunk` (0 to 7) of line `line` starts, from the first line.
+MPK_HOST_DEVICE constexpr u32 chunk_offset(u32 line, u32 chunk) {
+  return line * kLineBytes + (chunk ^ line % 8) * 16;
+}
+
+/// The same for any chunk of a row, in neighbouring blocks of `lines` lines each.
+MPK_HOST_DEVICE constexpr u32 block_offset(u32 lines, u32 line, u32 chunk) {
+  return chunk / 8 * lines * kLineBytes + chunk_offset(line, chunk % 8);
+}
+
+/// The address of any chunk of a packed matrix's row.
+MPK_HOST_DEVICE inline char* packed_chunk(const Operand& matrix, int row, int chunk) {
+  return matrix.row(chunk / 8) + chunk_offset(row, chunk % 8);
+}
+
+/// Gate and up rows alternate in groups of eight, which puts both halves of one SiLU-mul into one
+/// thread's accumulators.
+enum class Interleave { none, gate, up };
+
+MPK_HOST_DEVICE constexpr int packed_row(int row, Interleave interleave) {
+  if (interleave == Interleave::none) return row;
+  const int side = interleave == Interleave::up ? kRowGroup : 0;
+  return row / kRowGroup * 2 * kRowGroup + side + row % kRowGroup;
+}
+
+/// The output column that an interleaved row contributes to.
+MPK_HOST_DEVICE constexpr int gated_column(int packed) {
+  return packed / (2 * kRowGroup) * kRowGroup + packed % kRowGroup;
+}
+
+/// A fused norm's gain is stored divided by a power of two that brings it within [-1, 1], so that
+/// its product with an f16 input cannot overflow. That float comes first, then the values.
+constexpr int kGainHeaderBytes = 128;
+
+}  // namespace mpk::linear

@@ -1,0 +1,166 @@
+// The product of one stage of narrow weights, on mma.sync. Beside 16-bit inputs they are widened in
+// registers. Beside narrow inputs they go to the tensor core as they are.
+#pragma once
+
+#include "tasks/gemm/linear/span_scales.cuh"
+#include "tasks/gemm/linear/widen.cuh"
+
+namespace mpk::linear {
+
+MPK_HOST_DEVICE constexpr ptx::MmaForm mma_form(const Variant& v) {
+  return {v.weights, v.type, v.format().lane_bits, v.block_scaled() ? v.scales : kAbsent, v.group};
+}
+
+template <Config C, Variant V>
+struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
+#pragma unroll 1
+    for (int step = 0; step < V.steps(); ++step) {
+#pragma unroll
+      for (int tile = 0; tile < V.mma_tiles(); ++tile) {
+        if (has_rows<V>(tile, me.warp % 4 * 16)) add_tile(sums[tile], {stage, step, tile, me});
+      }
+    }
+    Pipeline<C>::done_reading();
+  }
+
+ private:
+  using TileSums = float[V.mma_blocks()][4];
+  static constexpr Format kFormat = V.format();
+  static constexpr int kMmaK = kFormat.section_k() / 4;
+  static constexpr bool kScalesSums = (V.scales != kAbsent || V.input_scales != kAbsent) &&
+                                      !V.block_scaled() && !scales_as_it_widens(V);
+  /// Two MMAs share a load of inputs, and the scaling of their sum if a span covers both.
+  static constexpr int kSpan = kScalesSums ? lesser(scale_span(V), 2 * kMmaK) : 2 * kMmaK;
+
+  struct Place {
+    u32 stage;
+    int step, tile;
+    Thread me;
+
+    [[nodiscard]] MPK_DEVICE u32 weights() const {
+      return stage + kFormat.code_offset(step * V.step_weight_lines() + tile * kMmaRows, 0);
+    }
+    [[nodiscard]] MPK_DEVICE u32 line() const { return me.warp % 4 * 16; }
+  };
+
+  /// A thread's words of one section, for its two rows.
+  struct Words {
+    u32 at[2][round_up(kFormat.chunks(), 2)];
+
+    MPK_DEVICE Words(const Place& place, int section) {
+      const int lane = place.me.lane;
+#pragma unroll
+      for (int c = 0; c < kFormat.chunks(); c += 2) {
+        const u32 own =
+            kFormat.code_offset(place.line() + lane % 16, c + 1 < kFormat.chunks() ? lane / 16 : 0);
+        const ptx::Bits128 bits = ptx::load_matrices(
+            place.weights() + own + kFormat.code_offset(0, section * kFormat.chunks() + c));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) at[i % 2][c + i / 2] = bits.word[i];
+      }
+    }
+
+    template <int Term = 0>
+    [[nodiscard]] MPK_DEVICE u32 lanes(int h, int target) const {
+      if constexpr (Term == kDeal.count) {
+        return 0;
+      } else {
+        constexpr Deal::Term kTerm = kDeal.terms[Term];
+        const u32 part = shifted_left(at[h][kTerm.word], kTerm.shift) & kTerm.mask;
+        return (kTerm.target == target ? part : 0) | lanes<Term + 1>(h, target);
+      }
+    }
+
+    static constexpr Deal kDeal = deal_of(kFormat);
+  };
+
+  static MPK_DEVICE void add_tile(TileSums& sums, const Place& place) {
+    // One chain of sums alone would make each MMA wait for the one before.
+    constexpr bool kAlternates = V.mma_tiles() * V.mma_blocks() == 1 && !kScalesSums;
+    TileSums others = {};
+    Widener<V> widen(place.weights(), place.line() + place.me.lane / 4, place.me.lane);
+#pragma unroll
+    for (int section = 0; section < kFormat.sections(); ++section) {
+      const Words words(place, section);
+      widen.start(section);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int k = section * kFormat.section_k() + half * 2 * kMmaK;
+        ptx::Bits128 a[2];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const u32 lanes = words.lanes(i % 2, 4 * half + i / 2);
+          a[i / 4].word[i % 4] = is_narrow(V.type) ? lanes : widen(lanes, i % 2, k + i / 4 * kMmaK);
+        }
+        add_pair(kAlternates && half == 1 ? others : sums, a, k, place);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < (kAlternates ? 4 : 0); ++i) sums[0][i] += others[0][i];
+  }
+
+  /// Adds the two MMAs from value `first` of the block on, for every block of inputs.
+  static MPK_DEVICE void add_pair(TileSums& sums, const ptx::Bits128 (&a)[2], int first,
+                                  const Place& place) {
+#pragma unroll
+    for (int k = first; k < first + 2 * kMmaK; k += kSpan) {
+      if constexpr (kScalesSums) {
+        const SpanScales<V> scales(place.stage, place.step, place.tile, k, place.me);
+#pragma unroll
+        for (int block = 0; block < V.mma_blocks(); ++block) {
+          if (!on_diagonal<V>(place.line(), block)) continue;
+          float parts[4] = {};
+          add_span(parts, a, k, block, place);
+          scales.add(sums[block], parts, block);
+        }
+      } else {
+#pragma unroll
+        for (int block = 0; block < V.mma_blocks(); ++block) {
+          if (on_diagonal<V>(place.line(), block)) add_span(sums[block], a, k, block, place);
+        }
+      }
+    }
+  }
+
+  static MPK_DEVICE void add_span(float (&sums)[4], const ptx::Bits128 (&a)[2], int first,
+                                  int block, const Place& place) {
+    const int lane = place.me.lane;
+    const u32 line = V.input_line(place.step * V.fold(), first / kFormat.section_k(), 0) +
+                     first_input_line<V>(place.me) + 8 * block +
+                     lane % lesser(8, V.step_input_lines());
+    const ptx::Bits128 b =
+        ptx::load_matrices(place.stage + V.stage_weight_bytes() +
+                           chunk_offset(line, first / (2 * kMmaK) % 2 * 4 + lane / 8));
+#pragma unroll
+    for (int k = first; k < first + kSpan; k += kMmaK) {
+      const int i = k / kMmaK % 2;
+      if constexpr (!is_narrow(V.type)) {
+        ptx::mma<V.type>(sums, a[i], b.word[2 * i], b.word[2 * i + 1]);
+      } else {
+        ptx::MmaOperands in{a[i], {b.word[2 * i], b.word[2 * i + 1]}, 0, 0};
+        if constexpr (kSpan < kMmaK) in.b[1 - k / kSpan % 2] = 0;  // That half has other scales.
+        if constexpr (V.block_scaled()) load_scales(in, k, block, place);
+        if constexpr (V.narrow_mma() <= C.narrow_mma) {
+          ptx::native_mma<mma_form(V)>(sums, in);
+        } else {
+          ptx::emulate_mma<mma_form(V)>(sums, in);
+        }
+      }
+    }
+  }
+
+  static MPK_DEVICE void load_scales(ptx::MmaOperands& in, int k, int block, const Place& place) {
+    constexpr int kBytes = kMmaK / greater(V.group, 1);
+    const int lane = place.me.lane;
+    in.a_scales = ptx::load_shared<kBytes>(
+        place.weights() + kFormat.scale_offset(place.line() + lane % 2 * 8 + lane / 4) +
+        k / V.group);
+    in.b_scales = ptx::load_shared<kBytes>(
+        place.stage +
+        V.input_scale_offset(place.step, first_input_line<V>(place.me) + 8 * block + lane / 4) +
+        k / V.group);
+  }
+};
+
+}  // namespace mpk::linear

@@ -1,0 +1,161 @@
+// output = [SiLU-mul of] ([rmsnorm of] input x weights^T [+ bias]) [+ residual]
+//
+// A tile's columns are packed weight rows, and its k and depth count blocks of K. The weights are
+// the tensor core's 64-row operand and the batch its other one.
+#pragma once
+
+#include "tasks/gemm/linear/layout.h"
+#include "tasks/pipeline/config.h"
+
+namespace mpk::linear {
+
+enum Operands {
+  kInput,
+  kWeights,
+  kGain,
+  kBias,
+  kResidual,
+  kOutput,
+  kExactOutput,
+  kLineScales,
+  kInputScales = kLineScales + 2,
+  kRows
+};
+enum Scalars {
+  kDepth,
+  kWidth,
+  kSliceStride,
+  kEpsilon,
+  kRowsPerScale,
+  kColumnsPerScale,
+  kScale,
+  kLastRow
+};
+
+constexpr int kMmaRows = 64;
+constexpr int kMaxBatchTile = 128;
+constexpr int kMaxGatheredRows = 64;
+constexpr int kMaxAccumulators = 64;
+constexpr int kMaxStageBlocks = 16;
+
+/// Whether rows of this many inputs are not whole, aligned 16-byte chunks.
+MPK_HOST_DEVICE constexpr bool is_ragged(DType type, i64 values) {
+  return values * bits_of(type) % 128 != 0;
+}
+
+struct Variant {
+  DType type;        ///< Of input and gain.
+  int batch_tile;    ///< Activation rows of a tile: a power of two.
+  int weight_rows;   ///< Packed weight rows of a tile: a multiple of 8.
+  int stage_blocks;  ///< Blocks of K in a stage.
+  int ragged;
+  int norm;
+  int bias;
+  int gated;
+  DType residual;
+  DType output;
+  int exact_output;  ///< Also writes the result in f32.
+  DType weights;     ///< If they are narrow. Otherwise they have the input's type.
+  DType scales;      ///< Those that lie among the weights,
+  int group;         ///< one for this many values.
+  int line_scales;   ///< Vectors with an f32 for each packed row: 0, 1 or 2.
+  DType input_scales;
+  int input_group;
+  int scaled;  ///< A constant multiplies the product.
+  /// If it is not 0, a tile's rows count through a list of output rows, and this many of those in
+  /// a row share one of the input.
+  int gathers;
+
+  /// Whether the MMA applies both operands' scales itself.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool block_scaled() const {
+    const bool mx = scales == DType::ue8m0 && group == 32;
+    const bool nv = scales == DType::fp8_e4m3 && group == 16 && both_fp4();
+    return (mx || nv) && input_scales == scales && input_group == group;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool both_fp4() const {
+    return type == DType::fp4_e2m1 && weights == type;
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr Format format() const {
+    return {weights, !is_narrow(type) ? 16 : block_scaled() && both_fp4() ? 4 : 8, scales, group};
+  }
+
+  /// What a GPU needs for its product to be one instruction.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr NarrowMma narrow_mma() const {
+    if (!is_narrow(type)) return NarrowMma::none;
+    return bits_of(type) == 8 && bits_of(weights) == 8 && !block_scaled() ? NarrowMma::fp8
+                                                                          : NarrowMma::all;
+  }
+
+  /// With few activation rows the two warpgroups take the stages in turn. With many they
+  /// take half of the rows, and need no sum at the end.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool splits_k() const { return batch_tile <= 8; }
+
+  /// A tile of 8, 16 or 32 rows fills the tensor core's 64 with several blocks of K. The inputs of
+  /// those blocks sit side by side, and only the diagonal of the product is kept.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int fold() const {
+    return splits_k() && kMmaRows % weight_rows == 0 ? kMmaRows / weight_rows : 1;
+  }
+
+  /// A step is the blocks that one fold covers.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int steps() const { return stage_blocks / fold(); }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int step_weight_lines() const {
+    return fold() * weight_rows;
+  }
+  /// For each section of the blocks. WGMMA reads eight lines whether they are used or not.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int step_input_lines() const {
+    return greater(weights == kAbsent || is_narrow(type) ? 8 : 1, fold() * batch_tile);
+  }
+  /// Where a row's values for a section of a block of the stage lie.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int input_line(int block, int section, int row) const {
+    return (block / fold() * format().sections() + section) * step_input_lines() +
+           block % fold() * batch_tile + row;
+  }
+
+  /// A warpgroup's accumulators are mma_tiles() x 64 rows by mma_blocks() x 8 columns.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int mma_tiles() const {
+    return ceil_div(weight_rows, kMmaRows);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int mma_blocks() const {
+    return ceil_div(step_input_lines(), splits_k() ? 8 : 16);
+  }
+
+  /// A stage is its weights, its inputs, and their scales for each line of a step.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_weight_bytes() const {
+    return round_up(stage_blocks * weight_rows * format().line_bytes(), kStageAlign);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int input_scale_offset(int step, int line) const {
+    return stage_weight_bytes() + input_line(stage_blocks, 0, 0) * kLineBytes +
+           (step * step_input_lines() + line) * format().scale_bytes(input_scales, input_group);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_bytes() const {
+    return round_up(input_scale_offset(steps(), 0), kStageAlign);
+  }
+
+  /// A warpgroup's partial sums for one row, padded to spread them over the banks. The padding
+  /// holds its sum of squares.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int partial_pitch() const {
+    return mma_tiles() * kMmaRows + 4;
+  }
+
+  /// A partly filled MMA tile reads on past its weights, into results that are dropped. From the
+  /// ring's last stage that runs into the scratch, which must be at least this long.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int overhang_bytes() const {
+    return (mma_tiles() * kMmaRows - step_weight_lines()) * format().line_bytes();
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {
+    return greater((splits_k() ? 2 * partial_pitch() : 1) * batch_tile * 4, overhang_bytes());
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool fits_registers() const {
+    return mma_tiles() <= 4 && mma_tiles() * mma_blocks() * 4 <= kMaxAccumulators;
+  }
+};
+
+/// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
+/// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.
+template <Variant V>
+using Sums = float[V.mma_tiles()][V.mma_blocks()][4];
+
+}  // namespace mpk::linear

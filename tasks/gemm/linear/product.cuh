@@ -1,0 +1,59 @@
+// What the ways to multiply one stage have in common.
+#pragma once
+
+#include "tasks/gemm/linear/params.h"
+#include "tasks/pipeline/pipeline.cuh"
+
+namespace mpk::linear {
+
+enum class Method { warp, warpgroup, warp_narrow, warpgroup_fp8 };
+
+/// The longest run of K over which no scale of either operand changes.
+MPK_HOST_DEVICE constexpr int scale_span(const Variant& v) {
+  return lesser(v.scales == kAbsent ? 128 : v.group,
+                v.input_scales == kAbsent ? 128 : v.input_group);
+}
+
+MPK_HOST_DEVICE constexpr Method method_of(TaskSet set, const Variant& v) {
+  const bool has_wgmma = set == TaskSet::hopper;
+  if (v.weights == kAbsent) return has_wgmma ? Method::warpgroup : Method::warp;
+  const bool fp8 = bits_of(v.type) == 8 && bits_of(v.weights) == 8 && scale_span(v) >= 32;
+  return has_wgmma && fp8 ? Method::warpgroup_fp8 : Method::warp_narrow;
+}
+
+/// `add` takes this warp's share of a stage into the sums, and `finish` completes them. A stager
+/// calls `publish_inputs` after its stores.
+template <Method M, Config C, Variant V>
+struct Product;
+
+/// Base of a product that has read its stage when `add` returns.
+template <Config C, Variant V>
+struct SynchronousProduct {
+  static constexpr bool kAsynchronous = false;
+  static MPK_DEVICE void publish_inputs() {}
+  static MPK_DEVICE void finish(Sums<V>& /*sums*/) {}
+};
+
+/// Of the input lines of a step that this warp multiplies.
+template <Variant V>
+MPK_DEVICE int first_input_line(Thread me) {
+  return V.splits_k() ? 0 : me.warp / 4 * V.batch_tile / 2;
+}
+
+/// Whether a step has any of the 16 weight lines from `line` on in this MMA tile.
+template <Variant V>
+MPK_DEVICE bool has_rows(int tile, int line) {
+  return (tile + 1) * kMmaRows <= V.step_weight_lines() ||
+         tile * kMmaRows + line < V.step_weight_lines();
+}
+
+/// Whether input lines [8 block, 8 block + 8) meet weight lines [line, line + 16) on the diagonal
+/// of a fold.
+template <Variant V>
+MPK_DEVICE bool on_diagonal(int line, int block) {
+  if constexpr (V.fold() == 1 || V.mma_blocks() == 1) return true;
+  return block >= line / V.weight_rows * V.batch_tile / 8 &&
+         block <= (line + 15) / V.weight_rows * V.batch_tile / 8;
+}
+
+}  // namespace mpk::linear

@@ -1,0 +1,59 @@
+// Scales that vary along K multiply the sums of each span in f32.
+#pragma once
+
+#include "tasks/gemm/linear/product.cuh"
+
+namespace mpk::linear {
+
+/// Where the scale of value k of a block lies, after its line's first.
+MPK_HOST_DEVICE constexpr int scale_index(DType type, int group, int k) {
+  return k / group * size_of(stored_scale(type));
+}
+
+/// The scales of one thread's accumulators in an MMA tile, for the span that starts at k.
+template <Variant V>
+class SpanScales {
+ public:
+  MPK_DEVICE SpanScales(u32 stage, int step, int tile, int k, Thread me) {
+    if constexpr (V.scales != kAbsent) {
+      const u32 line = me.warp % 4 * 16 + me.lane / 4;
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const u32 rows =
+            V.format().code_offset(step * V.step_weight_lines() + tile * kMmaRows + 8 * h, 0);
+        weights_[h] = load<V.scales>(stage + rows + V.format().scale_offset(line) +
+                                     scale_index(V.scales, V.group, k));
+      }
+    }
+    if constexpr (V.input_scales != kAbsent) {
+      inputs_ = stage + V.input_scale_offset(step, first_input_line<V>(me) + me.lane % 4 * 2) +
+                scale_index(V.input_scales, V.input_group, k);
+    }
+  }
+
+  MPK_DEVICE void add(float (&sums)[4], const float (&parts)[4], int block) const {
+#pragma unroll
+    for (int e = 0; e < 2; ++e) {
+      float input = 1;
+      if constexpr (V.input_scales != kAbsent) {
+        constexpr int kPitch = V.format().scale_bytes(V.input_scales, V.input_group);
+        input = load<stored_scale(V.input_scales)>(inputs_ + (8 * block + e) * kPitch);
+      }
+#pragma unroll
+      for (int h = 0; h < 2; ++h)
+        sums[2 * h + e] = fmaf(parts[2 * h + e] * input, weights_[h], sums[2 * h + e]);
+    }
+  }
+
+ private:
+  template <DType T>
+  static MPK_DEVICE float load(u32 address) {
+    const u32 bits = ptx::load_shared<size_of(T)>(address);
+    return T == DType::f32 ? __uint_as_float(bits) : from_narrow(T, bits);
+  }
+
+  float weights_[2] = {1, 1};
+  u32 inputs_ = 0;
+};
+
+}  // namespace mpk::linear

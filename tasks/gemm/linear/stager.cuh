@@ -1,0 +1,192 @@
+// One warp moves a stage's activations from L2 into the ring.
+//
+// They pass through registers, where a fused norm multiplies them by its gain and sums their
+// squares. Eight lanes cover a line, so a warp covers four lines at a time.
+#pragma once
+
+#include "tasks/common/elements.cuh"
+#include "tasks/gemm/linear/rows.cuh"
+
+namespace mpk::linear {
+
+template <bool Narrow, Config C, Variant V>
+class Stager;
+
+template <Config C, Variant V>
+class Stager<false, C, V> {
+  using Pipe = Pipeline<C>;
+  /// Moved in one pass. Ragged rows take eight times the loads, and their addresses as registers.
+  static constexpr int kRows = lesser(V.batch_tile, V.ragged ? 8 : 64);
+  static constexpr int kSections = V.format().sections();
+  static constexpr int kWeightK = V.format().block_k();
+  static constexpr int kLines = V.stage_blocks * kSections * kRows;
+  static constexpr int kChunks = ceil_div(kLines, 4);  // For each lane.
+  /// Chunks that a lane loads in one trip to L2.
+  static constexpr int kBatch = lesser(kChunks, V.ragged ? 2 : 8);
+  static constexpr int kRowsPerLane = greater(1, kRows / 4);
+
+ public:
+  MPK_DEVICE Stager(const Descriptor& task, int lane)
+      : lane_(lane),
+        input_(task.operands[kInput].row(V.gathers ? 0 : task.tile.row)),
+        gain_(task.operands[kGain].row(0) + kGainHeaderBytes),
+        pitch_(task.operands[kInput].pitch),
+        rows_(task.tile.rows),
+        start_(task.tile.k * kWeightK),
+        end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kWeightK)) {
+#pragma unroll
+    for (int i = 0; i < (V.gathers ? ceil_div(V.batch_tile, 32) : 0); ++i)
+      gathered_[i] = input_row<V>(task, lane + 32 * i);
+  }
+
+  /// Stages that a warp loads in one trip. With two, the six warps cover a ring that filled up
+  /// while the task waited.
+  static constexpr int kAtOnce = !V.ragged && kChunks <= 4 && V.batch_tile == kRows ? 2 : 1;
+
+  /// Fills stage `first` and this warp's next ones below `count`, and calls `publish` with each.
+  template <class Publish>
+  MPK_DEVICE void run(const Pipe& pipe, const Stages<C.ring_bytes, V.stage_bytes()>& stages,
+                      int first, int count, Publish publish) const {
+    if constexpr (kAtOnce > 1) {
+      Chunks chunks[kAtOnce];
+      pipe.await_inputs();
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) chunks[i] = fetch(first + i * kStagerWarps, 0, 0);
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (i > 0 && first + i * kStagerWarps >= count) break;
+        const Stage stage = stages[first + i * kStagerWarps];
+        float squares[kRowsPerLane] = {};
+        Pipe::wait(Pipe::control().granted, stage);
+        put(chunks[i], stage, 0, 0, squares);
+        note_squares(stage, 0, squares);
+        publish(stage);
+      }
+    } else {
+      const Stage stage = stages[first];
+      pipe.await_inputs();
+#pragma unroll 1
+      for (int row = 0; row < V.batch_tile; row += kRows) {
+        float squares[kRowsPerLane] = {};
+#pragma unroll
+        for (int chunk = 0; chunk < kChunks; chunk += kBatch) {
+          Chunks chunks = fetch(first, row, chunk);
+          if (chunk == 0) Pipe::wait(Pipe::control().granted, stage);
+          put(chunks, stage, row, chunk, squares);
+        }
+        note_squares(stage, row, squares);
+      }
+      publish(stage);
+    }
+  }
+
+ private:
+  struct Chunks {
+    ptx::Bits128 values[kBatch];
+    ptx::Bits128 gains[kBatch];
+  };
+
+  // Lines count rows first and then sections. A lane's chunk c lies in line 4 c + lane / 8, and
+  // each of these functions of that line is the sum of its values at those two terms.
+  static MPK_DEVICE constexpr int row_of(int line) { return line % kRows; }
+  static MPK_DEVICE constexpr int column_of(int line) { return line / kRows * kBlockK; }
+  static MPK_DEVICE constexpr int staged_line(int line) {
+    const int section = line / kRows;
+    return V.input_line(section / kSections, section % kSections, row_of(line));
+  }
+
+  [[nodiscard]] MPK_DEVICE int own_line() const { return lane_ / 8; }
+  [[nodiscard]] MPK_DEVICE bool exists(int line) const {
+    return line + 3 < kLines || line + own_line() < kLines;
+  }
+
+  /// The four rows that a warp asks for at once are on one side of 32.
+  [[nodiscard]] MPK_DEVICE u32 gathered(u32 row) const {
+    return __shfl_sync(kAllLanes, row < 32 || V.batch_tile <= 32 ? gathered_[0] : gathered_[1],
+                       static_cast<int>(row));
+  }
+
+  /// Loads this lane's chunks from `first` on, of the task's stage `index`. Past the end they are
+  /// zero.
+  [[nodiscard]] MPK_DEVICE Chunks fetch(int index, int first_row, int first) const {
+    const u32 row = first_row + row_of(own_line());
+    const int column =
+        start_ + index * V.stage_blocks * kWeightK + column_of(own_line()) + lane_ % 8 * 8;
+    const int rows_left = rows_ - static_cast<int>(row);
+    const int columns_left = end_ - column;
+    const char* source = input_ + u64{row} * pitch_ + i64{column} * 2;
+    // Otherwise every chunk's offset is computed ahead of the loop, and held in registers.
+    const u32 pitch = ptx::opaque(pitch_);
+    Chunks chunks;
+#pragma unroll
+    for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
+      const int line = 4 * (first + i);
+      const bool inside = exists(line) && column_of(line) < columns_left;
+      const char* from = source + static_cast<u64>(row_of(line)) * pitch + column_of(line) * 2;
+      if constexpr (V.gathers != 0)
+        from =
+            input_ + u64{gathered(row + row_of(line))} * pitch + i64{column + column_of(line)} * 2;
+      chunks.values[i] = inside && row_of(line) < rows_left
+                             ? load(from, columns_left - column_of(line))
+                             : ptx::Bits128{};
+      if (V.norm && (i == 0 || row_of(line) == 0)) {
+        chunks.gains[i] =
+            inside ? ptx::load128(gain_ + i64{column} * 2 + column_of(line) * 2) : ptx::Bits128{};
+      } else if (V.norm) {
+        chunks.gains[i] = chunks.gains[i - 1];
+      }
+    }
+    return chunks;
+  }
+
+  MPK_DEVICE void put(Chunks& chunks, const Stage& stage, int first_row, int first,
+                      float (&squares)[kRowsPerLane]) const {
+    const u32 target = stage.address + V.stage_weight_bytes() + first_row * kLineBytes;
+#pragma unroll
+    for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
+      const int line = 4 * (first + i);
+      if constexpr (V.norm)
+        apply_gain(chunks.values[i], chunks.gains[i], squares[row_of(line) / 4]);
+      const u32 offset = staged_line(line) / 8 * 8 * kLineBytes +
+                         chunk_offset(staged_line(line) % 8 + staged_line(own_line()), lane_ % 8);
+      if (exists(line)) ptx::store_shared128(target + offset, chunks.values[i]);
+    }
+  }
+
+  static MPK_DEVICE ptx::Bits128 load(const char* first, int count) {
+    return V.ragged ? ptx::load_some(first, count) : ptx::load128(first);
+  }
+
+  static MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains,
+                                    float& square) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float low = ptx::low_half<V.type>(values.word[i]);
+      const float high = ptx::high_half<V.type>(values.word[i]);
+      square = fmaf(high, high, fmaf(low, low, square));
+      values.word[i] = ptx::multiply_pairs<V.type>(values.word[i], gains.word[i]);
+    }
+  }
+
+  /// Leaves each row's sum of squares in the stage's notes.
+  MPK_DEVICE void note_squares(const Stage& stage, int first_row,
+                               const float (&squares)[kRowsPerLane]) const {
+    float* notes = Pipe::notes(stage) + first_row + row_of(own_line());
+    constexpr int kSameRow = 31 - (lesser(kRows, 4) - 1) * 8;
+#pragma unroll
+    for (int i = 0; i < (V.norm ? kRowsPerLane : 0); ++i) {
+      const float sum = sum_lanes<kSameRow>(squares[i]);
+      if ((lane_ & kSameRow) == 0) notes[4 * i] = sum;
+    }
+  }
+
+  int lane_;
+  const char* input_;
+  const char* gain_;
+  u32 pitch_;
+  int rows_;
+  int start_, end_;                           ///< Columns.
+  u32 gathered_[kMaxGatheredRows / 32] = {};  ///< Input rows, spread over the lanes.
+};
+
+}  // namespace mpk::linear

@@ -1,0 +1,38 @@
+#include "tasks/formats/numbers.h"
+#include "tasks/gemm/linear/layout.h"
+#include "tasks/rowwise/embedding/params.h"
+#include "tasks/task_type.h"
+
+namespace mpk::embedding {
+namespace {
+
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
+  return is_half(v.table) && is_float(v.output) && tile.column % 8 == 0 &&
+         (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
+}
+
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const i64 end = i64{tile.column} + tile.columns;
+  return {tile_access(kIds, false, DType::i32, tile, 0, 1, false),
+          {kTable, false, tile.column / linear::kBlockK, ceil_div(end, linear::kBlockK), 0,
+           i64{scalars[kTableRows]} * linear::kLineBytes, 16, true},
+          tile_access(kOutput, true, v.output, tile, tile.column, end, !v.ragged)};
+}
+
+void run(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  for (int r = tile.row; r < tile.row + tile.rows; ++r) {
+    const int id = checked_index(get_integer(task.operands[kIds].row(r)), task.scalars[kTableRows]);
+    for (int c = tile.column; c < tile.column + tile.columns; ++c) {
+      const char* chunk = linear::packed_chunk(task.operands[kTable], id, c / 8);
+      set_element(v.output, task.operands[kOutput].row(r), c, get_element(v.table, chunk, c % 8));
+    }
+  }
+}
+
+}  // namespace
+
+extern const TaskType kTaskType = task_type_of<accepts, kNoFootprint, accesses, run>(
+    "embedding", "rowwise/embedding", "tti", "token id");
+
+}  // namespace mpk::embedding

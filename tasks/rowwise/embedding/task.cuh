@@ -1,0 +1,23 @@
+#pragma once
+
+#include "tasks/common/elements.cuh"
+#include "tasks/gemm/linear/layout.h"
+#include "tasks/pipeline/math_only.cuh"
+#include "tasks/rowwise/embedding/params.h"
+
+namespace mpk::embedding {
+
+template <Config C, Variant V>
+struct Task : MathOnly<C> {
+  static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
+    pipe.await_inputs();
+    for_each_eight(task.tile, me, [&](int row, int column, int count) {
+      const int id = Pipeline<C>::checked_index(task, load_integer(task.operands[kIds], row),
+                                                task.scalars[kTableRows]);
+      Eight::load<V.table, false>(linear::packed_chunk(task.operands[kTable], id, column / 8), 0, 8)
+          .template store<V.output, V.ragged>(task.operands[kOutput].row(row), column, count);
+    });
+  }
+};
+
+}  // namespace mpk::embedding

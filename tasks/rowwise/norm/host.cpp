@@ -1,0 +1,52 @@
+#include <bit>
+
+#include "tasks/formats/numbers.h"
+#include "tasks/pipeline/config.h"
+#include "tasks/rowwise/norm/params.h"
+#include "tasks/task_type.h"
+
+namespace mpk::norm {
+namespace {
+
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
+  return is_float(v.input) && is_float(v.gain) && is_float(v.output) &&
+         is_float_or_absent(v.bias) && tile.column == 0 && (v.ragged || tile.columns % 8 == 0);
+}
+
+Footprint footprint(const Variant& /*v*/) { return {.scratch_bytes = 2 * kMathWarps * 4}; }
+
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
+  std::vector all{tile_access(kInput, false, v.input, tile, 0, tile.columns, !v.ragged),
+                  vector_access(kGain, v.gain, 0, tile.columns, !v.ragged),
+                  tile_access(kOutput, true, v.output, tile, 0, tile.columns, !v.ragged)};
+  if (v.bias != kAbsent) all.push_back(vector_access(kBias, v.bias, 0, tile.columns, !v.ragged));
+  return all;
+}
+
+void run(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  for (int r = tile.row; r < tile.row + tile.rows; ++r) {
+    const char* row = task.operands[kInput].row(r);
+    float sum = 0;
+    for (int c = 0; v.centred && c < tile.columns; ++c) sum += get_element(v.input, row, c);
+    const float mean = sum / static_cast<float>(tile.columns);
+    const auto input = [&](int c) { return get_element(v.input, row, c) - mean; };
+    float squares = 0;
+    for (int c = 0; c < tile.columns; ++c) squares += input(c) * input(c);
+    const float scale = 1 / std::sqrt(squares / static_cast<float>(tile.columns) +
+                                      std::bit_cast<float>(task.scalars[kEpsilon]));
+    for (int c = 0; c < tile.columns; ++c) {
+      const float gain = get_element(v.gain, task.operands[kGain].row(0), c);
+      float value = input(c) * scale * gain;
+      if (v.bias != kAbsent) value += get_element(v.bias, task.operands[kBias].row(0), c);
+      set_element(v.output, task.operands[kOutput].row(r), c, value);
+    }
+  }
+}
+
+}  // namespace
+
+extern const TaskType kTaskType =
+    task_type_of<accepts, footprint, accesses, run>("norm", "rowwise/norm", "tttiit");
+
+}  // namespace mpk::norm

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "tasks/common/elements.cuh"
+#include "tasks/pipeline/math_only.cuh"
+#include "tasks/rowwise/norm/params.h"
+
+namespace mpk::norm {
+
+template <Config C, Variant V>
+struct Task : MathOnly<C> {
+  static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& task) {
+    loader.prefetch(task.operands[kGain].row(0), task.tile.columns * size_of(V.gain));
+  }
+
+  static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
+    const Tile tile = task.tile;
+    const int first = me.index() * 8;
+    pipe.await_inputs();
+    for (int row = tile.row; row < tile.row + tile.rows; ++row) {
+      const char* input = task.operands[kInput].row(row);
+      float mean = 0;
+      if constexpr (V.centred) mean = mean_of(input, tile.columns, me);
+      float squares = 0;
+      for (int column = first; column < tile.columns; column += kMathThreads * 8) {
+        const Eight x = deviations(input, column, tile.columns - column, mean);
+#pragma unroll
+        for (const float value : x.at) squares = fmaf(value, value, squares);
+      }
+      // Sums alternate between two buffers, so that one barrier for each is enough.
+      squares =
+          sum_warps(squares, Pipeline<C>::scratch() + (V.centred ? 1 : row % 2) * kMathWarps, me);
+      const float scale = rsqrtf(__fdividef(squares, static_cast<float>(tile.columns)) +
+                                 __int_as_float(task.scalars[kEpsilon]));
+      for (int column = first; column < tile.columns; column += kMathThreads * 8) {
+        const int count = tile.columns - column;
+        Eight x = deviations(input, column, count, mean);
+        const Eight gain =
+            Eight::load<V.gain, V.ragged>(task.operands[kGain].row(0), column, count);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * scale * gain.at[i];
+        if constexpr (V.bias != kAbsent) {
+          const Eight bias =
+              Eight::load<V.bias, V.ragged>(task.operands[kBias].row(0), column, count);
+#pragma unroll
+          for (int i = 0; i < 8; ++i) x.at[i] += bias.at[i];
+        }
+        x.store<V.output, V.ragged>(task.operands[kOutput].row(row), column, count);
+      }
+    }
+  }
+
+ private:
+  static MPK_DEVICE float mean_of(const char* input, int columns, Thread me) {
+    float sum = 0;
+    for (int column = me.index() * 8; column < columns; column += kMathThreads * 8) {
+      const Eight x = Eight::load<V.input, V.ragged>(input, column, columns - column);
+#pragma unroll
+      for (const float value : x.at) sum += value;
+    }
+    return __fdividef(sum_warps(sum, Pipeline<C>::scratch(), me), static_cast<float>(columns));
+  }
+
+  static MPK_DEVICE Eight deviations(const char* input, int column, int count, float mean) {
+    Eight x = Eight::load<V.input, V.ragged>(input, column, count);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (V.centred && i < count) x.at[i] -= mean;
+    }
+    return x;
+  }
+
+  static MPK_DEVICE float sum_warps(float value, float* per_warp, Thread me) {
+    value = sum_lanes<31>(value);
+    if (me.lane == 0) per_warp[me.warp] = value;
+    Pipeline<C>::sync_math();
+    float sum = 0;
+#pragma unroll
+    for (int w = 0; w < kMathWarps; ++w) sum += per_warp[w];
+    return sum;
+  }
+};
+
+}  // namespace mpk::norm

@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <limits>
+
+#include "tasks/formats/numbers.h"
+#include "tasks/sampling/choose/params.h"
+#include "tasks/task_type.h"
+
+namespace mpk::choose {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr Best kNothing{-kInfinity, std::numeric_limits<int>::max()};
+
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const i64 width = scalars[kSegmentWidth];
+  if (width <= 0 || width > 1 << 23 || scalars[kSequenceRows] <= 0) return false;
+  const i64 segments = ceil_div(i64{scalars[kWidth]}, width);
+  return is_float(v.type) && segments <= kMaxSegments && tile.column + tile.columns <= segments &&
+         (!v.picks || (tile.rows <= 1 && tile.columns == segments));
+}
+
+Footprint footprint(const Variant& /*v*/) { return {.scratch_bytes = kScratchBytes}; }
+
+std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const i64 begin = tile.column;
+  const i64 end = begin + tile.columns;
+  const i64 width = scalars[kSegmentWidth];
+  constexpr i64 kWords = sizeof(Segment) / 4;
+  std::vector<Access> all{
+      tile_access(kSegments, !v.picks, DType::f32, tile, begin * kWords, end * kWords, true)};
+  if (v.picks) all.push_back(tile_access(kOutput, true, DType::i32, tile, 0, 1, false));
+  if (!v.picks || v.samples) {
+    all.push_back(tile_access(kLogits, false, v.type, tile, begin * width,
+                              lesser(end * width, scalars[kWidth]), false));
+  }
+  if (!v.samples) return all;
+  for (const int operand : {kTopK, kSeed, kPositions}) {
+    all.push_back(sequence_access(operand, tile, scalars[kSequenceRows]));
+  }
+  const Access sequences = all.back();
+  for (const int operand : {kTemperature, kTopP}) {
+    all.push_back(
+        vector_access(operand, DType::f32, sequences.row_begin, sequences.row_end, false));
+  }
+  return all;
+}
+
+class Row {
+ public:
+  Row(const Variant& v, const Descriptor& task, int row) : type_(v.type), task_(task), row_(row) {
+    if (!v.samples) return;
+    const int rows = task.scalars[kSequenceRows];
+    temperature_ = get_element(DType::f32, task.operands[kTemperature].row(0), row / rows);
+    top_p_ = get_element(DType::f32, task.operands[kTopP].row(0), row / rows);
+    top_k_ = get_integer(task.operands[kTopK].row(row / rows));
+    seed_ = get_integer(task.operands[kSeed].row(row / rows));
+    position_ =
+        static_cast<int>(i64{get_integer(task.operands[kPositions].row(row / rows))} + row % rows);
+  }
+
+  void sum_up(int segment) const {
+    const int begin = segment * task_.scalars[kSegmentWidth];
+    const int end = lesser(width(), begin + task_.scalars[kSegmentWidth]);
+    Segment sum{-kInfinity, 0, kNothing};
+    for (int id = begin; id < end; ++id) {
+      sum.largest = std::isnan(logit(id)) ? kInfinity : std::max(sum.largest, logit(id));
+      sum.best.offer(draw(id));
+    }
+    for (int id = begin; id < end && draws(); ++id) sum.mass += mass(logit(id), sum.largest);
+    segments()[segment] = sum;
+  }
+
+  [[nodiscard]] int pick() const {
+    float largest = -kInfinity;
+    Best best = kNothing;
+    for (const Segment& segment : std::span(segments(), task_.tile.columns)) {
+      largest = std::max(largest, segment.largest);
+      best.offer(segment.best);
+    }
+    if (!std::isfinite(largest)) return kNoChoice;
+    if (!draws() || (top_k_ <= 0 && !(top_p_ < 1))) return best.id;
+    const float least = least_allowed();
+    best = kNothing;
+    for (int id = 0; id < width(); ++id) {
+      if (logit(id) >= least) best.offer(draw(id));
+    }
+    return best.id;
+  }
+
+ private:
+  [[nodiscard]] int width() const { return task_.scalars[kWidth]; }
+  [[nodiscard]] bool draws() const { return temperature_ > 0; }
+  [[nodiscard]] Segment* segments() const {
+    return reinterpret_cast<Segment*>(task_.operands[kSegments].row(row_));
+  }
+  [[nodiscard]] float logit(int id) const {
+    return get_element(type_, task_.operands[kLogits].row(row_), id);
+  }
+  [[nodiscard]] float mass(float value, float largest) const {
+    return value == largest ? 1 : std::exp((value - largest) / temperature_);
+  }
+
+  [[nodiscard]] Best draw(int id) const {
+    if (!draws()) return {logit(id), id};
+    const double uniform = (noise_bits(seed_, position_, id) + 0.5) * 0x1p-32;
+    return {logit(id) - temperature_ * static_cast<float>(std::log(-std::log1p(-uniform))), id};
+  }
+
+  [[nodiscard]] float least_allowed() const {
+    std::vector<float> sorted(width());
+    get_elements(type_, task_.operands[kLogits].row(row_), 0, sorted);
+    std::ranges::sort(sorted, std::greater{});
+    const float kth = sorted[(top_k_ > 0 ? lesser(top_k_, width()) : width()) - 1];
+    std::erase_if(sorted, [&](float value) { return value < kth; });
+    double left = 0;
+    for (const float value : sorted) left += mass(value, sorted[0]) * double{top_p_};
+    for (const float value : sorted) {
+      left -= mass(value, sorted[0]);
+      if (top_p_ < 1 && left <= 0) return value;
+    }
+    return kth;
+  }
+
+  DType type_;
+  const Descriptor& task_;
+  int row_;
+  float temperature_ = 0, top_p_ = 1;
+  int top_k_ = 0, seed_ = 0, position_ = 0;
+};
+
+void run(const Variant& v, const Descriptor& task) {
+  const Tile& tile = task.tile;
+  for (int r = tile.row; r < tile.row + tile.rows; ++r) {
+    const Row row(v, task, r);
+    if (v.picks) {
+      set_integer(task.operands[kOutput].row(r), row.pick());
+    } else {
+      for (int s = tile.column; s < tile.column + tile.columns; ++s) row.sum_up(s);
+    }
+  }
+}
+
+}  // namespace
+
+extern const TaskType kTaskType =
+    task_type_of<accepts, footprint, accesses, run>("choose", "sampling/choose", "tiii");
+
+}  // namespace mpk::choose

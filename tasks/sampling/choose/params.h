@@ -1,0 +1,51 @@
+// output = the id of each row's largest logit, or a seeded draw from their softmax
+//
+// A draw is the largest logit after adding Gumbel noise, so it needs no running sum and no order.
+// The first phase sums up segments of a row, on many SMs; a tile's columns are segments. The second
+// picks from those, and reads again only the segments that top-k and top-p can reach.
+#pragma once
+
+#include "tasks/pipeline/config.h"
+
+namespace mpk::choose {
+
+enum Operands { kLogits, kTemperature, kTopK, kTopP, kSeed, kPositions, kSegments, kOutput };
+enum Scalars { kWidth, kSegmentWidth, kSequenceRows };
+
+/// The result for a row with a NaN, with +inf, or with nothing above -inf.
+constexpr int kNoChoice = -1;
+/// The second phase gives each thread one segment.
+constexpr int kMaxSegments = kMathThreads;
+constexpr int kMaxLaneValues = 24;
+constexpr int kScratchBytes = kMaxSegments * 4 + 2 * kMathWarps * 32;
+
+struct Variant {
+  DType type;
+  int lane_values;  ///< That a lane loads in one trip to L2.
+  int samples;
+  int picks;  ///< The second phase.
+};
+
+/// The highest score, and of equal ones the lowest id.
+struct Best {
+  float score;
+  int id;
+
+  MPK_HOST_DEVICE void offer(Best other) {
+    if (other.score > score || (other.score == score && other.id < id)) *this = other;
+  }
+};
+
+struct alignas(16) Segment {
+  float largest;  ///< +inf stands for NaN too.
+  float mass;     ///< The sum of exp((logit - largest) / temperature).
+  Best best;
+};
+
+/// The random bits behind the noise of one id, at one position of one seed's sequence.
+MPK_HOST_DEVICE constexpr u32 noise_bits(int seed, int position, int id) {
+  const u64 stream = random_bits(u64{static_cast<u32>(seed)} << 32 | static_cast<u32>(position), 0);
+  return static_cast<u32>(random_bits(stream, id) >> 32);
+}
+
+}  // namespace mpk::choose
