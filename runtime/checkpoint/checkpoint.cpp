@@ -169,19 +169,4 @@ WeightSource checkpoint_weights(const fs::path& folder, const Plan& plan) {
   return Weights(folder, plan.weights());
 }
 
-std::vector<int> read_stop_tokens(const fs::path& folder) {
-  std::set<int> ids;
-  for (const fs::path& path : {folder / kConfigFile, folder / kGenerationFile}) {
-    if (!is_there(path)) continue;
-    // Iterating over a number visits it, and over null nothing.
-    for (const Json& id : read_json_object(path).value("eos_token_id", Json())) {
-      if (!id.is_number() || std::abs(id.get<double>()) > kMaxSize) {
-        fail("{}: \"eos_token_id\" must be a token id or a list of them", path.string());
-      }
-      ids.insert(id.get<int>());
-    }
-  }
-  return {ids.begin(), ids.end()};
-}
-
 }  // namespace mpk

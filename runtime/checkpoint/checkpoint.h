@@ -46,7 +46,4 @@ using WeightSource = std::function<HostTensor(const TensorInfo&)>;
 /// that only the plan has narrow is quantised.
 WeightSource checkpoint_weights(const std::filesystem::path& folder, const Plan& plan);
 
-/// The EOS ids of config.json and generation_config.json together.
-std::vector<int> read_stop_tokens(const std::filesystem::path& folder);
-
 }  // namespace mpk

@@ -1,6 +1,7 @@
 #include "mpk/generator.h"
 
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/stop_tokens.h"
 #include "runtime/serve/engine.h"
 
 namespace mpk {

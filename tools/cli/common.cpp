@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/stop_tokens.h"
 #include "runtime/plan/plan_data.h"
 
 namespace mpk::cli {
@@ -82,6 +83,9 @@ void check_outputs(const std::vector<std::string>& inputs,
   for (const std::string& input : inputs) {
     for (const fs::path& file : fs::is_directory(input, ignored) ? Checkpoint::files(input)
                                                                  : std::vector<fs::path>{input}) {
+      taken.insert(fs::weakly_canonical(fs::absolute(file, ignored), ignored));
+    }
+    for (const fs::path& file : stop_token_files(input)) {
       taken.insert(fs::weakly_canonical(fs::absolute(file, ignored), ignored));
     }
   }

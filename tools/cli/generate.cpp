@@ -5,6 +5,7 @@
 #include "compiler/check/data.h"
 #include "compiler/model/import.h"
 #include "compiler/trace/trace.h"
+#include "runtime/checkpoint/stop_tokens.h"
 #include "runtime/device/gpu.h"
 #include "tools/cli/bench_decode.h"
 #include "tools/cli/common.h"

@@ -1,0 +1,169 @@
+#include "runtime/checkpoint/stop_tokens.h"
+
+#include <cmath>
+#include <set>
+#include <string>
+
+#include "runtime/io/fail.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json.h"
+#include "runtime/io/tensor.h"
+
+namespace mpk {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kFilesWithEosIds[] = {"config.json", "generation_config.json"};
+constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
+constexpr const char* kAddedTokensFile = "added_tokens.json";
+constexpr const char* kTokenizerFile = "tokenizer.json";
+
+/// A broken link is not absent, so that reading it gives the error.
+bool is_absent(const fs::path& path) {
+  std::error_code ignored;
+  return !fs::exists(fs::symlink_status(path, ignored));
+}
+
+Json object_or_empty(const fs::path& path) {
+  return is_absent(path) ? Json::object() : read_json_object(path);
+}
+
+/// Null if `json` lacks the key, or is not an object.
+Json member_or_null(const Json& json, const std::string& key) {
+  return json.is_object() ? json.value(key, Json()) : Json();
+}
+
+bool is_token_id(const Json& id) {
+  return id.is_number() && std::abs(id.get<double>()) <= kMaxSize;
+}
+
+/// A token is written as its text, or as an object that has the text as "content".
+Json token_text(const Json& token) {
+  return token.is_object() ? member_or_null(token, "content") : token;
+}
+
+/// Finds a token's id in tokenizer.json. That file has tens of megabytes, so this keeps none of it,
+/// and stops at the first match. The added tokens, which are the likely ones, come first.
+class TokenFinder final : public Json::json_sax_t {
+ public:
+  explicit TokenFinder(std::string text) : text_(std::move(text)) {}
+
+  [[nodiscard]] Json id() const { return found_ ? Json(id_) : Json(); }
+
+  bool start_object(size_t /*size*/) override { return enter(); }
+  bool start_array(size_t /*size*/) override { return enter(); }
+  bool end_array() override {
+    path_.pop_back();
+    return true;
+  }
+  bool end_object() override {
+    found_ = added_token_matches_;
+    path_.pop_back();
+    return !found_;
+  }
+
+  bool key(std::string& key) override {
+    path_.back() = key;
+    return true;
+  }
+  bool string(std::string& value) override {
+    added_token_matches_ |= is_at("added_tokens", "", "content") && value == text_;
+    return true;
+  }
+  bool number_unsigned(std::uint64_t value) override {
+    found_ = is_at("model", "vocab", text_);
+    if (found_ || is_at("added_tokens", "", "id")) id_ = value;
+    return !found_;
+  }
+
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    fail("not valid JSON at byte {}", position);
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(std::int64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool binary(Json::binary_t& /*value*/) override { return true; }
+
+ private:
+  bool enter() {
+    if (path_.size() == kMaxJsonDepth) {
+      fail("JSON is nested deeper than the limit of {} levels", kMaxJsonDepth);
+    }
+    path_.emplace_back();
+    return true;
+  }
+
+  [[nodiscard]] bool is_at(std::string_view outer, std::string_view middle,
+                           std::string_view inner) const {
+    return path_.size() == 3 && path_[0] == outer && path_[1] == middle && path_[2] == inner;
+  }
+
+  std::string text_;
+  std::vector<std::string> path_;  ///< The key at each level. An array's is empty.
+  std::uint64_t id_ = 0;
+  bool added_token_matches_ = false;
+  bool found_ = false;
+};
+
+/// Null if no JSON file lists the token, as with a SentencePiece model's own pieces.
+Json find_token_id(const fs::path& folder, const Json& tokenizer_config, const std::string& text) {
+  if (const fs::path path = folder / kTokenizerFile; !is_absent(path)) {
+    const MappedFile file(path);
+    TokenFinder finder(text);
+    in_context(path.string(), [&] { return Json::sax_parse(file.bytes(), &finder); });
+    if (!finder.id().is_null()) return finder.id();
+  }
+  const Json added = member_or_null(tokenizer_config, "added_tokens_decoder");
+  for (const auto& [id, token] : added.items()) {
+    if (token_text(token) == text) return Json::parse(id, nullptr, false);
+  }
+  return member_or_null(object_or_empty(folder / kAddedTokensFile), text);
+}
+
+void add_config_ids(const fs::path& path, std::set<int>& ids) {
+  // Iterating over a number visits it, and over null nothing.
+  for (const Json& id : member_or_null(object_or_empty(path), "eos_token_id")) {
+    if (!is_token_id(id)) {
+      fail("{}: \"eos_token_id\" must be a token id or a list of them", path.string());
+    }
+    ids.insert(id.get<int>());
+  }
+}
+
+void add_tokenizer_ids(const fs::path& folder, std::set<int>& ids) {
+  const Json config = object_or_empty(folder / kTokenizerConfigFile);
+  // As in transformers, the older file wins unless the config lists the added tokens itself.
+  Json names = config;
+  if (!config.contains("added_tokens_decoder")) {
+    names.update(object_or_empty(folder / kSpecialTokensFile));
+  }
+  for (const char* key : {"eos_token", "eot_token"}) {
+    const Json text = token_text(member_or_null(names, key));
+    if (!text.is_string()) continue;
+    const Json id = find_token_id(folder, config, text.get<std::string>());
+    if (is_token_id(id)) ids.insert(id.get<int>());
+  }
+}
+
+}  // namespace
+
+std::vector<int> read_stop_tokens(const fs::path& folder) {
+  std::set<int> ids;
+  for (const char* name : kFilesWithEosIds) add_config_ids(folder / name, ids);
+  add_tokenizer_ids(folder, ids);
+  return {ids.begin(), ids.end()};
+}
+
+std::vector<fs::path> stop_token_files(const fs::path& folder) {
+  std::vector<fs::path> files{folder / kTokenizerConfigFile, folder / kSpecialTokensFile,
+                              folder / kAddedTokensFile, folder / kTokenizerFile};
+  for (const char* name : kFilesWithEosIds) files.push_back(folder / name);
+  return files;
+}
+
+}  // namespace mpk

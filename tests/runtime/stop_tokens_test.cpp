@@ -1,0 +1,58 @@
+#include "runtime/checkpoint/stop_tokens.h"
+
+#include <map>
+
+#include "tests/support/catch.h"
+#include "tests/support/graphs.h"
+
+namespace mpk::test {
+namespace {
+
+/// Of a folder that has these files, and a config whose EOS id is 1.
+std::vector<int> stop_tokens_with(const std::map<std::string, std::string>& files) {
+  const TempDir dir;
+  std::ignore = dir.put("config.json", R"({"eos_token_id": 1})");
+  for (const auto& [name, text] : files) std::ignore = dir.put(name, text);
+  return read_stop_tokens(dir / "");
+}
+
+constexpr const char* kTokenizerJson = R"({
+  "added_tokens": [{"id": 7, "content": "<pad>"}, {"content": "<end>", "id": 8}],
+  "post_processor": {"special_tokens": {"</s>": {"id": "</s>", "ids": [99]}}},
+  "model": {"vocab": {"id": 3, "</s>": 4}, "merges": [["<", "end>"]]}})";
+
+}  // namespace
+
+TEST_CASE("stop tokens include those that only the tokenizer names") {
+  const auto named = [](const char* config) {
+    return stop_tokens_with(
+        {{"tokenizer_config.json", config}, {"tokenizer.json", kTokenizerJson}});
+  };
+  CHECK(named(R"({"eos_token": "<end>"})") == std::vector{1, 8});
+  CHECK(named(R"({"eos_token": {"content": "</s>"}, "eot_token": "<end>"})") ==
+        std::vector{1, 4, 8});
+  CHECK(named(R"({"eos_token": null, "pad_token": "<pad>"})") == std::vector{1});
+  CHECK(named(R"({"eos_token": "<unlisted>"})") == std::vector{1});
+}
+
+TEST_CASE("stop tokens are found in the files of older tokenizers") {
+  const std::pair older{"special_tokens_map.json", R"({"eos_token": "<end>"})"};
+  CHECK(stop_tokens_with({{"tokenizer_config.json", R"({"eos_token": "</s>"})"},
+                          {"added_tokens.json", R"({"</s>": 4, "<end>": 8})"},
+                          older}) == std::vector{1, 8});
+  const char* config = R"({"eos_token": "</s>",
+    "added_tokens_decoder": {"4": {"content": "</s>"}, "8": {"content": "<end>"}}})";
+  CHECK(stop_tokens_with({{"tokenizer_config.json", config}, older}) == std::vector{1, 4});
+}
+
+TEST_CASE("stop tokens from a damaged tokenizer give an error that names the file") {
+  for (const std::string& text : {std::string(R"({"added_tokens": [)"), std::string(999, '[')}) {
+    check_has(error_of([&] {
+                stop_tokens_with({{"tokenizer_config.json", R"({"eos_token": "<end>"})"},
+                                  {"tokenizer.json", text}});
+              }),
+              "tokenizer.json: ");
+  }
+}
+
+}  // namespace mpk::test
