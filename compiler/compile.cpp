@@ -3,6 +3,7 @@
 #include "compiler/kernel/builder.h"
 #include "compiler/kernel/custom_code.h"
 #include "compiler/model/import.h"
+#include "compiler/model/slice.h"
 #include "compiler/passes/passes.h"
 #include "compiler/recompile.h"
 #include "mpk/compiler.h"
@@ -46,9 +47,11 @@ Target choose_target(const CompileOptions& options) {
   return target;
 }
 
-void refuse_quantising(const CompileOptions& options) {
+void refuse_model_options(const CompileOptions& options) {
   if (!options.quantize.empty())
     fail("only a checkpoint can be quantised; a graph declares its own types");
+  if (!options.dtype.empty() || !options.family.empty() || !options.base.empty())
+    fail("a dtype, a family and a base can be given only for a checkpoint, not for a graph");
 }
 
 std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>& ids) {
@@ -89,7 +92,8 @@ PlanData compile(std::string_view json, const std::map<std::string, i64>& dims,
   return compile(graph, json, read_custom_code(graph, folder), target, loops);
 }
 
-PlanData compile(const ImportedModel& model, const Target& target) {
+PlanData compile(const ImportedModel& imported, const Target& target) {
+  const SlicedModel model = slice_model(imported.graph);
   const auto decode = [&](int batch) {
     return compile(model.decode, {{"batch", batch}, {"sequences", batch}}, target, true);
   };
@@ -105,7 +109,7 @@ PlanData compile(const ImportedModel& model, const Target& target) {
     if (batch < model.batch) companions.push_back(std::async(std::launch::async, decode, batch));
   }
   PlanData plan = decode(model.batch);
-  plan.settings = model.settings;
+  plan.settings = imported.settings;
   for (auto& companion : companions) plan.companions.push_back(PlanData::wrap(companion.get()));
   return plan;
 }
@@ -119,12 +123,12 @@ PlanData recompile(const PlanData& plan, const Rung& rung) {
 }
 
 Plan compile_text(std::string_view json, const CompileOptions& options) {
-  refuse_quantising(options);
+  refuse_model_options(options);
   return PlanData::wrap(compile(json, options.dims, choose_target(options)));
 }
 
 Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options) {
-  refuse_quantising(options);
+  refuse_model_options(options);
   const Target target = choose_target(options);
   const std::string json = read_file(graph, kMaxJsonBytes);
   return PlanData::wrap(in_context(graph.string(), [&] {

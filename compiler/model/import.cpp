@@ -8,7 +8,6 @@
 #include "compiler/model/narrow.h"
 #include "runtime/io/fail.h"
 #include "runtime/kernel/loop.h"
-#include "runtime/serve/feed.h"
 #include "tasks/attention/paged/params.h"
 
 namespace mpk {
@@ -19,10 +18,6 @@ using attention::kPageTokens;
 
 /// A model's whole context can take more memory than its weights.
 constexpr i64 kDefaultContext = 8192;
-/// A short chunk is one tile of rows, and reads each weight once. A long one has enough tiles to
-/// keep them square, which halves the traffic to L2, and a quarter of the hand-offs.
-constexpr i64 kShortChunk = 128;
-constexpr i64 kLongChunk = 512;
 
 ModelConfig model_in(const fs::path& folder, const Json& config) {
   return in_context((folder / "config.json").string(), [&] { return read_config(config); });
@@ -30,7 +25,11 @@ ModelConfig model_in(const fs::path& folder, const Json& config) {
 
 Json family_graph(std::string_view path) {
   const auto graphs = embedded_graphs();
-  return parse_json(std::ranges::find(graphs, path, &EmbeddedFile::name)->text);
+  Json graph = parse_json(std::ranges::find(graphs, path, &EmbeddedFile::name)->text);
+  for (const char* name : {"temperature", "top_k", "top_p", "seed"}) graph["inputs"].erase(name);
+  graph["layers"].erase(graph["layers"].size() - 1);
+  graph["outputs"] = Json::array({"logits"});
+  return graph;
 }
 
 /// The config's own word on types is often stale, so the tensors decide.
@@ -68,7 +67,7 @@ void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Js
 
 }  // namespace
 
-i64 context_limit(const fs::path& folder) {
+i64 context_limit(const fs::path& folder, const CompileOptions& /*options*/) {
   return model_in(folder, read_json_object(folder / "config.json")).context;
 }
 
@@ -85,32 +84,13 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
     declare_quantised(options.quantize, graph);
   }
   if (quantised || Checkpoint::exists(folder)) consult_weights(Checkpoint(folder), graph);
-  set_capacity(options.dims, model.context, graph["dims"]);
-
-  ImportedModel imported{.decode = to_text(graph),
-                         .batch = graph["dims"]["batch"].get<int>(),
-                         .settings = to_text(model.settings)};
-  const i64 room =
-      round_up(std::min(graph["dims"]["context"].get<i64>(), graph["dims"]["cache"].get<i64>()),
-               kPageTokens);
-  graph["dims"].update({{"batch", 1}, {"sequences", 1}});
-  const Json layers = graph["layers"];
-  const auto tail = std::find_if(layers.rbegin(), layers.rend(), [](const Json& layer) {
-                      return layer.contains("repeat");
-                    }).base();
-
-  Json head = graph;
-  head["inputs"][kHiddenName] = {{"shape", {"batch", "hidden"}}};
-  head["layers"] = Json(tail, layers.end());
-  imported.head = to_text(head);
-
-  graph["layers"] = Json(layers.begin(), tail);
-  graph["outputs"] = {kHiddenName};
-  for (const i64 rows : {std::min(kShortChunk, room), kLongChunk}) {
-    graph["dims"]["batch"] = rows;
-    if (rows <= room) imported.prefills.push_back(to_text(graph));
+  if (!options.dtype.empty()) {
+    if (options.dtype != "bf16" && options.dtype != "f16")
+      fail("a model runs in bf16 or f16, not in {}", quote(options.dtype));
+    graph["dtype"] = options.dtype;
   }
-  return imported;
+  set_capacity(options.dims, model.context, graph["dims"]);
+  return {to_text(graph), to_text(model.settings)};
 }
 
 }  // namespace mpk

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <string>
-#include <vector>
 
 #include "mpk/compiler.h"
 #include "tasks/common/base.h"
@@ -11,16 +10,14 @@
 namespace mpk {
 
 struct ImportedModel {
-  std::string decode;  ///< The family's graph, with the config as its dims.
-  std::vector<std::string>
-      prefills;      ///< Its layers through the last repeat, for chunks of one sequence.
-  std::string head;  ///< The layers after that, for one row.
-  int batch;
-  std::string settings;  ///< See PlanData.
+  /// The family's graph in one piece, with the config as its dims. Its inputs are `tokens`,
+  /// `positions` and `pages`, and its output is `logits`.
+  std::string graph;
+  std::string settings;  ///< What `checkpoint_weights` needs to load a checkpoint for it.
 };
 
 /// The most tokens in a sequence that the model is made for.
-i64 context_limit(const std::filesystem::path& folder);
+i64 context_limit(const std::filesystem::path& folder, const CompileOptions& options);
 
 /// The folder needs no weights, unless it is quantised.
 ImportedModel import_model(const std::filesystem::path& folder, const CompileOptions& options);

@@ -7,7 +7,6 @@
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/json.h"
-#include "runtime/serve/feed.h"
 #include "tasks/formats/numbers.h"
 
 namespace mpk {
@@ -156,17 +155,19 @@ void Checkpoint::check_holds(const std::vector<TensorInfo>& weights) const {
   }
 }
 
-WeightSource checkpoint_weights(const fs::path& folder, const Plan& plan) {
-  read_model_limits(PlanData::of(plan));
+fs::path base_folder(const fs::path& folder, const fs::path& /*base*/) { return folder; }
+
+WeightSource checkpoint_weights(const fs::path& folder, const fs::path& /*base*/,
+                                std::string_view settings, const std::vector<TensorInfo>& weights) {
   const Json config = read_json_object(folder / kConfigFile);
-  const Json settings = parse_json(PlanData::of(plan).settings);
-  for (const auto& [key, value] : settings.items()) {
+  const Json expected = parse_json(settings);
+  for (const auto& [key, value] : expected.items()) {
     if (config.value(key, Json()) != value) {
       fail("{}: its {} is not that of the model which the plan was compiled for",
            (folder / kConfigFile).string(), quote(key));
     }
   }
-  return Weights(folder, plan.weights());
+  return Weights(folder, weights);
 }
 
 }  // namespace mpk

@@ -3,7 +3,6 @@
 
 #include <functional>
 
-#include "mpk/plan.h"
 #include "runtime/checkpoint/layouts.h"
 
 namespace mpk {
@@ -44,6 +43,13 @@ using WeightSource = std::function<HostTensor(const TensorInfo&)>;
 
 /// Checks at once that the folder holds the model that the plan was compiled for. A matrix
 /// that only the plan has narrow is quantised.
-WeightSource checkpoint_weights(const std::filesystem::path& folder, const Plan& plan);
+WeightSource checkpoint_weights(const std::filesystem::path& folder,
+                                const std::filesystem::path& base, std::string_view settings,
+                                const std::vector<TensorInfo>& weights);
+
+/// The folder with the config and the weights: `folder` itself, unless it holds only an adapter.
+/// Then it is `base`, or if that is empty the folder that the adapter names.
+std::filesystem::path base_folder(const std::filesystem::path& folder,
+                                  const std::filesystem::path& base);
 
 }  // namespace mpk

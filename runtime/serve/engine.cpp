@@ -153,8 +153,10 @@ void Engine::decode(Runner& runner, std::vector<Sequence*> rows, int steps,
   }
   land();
   if (!flight.failed.empty()) {
-    fail<RunError>("the logits of sequence {} are NaN or infinite, so its reply has ended",
-                   fmt::join(flight.failed, " and of sequence "));
+    fail<RunError>(
+        "the logits of sequence {} are NaN or infinite, so its reply has ended; a model that "
+        "overflows in f16 may run with the dtype bf16",
+        fmt::join(flight.failed, " and of sequence "));
   }
 }
 

@@ -7,9 +7,13 @@
 namespace mpk {
 
 Generator::Generator(const Plan& plan, const std::filesystem::path& checkpoint,
-                     const GeneratorOptions& options)
-    : engine_(std::make_unique<Engine>(plan, checkpoint_weights(checkpoint, plan),
-                                       read_stop_tokens(checkpoint), options)) {}
+                     const GeneratorOptions& options) {
+  const PlanData& data = PlanData::of(plan);
+  read_model_limits(data);
+  engine_ = std::make_unique<Engine>(
+      plan, checkpoint_weights(checkpoint, options.base, data.settings, data.weights),
+      read_stop_tokens(base_folder(checkpoint, options.base)), options);
+}
 Generator::Generator(Generator&&) noexcept = default;
 Generator& Generator::operator=(Generator&&) noexcept = default;
 Generator::~Generator() = default;

@@ -31,7 +31,8 @@ Reply reply_of(const Model& model, const std::string& mode = "") {
 /// Replaces the checkpoint with what loading it in this mode gives.
 void store_quantised(Model& model, const std::string& mode) {
   const Plan plan = plan_of(model, mode);
-  const WeightSource weights = checkpoint_weights(model.folder(), plan);
+  const WeightSource weights =
+      checkpoint_weights(model.folder(), {}, PlanData::of(plan).settings, plan.weights());
   std::vector<HostTensor> tensors;
   for (const TensorInfo& weight : plan.weights()) tensors.push_back(weights(weight));
   model.tensors = tensors;

@@ -36,9 +36,16 @@ void add_compile_flags(CLI::App& app, CompileOptions& options) {
       ->allow_extra_args(false);
 }
 
-void add_quantize_flag(CLI::App& app, CompileOptions& options) {
+void add_model_flags(CLI::App& app, CompileOptions& options) {
   app.add_option("--quantize", options.quantize, "Quantise a checkpoint's layers as they load")
       ->type_name("fp8|fp6|nvfp4|mxfp4");
+  app.add_option("--dtype", options.dtype,
+                 "Run a checkpoint in this type (default: f16 if it is f16, or else bf16)")
+      ->type_name("bf16|f16");
+  app.add_option("--family", options.family, "Read the model's layers from your own family file")
+      ->type_name("FILE");
+  app.add_option("--base", options.base, "The base checkpoint of a folder with only a LoRA adapter")
+      ->type_name("DIR");
 }
 
 int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& define_flags,
@@ -61,9 +68,12 @@ int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& def
 }
 
 Plan load_plan(const std::string& path, const CompileOptions& options) {
-  if (options.cc || options.sms || !options.dims.empty() || !options.quantize.empty())
-    fail("{} is a plan, so --cc, --sms, --dim and --quantize were fixed when it was compiled",
-         path);
+  if (options.cc || options.sms || !options.dims.empty() || !options.quantize.empty() ||
+      !options.dtype.empty() || !options.family.empty())
+    fail(
+        "{} is a plan, so --cc, --sms, --dim, --quantize, --dtype and --family were fixed when it "
+        "was compiled",
+        path);
   return Plan::load(path);
 }
 

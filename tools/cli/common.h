@@ -38,7 +38,8 @@ CLI::Option* add_integer(CLI::App& app, const std::string& flag, Target& target,
 
 /// --cc, --sms and --dim.
 void add_compile_flags(CLI::App& app, CompileOptions& options);
-void add_quantize_flag(CLI::App& app, CompileOptions& options);
+/// --quantize, --dtype, --family and --base.
+void add_model_flags(CLI::App& app, CompileOptions& options);
 void add_device_flag(CLI::App& app, Device& device);
 
 /// Parses the arguments, runs `command`, and turns errors into a message and an exit status.

@@ -58,7 +58,7 @@ void print_summary(const PlanData& plan) {
 
 int compile(const Arguments& arguments) {
   const std::vector outputs{arguments.plan, arguments.dot, arguments.table};
-  check_outputs({arguments.graph}, outputs);
+  check_outputs({arguments.graph, arguments.options.family, arguments.options.base}, outputs);
   if (arguments.tune) {
     const Gpu gpu = require_gpu();
     if (const int cc = arguments.options.cc.value_or(gpu.cc); cc != gpu.cc)
@@ -92,7 +92,7 @@ int main(int argc, char** argv) {
         ->required();
     add_output(app, "-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");
     add_compile_flags(app, arguments.options);
-    add_quantize_flag(app, arguments.options);
+    add_model_flags(app, arguments.options);
     add_output(app, "--dot", arguments.dot, "Write the graph for Graphviz");
     add_output(app, "--table", arguments.table, "Write the whole task table as JSON");
     app.add_flag("--tune", arguments.tune, "Time a few variants on this GPU, and keep the fastest");

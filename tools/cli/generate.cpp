@@ -36,8 +36,9 @@ std::vector<int> parse_tokens(const std::string& text) {
 Plan compile_for(const Arguments& arguments, Device device, i64 tokens) {
   CompileOptions options = arguments.options;
   options.kernel = device == Device::gpu ? KernelFor::present_gpu : KernelFor::nothing;
-  options.dims.insert({{"batch", arguments.batch},
-                       {"context", std::clamp<i64>(tokens, 1, context_limit(arguments.model))}});
+  options.dims.insert(
+      {{"batch", arguments.batch},
+       {"context", std::clamp<i64>(tokens, 1, context_limit(arguments.model, options))}});
   return compile_model(arguments.model, options);
 }
 
@@ -61,10 +62,13 @@ void show_progress(const LoadProgress& progress) {
 }
 
 std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Device device) {
+  const std::filesystem::path& base = arguments.options.base;
   return std::make_unique<Engine>(
       plan,
-      arguments.random_weights ? random_weights(plan) : checkpoint_weights(arguments.model, plan),
-      read_stop_tokens(arguments.model),
+      arguments.random_weights
+          ? random_weights(plan)
+          : checkpoint_weights(arguments.model, base, PlanData::of(plan).settings, plan.weights()),
+      read_stop_tokens(base_folder(arguments.model, base)),
       GeneratorOptions{.device = device, .progress = show_progress});
 }
 
@@ -143,7 +147,7 @@ void define_flags(CLI::App& app, Arguments& arguments) {
   add_device_flag(app, arguments.device);
   app.add_option("--plan", arguments.plan, "Use a plan from mpk-compile")->type_name("PLAN");
   add_compile_flags(app, arguments.options);
-  add_quantize_flag(app, arguments.options);
+  add_model_flags(app, arguments.options);
   app.add_flag("--random-weights", arguments.random_weights,
                "Use random weights; the folder may have none");
   CLI::Option* bench =
@@ -165,7 +169,9 @@ int main(int argc, char** argv) {
   return run_command(
       argc, argv, [&](CLI::App& app) { define_flags(app, arguments); },
       [&] {
-        check_outputs({arguments.model, arguments.plan}, {arguments.save_logits, arguments.trace});
+        check_outputs(
+            {arguments.model, arguments.plan, arguments.options.family, arguments.options.base},
+            {arguments.save_logits, arguments.trace});
         arguments.request.keep_logits = !arguments.save_logits.empty();
         Report report(arguments.json);
         (arguments.bench ? bench : generate)(arguments, resolve(arguments.device), report);

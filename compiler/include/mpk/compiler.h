@@ -28,6 +28,13 @@ struct CompileOptions {
   KernelFor kernel = KernelFor::rung;
   /// For a model: "fp8", "fp6", "nvfp4" or "mxfp4" quantises its layers' matrices as they load.
   std::string quantize = {};
+  /// For a model: "bf16" or "f16". The default is f16 for an f16 checkpoint, and else bf16.
+  std::string dtype = {};
+  /// For a model: a family file to use in place of those that ship.
+  std::filesystem::path family = {};
+  /// For a folder that holds only a LoRA adapter: its base checkpoint's folder. The default is the
+  /// adapter's `base_model_name_or_path`.
+  std::filesystem::path base = {};
 };
 
 /// Compiles a JSON graph. It needs no GPU. The sources of its own ops are found from the file's

@@ -19,6 +19,7 @@ struct GeneratorOptions {
   Device device = Device::automatic;
   Stream stream = nullptr;
   std::function<void(const LoadProgress&)> progress = nullptr;
+  std::filesystem::path base = {};  ///< As in CompileOptions.
 };
 
 /// One turn of a sequence.

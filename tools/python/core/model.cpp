@@ -10,10 +10,11 @@
 
 namespace mpk::python {
 
-Model::Model(const Plan& plan, const std::filesystem::path& checkpoint, Device device,
+Model::Model(const Plan& plan, const std::filesystem::path& checkpoint,
+             const std::filesystem::path& base, Device device,
              const std::function<void(const LoadProgress&)>& progress)
     : limits_(read_model_limits(PlanData::of(plan))),
-      generator_(plan, checkpoint, {device, cudaStreamPerThread, progress}),
+      generator_(plan, checkpoint, {device, cudaStreamPerThread, progress, base}),
       worker_(&Model::work, this, resolve(device) == Device::gpu ? require_gpu().ordinal : -1) {}
 
 Model::~Model() {

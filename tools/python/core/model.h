@@ -30,7 +30,8 @@ struct Reply {
 /// Replies start in order, as soon as the batch and the cache have room. Any thread may call.
 class Model {
  public:
-  Model(const Plan& plan, const std::filesystem::path& checkpoint, Device device,
+  Model(const Plan& plan, const std::filesystem::path& checkpoint,
+        const std::filesystem::path& base, Device device,
         const std::function<void(const LoadProgress&)>& progress);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;

@@ -84,12 +84,15 @@ void define_compiler(nb::module_& module) {
            })
       .def_rw("cc", &CompileOptions::cc)
       .def_rw("dims", &CompileOptions::dims)
-      .def_rw("quantize", &CompileOptions::quantize);
+      .def_rw("quantize", &CompileOptions::quantize)
+      .def_rw("dtype", &CompileOptions::dtype)
+      .def_rw("family", &CompileOptions::family)
+      .def_rw("base", &CompileOptions::base);
   nb::class_<Plan>(module, "Plan").def_static("load", &Plan::load, Released());
   module.def("compile_file", compile_file, Released());
   module.def("compile_text", compile_text, Released());
   module.def("compile_model", compile_model, Released());
-  module.def("context_limit", context_limit);
+  module.def("context_limit", context_limit, nb::arg(), nb::arg() = CompileOptions{});
 }
 
 void define_runner(nb::module_& module) {
@@ -115,8 +118,9 @@ void check_signals(const LoadProgress& /*progress*/) {
 /// A forked process lacks the model's thread, so it can neither use the model nor end it.
 class OwnModel {
  public:
-  OwnModel(const Plan& plan, const std::filesystem::path& folder, Device device)
-      : model_(std::make_unique<Model>(plan, folder, device, check_signals)) {}
+  OwnModel(const Plan& plan, const std::filesystem::path& folder, Device device,
+           const std::filesystem::path& base)
+      : model_(std::make_unique<Model>(plan, folder, base, device, check_signals)) {}
   OwnModel(const OwnModel&) = delete;
   OwnModel& operator=(const OwnModel&) = delete;
   ~OwnModel() {
@@ -145,7 +149,9 @@ void define_model(nb::module_& module) {
       .def(nb::init<std::vector<int>, int, float, int, float, u64>());
   const nb::class_<Reply> reply(module, "Reply");
   nb::class_<OwnModel>(module, "Model")
-      .def(nb::init<const Plan&, const std::filesystem::path&, Device>(), Released())
+      .def(nb::init<const Plan&, const std::filesystem::path&, Device,
+                    const std::filesystem::path&>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg() = "", Released())
       .def("submit", [](OwnModel& self,
                         const std::vector<Request>& requests) { return self->submit(requests); })
       .def(
