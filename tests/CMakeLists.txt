@@ -8,13 +8,26 @@ add_compile_options(-O0)
 set_source_files_properties(support/main.cpp PROPERTIES
   COMPILE_OPTIONS -fno-sanitize=all SKIP_UNITY_BUILD_INCLUSION ON)
 
-file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp ops/cases/*.cpp)
+list(FILTER support EXCLUDE REGEX "/device_[a-z]+.cpp$")
 add_library(mpk_test_support STATIC ${support})
 target_link_libraries(mpk_test_support PUBLIC mpk_compiler mpk_internal Catch2::Catch2)
 target_compile_definitions(mpk_test_support PUBLIC
   MPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   MPK_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
   MPK_NVDISASM="${MPK_NVDISASM}")
+
+# These folders' cases run on each device. They are compiled once, and linked into a host suite and
+# into the GPU suite. See support/device.h.
+function(add_device_cases target)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${target} OBJECT ${sources})
+  target_link_libraries(${target} PRIVATE mpk_test_support)
+endfunction()
+
+add_device_cases(mpk_op_cases ops)
+add_device_cases(mpk_executor_cases runtime/executor serve)
 
 # A suite is the sources in some folders. Each of its cases is a test, so that ctest can spread them.
 function(add_suite target label)
@@ -27,13 +40,18 @@ function(add_suite target label)
 endfunction()
 
 add_suite(mpk_kernel_tests kernel kernel)
-add_suite(mpk_executor_tests threads executor)
-add_suite(mpk_tests host tasks runtime compiler)
+add_suite(mpk_executor_tests threads runtime/threads)
+target_sources(mpk_executor_tests PRIVATE support/device_host.cpp)
+target_link_libraries(mpk_executor_tests PRIVATE mpk_executor_cases)
+add_suite(mpk_tests host tasks runtime compiler models)
+target_sources(mpk_tests PRIVATE support/device_host.cpp)
+target_link_libraries(mpk_tests PRIVATE mpk_op_cases)
 add_suite(mpk_cli_tests cli cli)
 add_dependencies(mpk_cli_tests mpk-compile mpk-run mpk-generate)
 add_suite(mpk_gpu_tests gpu gpu)
 add_dependencies(mpk_gpu_tests mpk-compile mpk-run)
-target_link_libraries(mpk_gpu_tests PRIVATE CUDA::cudart_static)
+target_sources(mpk_gpu_tests PRIVATE support/device_gpu.cpp)
+target_link_libraries(mpk_gpu_tests PRIVATE mpk_op_cases mpk_executor_cases CUDA::cudart_static)
 
 add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/installed_example.sh
   ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CUDAToolkit_BIN_DIR}/..)

@@ -3,7 +3,7 @@
 #include "runtime/io/json.h"
 #include "runtime/io/safetensors.h"
 #include "tests/support/catch.h"
-#include "tests/support/executor_checks.h"
+#include "tests/support/checks.h"
 #include "tests/support/model.h"
 
 namespace mpk::test {

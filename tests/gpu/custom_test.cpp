@@ -1,7 +1,8 @@
-// Ops of a graph's own, and the plain ones that spare users some of those.
+// Custom ops, which have no host twin.
+
 #include "compiler/check/reference.h"
-#include "tests/gpu/rungs.h"
 #include "tests/support/catch.h"
+#include "tests/support/device.h"
 
 namespace mpk::test {
 namespace {
@@ -37,8 +38,6 @@ constexpr const char* kGraph = R"({"version": 1, "dims": {"batch": 19},
 
 }  // namespace
 
-TEST_CASE("the plain ops match the reference", "[plain]") { check_on_every_rung(plain_op_cases()); }
-
 TEST_CASE("a custom op shares memory, keeps state, and has its indices checked", "[custom]") {
   const TempDir dir;
   dir.put("centre.cuh", kSource);
@@ -58,7 +57,8 @@ TEST_CASE("a custom op shares memory, keeps state, and has its indices checked",
   }
   for (const int cc : rungs()) {
     CAPTURE(cc);
-    Harness harness(compile_file(dir.put("graph.json", kGraph), gpu_options(cc, 7)), kGpu);
+    Harness harness(compile_file(dir.put("graph.json", kGraph), device_options(cc, 7)),
+                    on_device());
     harness.load(data(5));
     harness.run(19);
     harness.run(4);

@@ -1,14 +1,11 @@
-// The persistent kernel, as the GPU's own rung and as every other that it can rehearse.
+// What only the persistent kernel is tested for, as the GPU's own rung and as those that it can
+// rehearse.
 #include <future>
 
 #include "runtime/device/cuda.h"
 #include "runtime/device/gpu.h"
-#include "tests/gpu/rungs.h"
 #include "tests/support/catch.h"
-#include "tests/support/choice_checks.h"
-#include "tests/support/decoder_graphs.h"
-#include "tests/support/executor_checks.h"
-#include "tests/support/generator_checks.h"
+#include "tests/support/device.h"
 #include "tests/support/model.h"
 
 namespace mpk::test {
@@ -23,52 +20,20 @@ TEST_CASE("shipped graphs pass", "[shipped]") {
   for (const int cc : rungs()) {
     for (const char* name : {"diamond", "mlp", "mlp_gate_up", "mlp_silu", "mlp_stack"}) {
       CAPTURE(cc, name);
-      CompileOptions options = gpu_options(cc);
+      CompileOptions options = device_options(cc);
       if (name == std::string_view("mlp_stack")) options.dims["layers"] = 3;
-      check_passes(compile_file(shipped(name), options), kGpu, 8);
+      check_passes(compile_file(shipped(name), options), on_device(), 8);
     }
   }
-}
-
-TEST_CASE("random graphs match the reference", "[random]") {
-  std::vector<GraphCase> graphs(56);
-  for (int seed = 0; GraphCase& graph : graphs) graph = random_case(seed++);
-  check_on_every_rung(graphs);
-}
-
-TEST_CASE("every tile shape matches the reference", "[tiles]") {
-  std::vector<GraphCase> graphs{{large_f16_norm_graph(), 7, 4}};
-  for (const int batch : {1, 2, 4, 7, 16, 29, 64, 128})
-    graphs.push_back({tile_shapes_graph(batch), 1, batch});
-  check_on_every_rung(graphs);
-}
-
-TEST_CASE("the decoder's ops match the reference", "[decoder]") {
-  check_on_every_rung(decoder_cases());
-}
-
-TEST_CASE("argmax and sampling", "[choice]") {
-  check_edge_choices(gpu_options(rungs()[0]), Device::gpu);
-  check_sampled_frequencies(gpu_options(rungs()[0]), Device::gpu);
-}
-
-TEST_CASE("generation", "[generation]") {
-  for (const int cc : rungs()) {
-    DYNAMIC_SECTION("cc" << cc) { check_generation(gpu_options(cc), Device::gpu); }
-  }
-}
-
-TEST_CASE("an index out of range is a named error", "[faults]") {
-  check_bad_indices_are_named(gpu_options(rungs()[0]), Device::gpu);
 }
 
 TEST_CASE("10,000 launches give the same bits", "[repeat]") {
   for (const int cc : rungs()) {
     for (const int batch : {8, 64}) {
       CAPTURE(cc, batch);
-      CompileOptions options = gpu_options(cc);
+      CompileOptions options = device_options(cc);
       options.dims = {{"batch", batch}, {"hidden", 512}, {"inter", 4096}};
-      Harness harness(small_stack(options), kGpu);
+      Harness harness(small_stack(options), on_device());
       REQUIRE(run_test(harness, std::vector{random_data(0)}, batch).passed());
       const auto expected = harness.outputs();
       int differing = 0;
@@ -83,7 +48,7 @@ TEST_CASE("10,000 launches give the same bits", "[repeat]") {
 
 TEST_CASE("100,000 decode steps repeat, also while another process has the GPU", "[soak]") {
   const Model model(Json{{"hidden_size", 512}, {"intermediate_size", 1536}});
-  Generator generator(compile_model(model.folder(), gpu_options(rungs()[0])), model.folder());
+  Generator generator(compile_model(model.folder(), device_options()), model.folder());
   // A changed bit in any step's cache reaches the last step's logits.
   const auto round = [&](int seed) {
     const int sequence = generator.open();
@@ -120,26 +85,9 @@ TEST_CASE("a tuned plan and a traced one pass", "[tools]") {
   check_trace(contents(dir / "t"), Plan::load(dir / "p"));
 }
 
-TEST_CASE("only live rows are written", "[rows]") {
-  for (const int cc : rungs()) {
-    CompileOptions options = gpu_options(cc);
-    options.dims["batch"] = 200;
-    check_live_rows(small_stack(options), Device::gpu);
-  }
-}
-
-TEST_CASE("test mode names the operation of a skipped task", "[faults]") {
-  check_skipped_task_is_caught(small_stack(gpu_options(rungs()[0])), Device::gpu);
-}
-
-TEST_CASE("an endless wait is a named error, and the GPU works afterwards", "[faults]") {
-  for (const int cc : rungs())
-    check_endless_wait_is_named(small_stack(gpu_options(cc)), Device::gpu);
-}
-
 TEST_CASE("a plan that the device cannot hold is refused before launch", "[faults]") {
   const Gpu gpu = require_gpu();
-  const Plan plan = small_stack(gpu_options(gpu.cc));
+  const Plan plan = small_stack(device_options(gpu.cc));
   const auto refusal = [](const Plan& p) { return error_of([&] { Executor(p, Device::gpu); }); };
   check_has(refusal(small_stack({.sms = gpu.sms + 1})), "workers, but");
   check_has(refusal(altered(plan, [](PlanData& d) { d.config.ring_bytes += 2048; })),
@@ -151,9 +99,9 @@ TEST_CASE("a plan that the device cannot hold is refused before launch", "[fault
 }
 
 TEST_CASE("a caller's device memory, stream and CUDA graph work", "[api]") {
-  const Plan plan = small_stack(gpu_options(rungs()[0]));
+  const Plan plan = small_stack(device_options());
   const DataSource data = random_data(0);
-  Harness harness(plan, kGpu);
+  Harness harness(plan, on_device());
   REQUIRE(run_test(harness, std::vector{data}, plan.batch()).passed());
 
   cudaStream_t stream = nullptr;

@@ -6,11 +6,8 @@
 #include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
 #include "tests/kernel/sass.h"
+#include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
-#include "tests/support/grouped_checks.h"
-#include "tests/support/matmul_graphs.h"
-#include "tests/support/mqa_checks.h"
-#include "tests/support/narrow_checks.h"
 
 namespace mpk::test {
 

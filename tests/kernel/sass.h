@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tests/support/catch.h"
-#include "tests/support/executor_checks.h"
+#include "tests/support/checks.h"
 
 namespace mpk::test {
 

@@ -4,7 +4,7 @@
 #include "runtime/io/safetensors.h"
 #include "runtime/plan/plan_file.h"
 #include "tests/support/catch.h"
-#include "tests/support/executor_checks.h"
+#include "tests/support/checks.h"
 
 namespace mpk::test {
 

@@ -26,13 +26,8 @@ struct GraphCase {
   std::string json;
   int workers;
   int live_rows;
+  int host_cc = 90;  ///< The rung to compile for, when the host executor runs it.
 };
-
-/// A seeded graph of forks, joins and awkward sizes.
-GraphCase random_case(int seed);
-
-/// Graphs with each form of mul, scale, gelu_mul and layernorm.
-std::vector<GraphCase> plain_op_cases();
 
 /// Its element i is `value(i)`.
 HostTensor tensor_of(const TensorInfo& info, const std::function<double(i64)>& value);

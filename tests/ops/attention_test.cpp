@@ -1,0 +1,80 @@
+#include "runtime/io/json.h"
+#include "tests/support/catch.h"
+#include "tests/support/device.h"
+
+namespace mpk::test {
+namespace {
+
+struct AttentionShape {
+  int head_size, group, key_heads;
+  int sequences, rows;  ///< Rows of each sequence.
+  int pages;            ///< Of each sequence.
+  int window = 0;
+  bool turns = true;  ///< With Q/K norm and RoPE.
+  const char* type = "bf16";
+  int workers = 132;
+};
+
+Json i32_tensor(const Json& shape) { return {{"shape", shape}, {"dtype", "i32"}}; }
+
+GraphCase attention_case(const AttentionShape& s) {
+  const int batch = s.sequences * s.rows;
+  const int width = s.key_heads * s.head_size;
+  const Json cache{{"shape", {s.sequences * s.pages, 64, width}}};
+  Json graph{
+      {"version", 1},
+      {"dtype", s.type},
+      {"dims", {{"batch", batch}}},
+      {"inputs",
+       {{"q", {{"shape", {batch, width * s.group}}}},
+        {"k", {{"shape", {batch, width}}}},
+        {"v", {{"shape", {batch, width}}}},
+        {"positions", i32_tensor({s.sequences})},
+        {"pages", i32_tensor({s.sequences, s.pages})}}},
+      {"weights", {{"q_gain", {{"shape", {s.head_size}}}}, {"k_gain", {{"shape", {s.head_size}}}}}},
+      {"state", {{"keys", cache}, {"values", cache}}},
+      {"outputs", {"a"}}};
+  for (const std::string name : {"q", "k"}) {
+    if (!s.turns) break;
+    graph["layers"].push_back(
+        {{"op", "head_norm"}, {"input", name}, {"weight", name + "_gain"}, {"output", name}});
+    graph["layers"].push_back({{"op", "rope"},
+                               {"input", name},
+                               {"positions", "positions"},
+                               {"head_size", s.head_size},
+                               {"theta", 1e4},
+                               {"output", name}});
+  }
+  Json attention = Json::parse(R"({"op": "attention", "query": "q", "key": "k", "value": "v",
+    "key_cache": "keys", "value_cache": "values", "positions": "positions", "pages": "pages",
+    "output": "a"})");
+  attention["head_size"] = s.head_size;
+  if (s.window > 0) attention["window"] = s.window;
+  graph["layers"].push_back(attention);
+  return {graph.dump(), s.workers, batch > 4 ? batch - 2 : batch};
+}
+
+}  // namespace
+
+TEST_CASE("attention matches the reference in every layout", "[attention]") {
+  std::vector<GraphCase> cases;
+  for (const AttentionShape& shape : std::vector<AttentionShape>{
+           {64, 3, 3, 1, 1, 40},
+           {128, 4, 8, 1, 1, 130},
+           {128, 5, 2, 9, 1, 6, 100},
+           {96, 1, 5, 3, 1, 9, 0, true, "f16"},
+           {256, 2, 1, 4, 1, 12},
+           {64, 7, 2, 64, 1, 3, 0, false},
+           {64, 12, 1, 2, 2, 5, 1, false, "bf16", 1},
+           {128, 2, 2, 1, 128, 9},
+           {64, 71, 1, 2, 1, 4, 0, true, "bf16", 7},
+           {96, 3, 3, 2, 37, 5, 50},
+           {256, 4, 1, 1, 70, 4, 0, false, "f16"},
+           {128, 1, 1, 3, 1, 80, 0, true, "bf16", 1},
+       }) {
+    cases.push_back(attention_case(shape));
+  }
+  check_graphs(cases);
+}
+
+}  // namespace mpk::test

@@ -1,0 +1,45 @@
+// Graphs that exercise the ops. The op tests run them, and the kernel tests read their machine
+// code.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/io/json.h"
+#include "tests/support/graphs.h"
+
+namespace mpk::test {
+
+/// A seeded graph of forks, joins and awkward sizes.
+GraphCase random_case(int seed);
+
+/// Graphs with each form of mul, scale, gelu_mul and layernorm.
+std::vector<GraphCase> plain_op_cases();
+
+/// Graphs of batched_linear and prenorm_linear at awkward sizes, split and whole, among other ops.
+std::vector<GraphCase> matmul_cases();
+
+/// mqa_logits in every layout, format and size, several layers to a graph.
+std::vector<GraphCase> mqa_cases();
+
+/// Each way to store a weight, beside 16-bit and narrow inputs, at sizes that no block divides.
+std::vector<GraphCase> narrow_cases();
+
+/// Linears whose inputs are quantised on the way: FP8 by FP8, and with `all` each MMA of SM120.
+std::string narrow_mma_graph(bool all);
+
+/// The declarations of a weight and its scales, stored in one of these ways.
+Json narrow_weight(const std::string& name, Shape shape, int way);
+constexpr int kNarrowWays = 10;
+
+/// Each form of grouped linear, over `kGroups` groups. The weights are bf16 if `way` is -1.
+std::string grouped_forms_graph(int batch, int depth, int width, int way, bool narrow_input);
+constexpr int kGroups = 5;
+
+/// Those forms in bf16 and in each narrow format, with rows that no tile divides.
+std::vector<GraphCase> grouped_cases();
+
+/// A router over eight experts, two chosen, for batches of 1, 8, 9 and 64.
+std::vector<GraphCase> expert_cases();
+
+}  // namespace mpk::test
