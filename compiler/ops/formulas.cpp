@@ -14,7 +14,7 @@ namespace {
 constexpr i64 kPanelColumns = 16;
 constexpr i64 kPanelDepth = 128;
 
-using TwoDoubles = double __attribute__((vector_size(16), aligned(8), may_alias));
+using TwoDoubles [[gnu::vector_size(16), gnu::aligned(8), gnu::may_alias]] = double;
 
 struct PanelSums {
   TwoDoubles at[kPanelColumns / 2];

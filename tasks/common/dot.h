@@ -11,7 +11,7 @@ namespace mpk {
 /// For an inner loop over a thread's own arrays, in which sanitized tests would spend their time.
 #define MPK_UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 
-using FourFloats = float __attribute__((vector_size(16), aligned(4), may_alias));
+using FourFloats [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
 
 struct SixteenFloats {
   FourFloats at[4];
