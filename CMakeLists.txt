@@ -88,13 +88,14 @@ function(mpk_embed name)
 endfunction()
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   tasks/*.h tasks/*.cuh runtime/kernel/*)
-file(GLOB graphs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} graphs/*.json)
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  graphs/families/*.json graphs/blocks/*.json)
 mpk_embed(embedded_headers ${device_headers})
-mpk_embed(embedded_graphs ${graphs})
+mpk_embed(embedded_families ${families})
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS compiler/*.cpp)
 add_library(mpk_compiler SHARED ${compiler_sources}
-  ${PROJECT_BINARY_DIR}/embedded_headers.cpp ${PROJECT_BINARY_DIR}/embedded_graphs.cpp)
+  ${PROJECT_BINARY_DIR}/embedded_headers.cpp ${PROJECT_BINARY_DIR}/embedded_families.cpp)
 add_library(mpk::compiler ALIAS mpk_compiler)
 target_include_directories(mpk_compiler PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)

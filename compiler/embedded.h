@@ -12,7 +12,7 @@ struct EmbeddedFile {
 
 /// The device headers, for NVRTC.
 std::span<const EmbeddedFile> embedded_headers();
-/// The graphs that ship, among them the model families.
-std::span<const EmbeddedFile> embedded_graphs();
+/// The model families that ship, and their blocks.
+std::span<const EmbeddedFile> embedded_families();
 
 }  // namespace mpk

@@ -66,6 +66,7 @@ endif()
 # libFuzzer comes with Clang. Other builds still compile its targets, which keeps them up to date.
 add_library(mpk_fuzz_targets OBJECT fuzz/mutate.cpp fuzz/readers.cpp)
 target_link_libraries(mpk_fuzz_targets PUBLIC mpk_compiler mpk_internal)
+target_compile_definitions(mpk_fuzz_targets PRIVATE MPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(MPK_SANITIZE MATCHES fuzzer)
   target_compile_options(mpk_fuzz_targets PRIVATE -O1)
   add_executable(mpk_fuzz)

@@ -3,212 +3,128 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <map>
+#include <set>
 
 #include "compiler/graph/fields.h"
-#include "compiler/graph/graph.h"
+#include "compiler/model/expression.h"
+#include "runtime/checkpoint/settings.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/tensor.h"
 
 namespace mpk {
 namespace {
 
-/// What an architecture's config means where it is silent.
-struct Architecture {
-  std::string_view name, model_type, family;
-  enum { never, always, when_given, when_asked, by_layer } slides;
-  int head_size;  ///< 0 for hidden / heads.
-  int key_heads;  ///< 0 for as many as heads.
-  int context;
-  double theta = 10'000, epsilon = 1e-6;
-  enum { dense, every_layer, by_step } experts = dense;
+constexpr std::string_view kConfigPrefix = "config.";
+constexpr i64 kMaxModelLayers = 4096;
+constexpr size_t kMaxDimDepth = 16;
+
+/// The value of an expression in one layer.
+struct Outcome {
+  Json value;
+  bool per_layer = false;      ///< Whether it read `i`, itself or through a dim.
+  std::set<std::string> keys;  ///< The config's keys that it names and read.
 };
 
-constexpr std::array<Architecture, 6> kArchitectures{{
-    {"LlamaForCausalLM", "llama", "graphs/llama.json", Architecture::never, 0, 0, 2048},
-    {"MistralForCausalLM", "mistral", "graphs/llama.json", Architecture::always, 0, 8, 131'072},
-    {"Qwen2ForCausalLM", "qwen2", "graphs/qwen2.json", Architecture::by_layer, 0, 32, 32'768},
-    {"Qwen3ForCausalLM", "qwen3", "graphs/qwen3.json", Architecture::by_layer, 128, 32, 32'768},
-    {"Qwen3MoeForCausalLM", "qwen3_moe", "graphs/qwen3_moe.json", Architecture::when_asked, 0, 4,
-     32'768, 10'000, 1e-6, Architecture::by_step},
-    {"MixtralForCausalLM", "mixtral", "graphs/mixtral.json", Architecture::when_given, 0, 8,
-     131'072, 1e6, 1e-5, Architecture::every_layer},
-}};
-
-/// The keys that change a model's results but not its tensors' names or shapes.
-constexpr std::array kSettings{"model_type",
-                               "hidden_act",
-                               "is_causal",
-                               "num_attention_heads",
-                               "rms_norm_eps",
-                               "rope_theta",
-                               "rope_scaling",
-                               "rope_parameters",
-                               "partial_rotary_factor",
-                               "max_position_embeddings",
-                               "original_max_position_embeddings",
-                               "sliding_window",
-                               "use_sliding_window",
-                               "max_window_layers",
-                               "layer_types",
-                               "num_experts_per_tok",
-                               "norm_topk_prob"};
-
-i64 size_at(const Json& config, const char* key, const Json& otherwise = {}) {
-  if (otherwise.is_null()) require(config, key);
-  return as_positive_integer(get(config, key, otherwise), quote(key));
-}
-
-double number_at(const Json& object, const char* key, const Json& otherwise = {}) {
-  return as_positive_number(get(object, key, otherwise), quote(key));
-}
-
-bool flag_at(const Json& config, const char* key) { return as_flag(get(config, key), quote(key)); }
-
-/// As in transformers, the model type decides where there is one.
-const Architecture& find_architecture(const Json& config) {
-  const Json names = get(config, "architectures", Json::array());
-  const std::string name =
-      names.empty() ? "" : as_name(as_list(names, "\"architectures\"")[0], "an architecture");
-  const bool typed = name.empty() || config.contains("model_type");
-  const std::string type = typed ? as_name(require(config, "model_type"), "\"model_type\"") : "";
-  std::vector<std::string_view> known;
-  for (const Architecture& architecture : kArchitectures) {
-    if (typed ? type == architecture.model_type : name == architecture.name) return architecture;
-    known.push_back(architecture.name);
+/// Evaluates a family's expressions, and notes which of the config's keys they read.
+class ConfigReader {
+ public:
+  ConfigReader(const Family& family, const Json& config)
+      : family_(family), config_(effective_config(config, family.config_section, family.defaults)) {
+    read_key("model_type");
+    layers_ = as_positive_integer(dim("layers", 0).value, "dim \"layers\"");
+    if (layers_ > kMaxModelLayers)
+      fail("a model has at most {} layers, not {}", kMaxModelLayers, layers_);
   }
-  fail("the architecture {}{} is not supported; the supported ones are {}",
-       quote(name.empty() ? type : name),
-       typed && !name.empty() ? ", of model type " + quote(type) + "," : "",
-       fmt::join(known, ", "));
-}
 
-void refuse_other_features(const Json& config) {
-  if (get(config, "is_causal", true) != true)
-    fail("attention that is not causal (is_causal) is not supported");
-  const std::string activation = as_name(get(config, "hidden_act", "silu"), "\"hidden_act\"");
-  if (activation != "silu" && activation != "swish") {
-    fail("the activation {} is not supported; only silu is", quote(activation));
+  /// A list with an entry for each layer, if they differ.
+  Json value_of(const Json& source) {
+    const Outcome first = evaluate(source, 0);
+    Json values = Json::array({first.value});
+    for (i64 layer = 1; first.per_layer && layer < layers_; ++layer)
+      values.push_back(evaluate(source, layer).value);
+    return std::ranges::count(values, first.value) == std::ssize(values) ? first.value : values;
   }
-}
 
-/// Version 4 writes rope_theta and rope_scaling; version 5 nests both in rope_parameters.
-void read_rope(const Json& config, const Architecture& architecture, ModelConfig& model) {
-  const Json old_style = get(config, "rope_scaling", Json::object());
-  const Json rope = old_style.empty() ? get(config, "rope_parameters", Json::object()) : old_style;
-  for (const auto& [key, value] : as_object(rope, "RoPE's settings").items()) {
-    if (value.is_object()) fail("RoPE with separate settings for {} is not supported", quote(key));
+  void refuse(const std::string& what, const Json& condition) {
+    for (i64 layer = 0; layer < layers_; ++layer) {
+      const Outcome outcome = evaluate(condition, layer);
+      if (is_true(outcome.value)) fail("{} is not supported{}", what, show(outcome.keys));
+      if (!outcome.per_layer) return;
+    }
   }
-  if (number_at(rope, "partial_rotary_factor", get(config, "partial_rotary_factor", 1)) != 1) {
-    fail("RoPE on part of a head (partial_rotary_factor) is not supported");
-  }
-  const Json theta = get(rope, "rope_theta", get(config, "rope_theta"));
-  if (theta.is_null() && get(config, "rope_parameters").contains("rope_theta")) {
-    fail(
-        R"("rope_scaling" replaces "rope_parameters", but only that has a theta: keep one of them)");
-  }
-  model.dims["theta"] =
-      as_positive_number(theta.is_null() ? Json(architecture.theta) : theta, "\"rope_theta\"");
-  Json& scaling = model.dims["rope_scaling"];
-  const std::string kind =
-      as_name(get(rope, "rope_type", get(rope, "type", "default")), "\"rope_type\"");
-  if (kind == "default") return;
-  if (kind != "linear" && kind != "llama3" && kind != "yarn") {
-    fail("RoPE of kind {} is not supported; the kinds are default, linear, llama3 and yarn",
-         quote(kind));
-  }
-  constexpr const char* kOriginal = "original_max_position_embeddings";
-  const double original = number_at(config, kOriginal, get(rope, kOriginal, model.context));
-  const Json ratio = kind == "yarn" ? Json(static_cast<double>(model.context) / original) : Json();
-  const double factor = number_at(rope, "factor", ratio);
-  scaling = {{"rope_type", kind}, {"factor", factor}, {kOriginal, original}};
-  if (kind == "llama3") {
-    for (const char* key : {"low_freq_factor", "high_freq_factor"})
-      scaling[key] = number_at(rope, key);
-    return;
-  }
-  model.context =
-      std::max(model.context, static_cast<i64>(std::min<double>(factor * original, kMaxSize)));
-  if (kind == "linear") return;
-  if (get(rope, "mscale", 0) != 0 && get(rope, "mscale_all_dim", 0) != 0) {
-    const auto length = [&](const char* key) {
-      return 1 + 0.1 * number_at(rope, key) * std::log(std::max(factor, 1.0));
+
+  [[nodiscard]] const Json& keys_read() const { return keys_read_; }
+
+ private:
+  Outcome evaluate(const Json& source, i64 layer) {
+    if (!source.is_string()) return {source};
+    Outcome outcome;
+    const auto look_up = [&](const std::string& name) -> Json {
+      if (name.starts_with(kConfigPrefix))
+        return read_key(*outcome.keys.insert(name.substr(kConfigPrefix.size())).first);
+      const Outcome found = name == "i" ? Outcome{layer, true} : dim(name, layer);
+      outcome.per_layer = outcome.per_layer || found.per_layer;
+      return found.value;
     };
-    scaling["attention_factor"] = length("mscale") / length("mscale_all_dim");
+    outcome.value = evaluate_expression(source.get_ref<const std::string&>(), look_up);
+    return outcome;
   }
-  for (const char* key : {"beta_fast", "beta_slow", "attention_factor", "truncate"}) {
-    if (!get(rope, key).is_null()) scaling[key] = rope[key];
-  }
-}
 
-/// Null, a size, or one of those for each layer.
-Json read_window(const Json& config, const Architecture& architecture, i64 layers) {
-  if (architecture.slides == Architecture::never) return {};
-  if (architecture.slides == Architecture::when_given) return get(config, "sliding_window");
-  Json window = config.value("sliding_window", Json(4096));
-  const Json types = get(config, "layer_types");
-  if (architecture.slides == Architecture::always && types.is_null()) return window;
-  if (architecture.slides == Architecture::when_asked)
-    return flag_at(config, "use_sliding_window") ? window : Json();
-  if (architecture.slides == Architecture::by_layer && !flag_at(config, "use_sliding_window"))
-    return {};
-  if (!types.is_null() && std::ssize(as_list(types, "\"layer_types\"")) != layers) {
-    fail("\"layer_types\" has {} entries, but the model has {} layers", types.size(), layers);
+  Outcome dim(const std::string& name, i64 layer) {
+    if (const auto found = latest_.find(name); found != latest_.end()) {
+      const auto& [its_layer, outcome] = found->second;
+      if (its_layer == layer || !outcome.per_layer) return outcome;
+    }
+    if (!family_.dims.contains(name))
+      fail_unknown("dim", name, keys_of(family_.dims.get_ref<const Json::object_t&>()));
+    if (!pending_.insert(name).second) fail("dim {} depends on itself", quote(name));
+    if (pending_.size() > kMaxDimDepth)
+      fail("dims depend on each other past the limit of {} levels", kMaxDimDepth);
+    Outcome outcome = evaluate(family_.dims[name], layer);
+    pending_.erase(name);
+    latest_[name] = {layer, outcome};
+    return outcome;
   }
-  Json windows = Json::array();
-  for (i64 i = 0; i < layers; ++i) {
-    const bool slides = types.is_null() ? Json(i) >= get(config, "max_window_layers", 28)
-                                        : types[i] == "sliding_attention";
-    windows.push_back(slides ? window : Json());
-  }
-  return windows;
-}
 
-void read_experts(const Json& config, const Architecture& architecture, Json& dims) {
-  const bool by_step = architecture.experts == Architecture::by_step;
-  dims["experts"] =
-      size_at(config, "num_local_experts", get(config, "num_experts", by_step ? 128 : 8));
-  dims["top_k"] = size_at(config, "num_experts_per_tok", by_step ? 8 : 2);
-  if (!by_step) return;
-  dims["expert_inter"] = size_at(config, "moe_intermediate_size", 768);
-  dims["normalize"] = flag_at(config, "norm_topk_prob");
-  const i64 step = size_at(config, "decoder_sparse_step", 1);
-  const Json dense_layers = get(config, "mlp_only_layers");
-  for (i64 i = 0; i < lesser(dims["layers"].get<i64>(), kMaxLayers); ++i) {
-    dims["sparse"].push_back((i + 1) % step == 0 && std::ranges::count(dense_layers, Json(i)) == 0);
+  Json read_key(const std::string& key) { return keys_read_[key] = config_.value(key, Json()); }
+
+  [[nodiscard]] std::string show(const std::set<std::string>& keys) const {
+    std::string text;
+    for (const std::string& key : keys) {
+      text += fmt::format("{} {} is {}", text.empty() ? ":" : ",", quote(key),
+                          to_text(keys_read_[key]).substr(0, 100));
+    }
+    return text;
   }
-}
+
+  const Family& family_;
+  Json config_;
+  Json keys_read_;
+  i64 layers_ = 1;
+  std::map<std::string, std::pair<i64, Outcome>> latest_;  ///< Of each dim, with its layer.
+  std::set<std::string> pending_;                          ///< The dims being evaluated.
+};
 
 }  // namespace
 
-ModelConfig read_config(const Json& config) {
-  const Architecture& architecture = find_architecture(config);
-  refuse_other_features(config);
-  const i64 hidden = size_at(config, "hidden_size");
-  const i64 heads = size_at(config, "num_attention_heads");
-  const i64 layers = size_at(config, "num_hidden_layers");
-  const i64 head_size = architecture.head_size != 0 ? architecture.head_size : hidden / heads;
-  const double context = number_at(config, "max_position_embeddings", architecture.context);
-  // Null is not the same as absent here.
-  const bool defaults = architecture.key_heads != 0 && !config.contains("num_key_value_heads");
-  ModelConfig model{architecture.family,
-                    {{"hidden", hidden},
-                     {"inter", size_at(config, "intermediate_size")},
-                     {"layers", layers},
-                     {"heads", heads},
-                     {"kv_heads", size_at(config, "num_key_value_heads",
-                                          defaults ? architecture.key_heads : heads)},
-                     {"head_size", size_at(config, "head_dim", head_size)},
-                     {"vocab", size_at(config, "vocab_size")},
-                     {"eps", number_at(config, "rms_norm_eps", architecture.epsilon)},
-                     {"window", read_window(config, architecture, layers)},
-                     {"tied", flag_at(config, "tie_word_embeddings")},
-                     {"attention_bias", flag_at(config, "attention_bias")},
-                     {"mlp_bias", flag_at(config, "mlp_bias")}},
-                    static_cast<i64>(std::min<double>(context, kMaxSize))};
-  read_rope(config, architecture, model);
-  if (architecture.experts != Architecture::dense) read_experts(config, architecture, model.dims);
-  for (const char* key : kSettings) model.settings[key] = get(config, key);
+ModelConfig read_config(const Family& family, const Json& config) {
+  ConfigReader reader(family, config);
+  for (const auto& [what, condition] : family.refuse.items()) reader.refuse(what, condition);
+  ModelConfig model{.tensors = family.tensors};
+  for (const auto& entry : family.dims.items()) {
+    model.dims[entry.key()] =
+        in_context("dim " + quote(entry.key()), [&] { return reader.value_of(entry.value()); });
+  }
+  const double limit =
+      as_positive_number(get(model.dims, "context_limit"), "dim \"context_limit\"");
+  model.context = static_cast<i64>(std::min<double>(limit, kMaxSize));
+  for (Json& rule : model.tensors) {
+    if (!rule.contains("rows")) continue;
+    for (Json& rows : rule["rows"]) rows = as_positive_integer(reader.value_of(rows), "\"rows\"");
+  }
+  model.shared = reader.keys_read();
+  for (const Json& key : family.shape_keys) model.shared.erase(as_name(key, "a shape key"));
   return model;
 }
 

@@ -1,19 +1,19 @@
-// config.json, as transformers 4 and 5 write it.
+// A checkpoint's config.json, as its family reads it.
 #pragma once
 
-#include "runtime/io/json.h"
+#include "compiler/model/family.h"
 #include "tasks/common/base.h"
 
 namespace mpk {
 
 struct ModelConfig {
-  std::string_view family;  ///< The path of its graph.
-  Json dims;                ///< A family's graph takes those that it declares.
-  i64 context;              ///< The most tokens that the model is made for.
-  Json settings;  ///< What a checkpoint must share with this one, besides its tensors' shapes.
+  Json dims;     ///< The values of the family's dims. One that differs between layers is a list.
+  i64 context;   ///< The most tokens that the model is made for.
+  Json tensors;  ///< The family's rules for tensors, with the values of their sizes.
+  Json shared;   ///< The keys that another checkpoint must share to run with this one's plan.
 };
 
-/// Throws for anything that would change the model's results and that mpk does not have.
-ModelConfig read_config(const Json& config);
+/// Throws for what the family refuses.
+ModelConfig read_config(const Family& family, const Json& config);
 
 }  // namespace mpk

@@ -1,9 +1,10 @@
 #include "compiler/model/import.h"
 
 #include <algorithm>
+#include <set>
 
-#include "compiler/embedded.h"
 #include "compiler/graph/fields.h"
+#include "compiler/graph/graph.h"
 #include "compiler/model/config.h"
 #include "compiler/model/narrow.h"
 #include "runtime/io/fail.h"
@@ -19,26 +20,66 @@ using attention::kPageTokens;
 /// A model's whole context can take more memory than its weights.
 constexpr i64 kDefaultContext = 8192;
 
-ModelConfig model_in(const fs::path& folder, const Json& config) {
-  return in_context((folder / "config.json").string(), [&] { return read_config(config); });
+struct ConfiguredFamily {
+  Family family;
+  ModelConfig model;
+};
+
+/// `base` is the folder with the config.
+ConfiguredFamily configure_family(const fs::path& base, const CompileOptions& options) {
+  const Json config = read_json_object(base / kModelConfigFile);
+  const std::vector<Family> families =
+      options.family.empty() ? shipped_families() : std::vector{read_family(options.family)};
+  std::string context = (base / kModelConfigFile).string();
+  if (!options.family.empty()) context += ", read by " + options.family.string();
+  return in_context(context, [&] {
+    const Family& family = find_family(families, config);
+    return ConfiguredFamily{family, read_config(family, config)};
+  });
 }
 
-Json family_graph(std::string_view path) {
-  const auto graphs = embedded_graphs();
-  Json graph = parse_json(std::ranges::find(graphs, path, &EmbeddedFile::name)->text);
-  for (const char* name : {"temperature", "top_k", "top_p", "seed"}) graph["inputs"].erase(name);
-  graph["layers"].erase(graph["layers"].size() - 1);
-  graph["outputs"] = Json::array({"logits"});
+Json family_graph(const Family& family, const Json& dims) {
+  Json graph = parse_json(R"({"version": 1, "outputs": ["logits"], "inputs": {
+      "tokens": {"shape": ["batch"], "dtype": "i32"},
+      "positions": {"shape": ["sequences"], "dtype": "i32"},
+      "pages": {"shape": ["sequences", "context/64"], "dtype": "i32"}}})");
+  graph.update({{"name", family.name},
+                {"dims", dims},
+                {"weights", family.weights},
+                {"state", family.state},
+                {"layers", family.layers}});
   return graph;
 }
 
-/// The config's own word on types is often stale, so the tensors decide.
+/// In the form that LoadSettings reads.
+Json load_settings(const Family& family, const Json& tensors, const Json& shared) {
+  std::set<std::string> modules;
+  for (const auto& entry : family.weights.items()) {
+    const std::string& name = entry.key();
+    modules.insert(name.substr(0, std::min(name.find(".{i}"), name.rfind('.'))));
+  }
+  return {{"config_section", family.config_section},
+          {"defaults", family.defaults},
+          {"shared", shared},
+          {"modules", modules},
+          {"tensors", tensors}};
+}
+
+/// Where a checkpoint cannot be read, a quantisation that mpk lacks is the likely cause.
+Checkpoint open_checkpoint(const fs::path& folder, const fs::path& base,
+                           const LoadSettings& settings) {
+  try {
+    return {folder, base, settings};
+  } catch (const InputError&) {
+    check_quantisation(base_folder(folder, base), true);
+    throw;
+  }
+}
+
+/// The config's own word on types and ties is often stale, so the tensors decide.
 void consult_weights(const Checkpoint& checkpoint, Json& graph) {
-  const HostTensor embedding = checkpoint.tensor(kEmbeddingName);
-  graph["dtype"] = to_string(embedding.info.dtype == DType::f16 ? DType::f16 : DType::bf16);
-  // transformers 5 keeps a head that differs, whatever the config says.
-  Json& tied = graph["dims"]["tied"];
-  if (tied == true && checkpoint.has(kHeadName)) tied = checkpoint.tensor(kHeadName) == embedding;
+  graph["dtype"] = to_string(checkpoint.is_f16() ? DType::f16 : DType::bf16);
+  if (checkpoint.tied_tensors_differ()) graph["dims"]["tied"] = false;
   declare_stored(checkpoint, graph);
 }
 
@@ -67,30 +108,47 @@ void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Js
 
 }  // namespace
 
-i64 context_limit(const fs::path& folder, const CompileOptions& /*options*/) {
-  return model_in(folder, read_json_object(folder / "config.json")).context;
+i64 context_limit(const fs::path& folder, const CompileOptions& options) {
+  return configure_family(base_folder(folder, options.base), options).model.context;
 }
 
 ImportedModel import_model(const fs::path& folder, const CompileOptions& options) {
-  const Json config = read_json_object(folder / "config.json");
-  const bool quantised = is_quantised(folder, config);
-  const ModelConfig model = model_in(folder, config);
-  Json graph = family_graph(model.family);
-  for (const auto& [name, value] : model.dims.items()) {
-    if (graph["dims"].contains(name)) graph["dims"][name] = value;
-  }
-  if (!options.quantize.empty()) {
-    if (quantised) fail("{} is quantised already", folder.string());
-    declare_quantised(options.quantize, graph);
-  }
-  if (quantised || Checkpoint::exists(folder)) consult_weights(Checkpoint(folder), graph);
-  if (!options.dtype.empty()) {
-    if (options.dtype != "bf16" && options.dtype != "f16")
-      fail("a model runs in bf16 or f16, not in {}", quote(options.dtype));
-    graph["dtype"] = options.dtype;
-  }
+  if (!options.dtype.empty() && options.dtype != "bf16" && options.dtype != "f16")
+    fail("a model runs in bf16 or f16, not in {}", quote(options.dtype));
+  const fs::path base = base_folder(folder, options.base);
+  const ConfiguredFamily configured = configure_family(base, options);
+  const Family& family = configured.family;
+  const ModelConfig& model = configured.model;
+  Json graph = family_graph(family, model.dims);
   set_capacity(options.dims, model.context, graph["dims"]);
-  return {to_text(graph), to_text(model.settings)};
+  const std::string settings = to_text(load_settings(family, model.tensors, model.shared));
+  // What follows, here and in the slicer, edits the graph and relies on its form.
+  const LoadSettings loading =
+      in_context((options.family.empty() ? folder : options.family).string(), [&] {
+        read_graph(to_text(graph), {});
+        return LoadSettings(settings);
+      });
+
+  if (has_weights(base) || claims_quantisation(base)) {
+    const Checkpoint checkpoint = open_checkpoint(folder, options.base, loading);
+    check_quantisation(base, checkpoint.is_quantised());
+    if (checkpoint.is_quantised() && !options.quantize.empty())
+      fail("{} is quantised already", base.string());
+    consult_weights(checkpoint, graph);
+  }
+  if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
+  if (!options.dtype.empty()) graph["dtype"] = options.dtype;
+  return {to_text(graph), settings};
+}
+
+std::string upgrade_settings(std::string_view old_settings, std::string_view graph_name) {
+  const auto family = std::ranges::find(shipped_families(), graph_name, &Family::name);
+  if (family == shipped_families().end()) fail("no model family is named {}", quote(graph_name));
+  // The old settings are the shared keys as the config had them, with null for an absent one.
+  const Json shared = parse_json(old_settings);
+  Json settings = load_settings(*family, family->tensors, as_object(shared, "a plan's settings"));
+  settings["defaults"] = Json::object();
+  return to_text(settings);
 }
 
 }  // namespace mpk

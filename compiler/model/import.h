@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "mpk/compiler.h"
 #include "tasks/common/base.h"
@@ -21,5 +22,8 @@ i64 context_limit(const std::filesystem::path& folder, const CompileOptions& opt
 
 /// The folder needs no weights, unless it is quantised.
 ImportedModel import_model(const std::filesystem::path& folder, const CompileOptions& options);
+
+/// Today's `settings` for a plan of mpk 0.1, from its own and the name of its graph.
+std::string upgrade_settings(std::string_view old_settings, std::string_view graph_name);
 
 }  // namespace mpk

@@ -31,7 +31,7 @@ void expect(const Json& value, std::string_view what, const Json& supported) {
 void check_scheme(const Json& scheme) {
   const Json method =
       get(scheme, scheme.contains("quant_library") ? "quant_library" : "quant_method");
-  expect(method, "method", {"fp8", "compressed-tensors", "modelopt", "mxfp4"});
+  expect(method, "method", {"fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "mxfp4"});
   if (!get(scheme, "weight_block_size").is_null())
     expect(scheme["weight_block_size"], "block", Json::array({{128, 128}}));
   if (method == "modelopt")
@@ -51,19 +51,28 @@ void check_scheme(const Json& scheme) {
       expect(weights["block_structure"], "block", Json::array({{128, 128}}));
   }
   expect(get(get(scheme, "sparsity_config"), "format"), "sparse format", {nullptr, "dense"});
-  if (!get(scheme, "transform_config").empty())
-    fail("quantisation with a transform_config is not supported");
+}
+
+/// The file that says how a checkpoint is quantised, and what it says: null for nothing.
+std::pair<std::filesystem::path, Json> claimed_scheme(const std::filesystem::path& folder) {
+  const Json scheme = get(read_json_object(folder / kModelConfigFile), "quantization_config");
+  if (std::error_code ignored; !scheme.is_null() || !exists(folder / kSchemeFile, ignored))
+    return {folder / kModelConfigFile, scheme};
+  const Json algorithm =
+      get(get(read_json_object(folder / kSchemeFile), "quantization"), "quant_algo");
+  return {folder / kSchemeFile, {{"quant_method", "modelopt"}, {"quant_algo", algorithm}}};
 }
 
 /// The family's name for a tensor, which has {i} for the number of one of its layers.
-std::string pattern_of(const std::string& name, i64 layers) {
-  constexpr std::string_view kLayers = "model.layers.";
-  if (!name.starts_with(kLayers)) return name;
-  const i64 index = std::strtol(name.c_str() + kLayers.size(), nullptr, 10);
-  const std::string start = fmt::format("{}{}.", kLayers, index);
-  return index >= 0 && index < layers && name.starts_with(start)
-             ? fmt::format("{}{{i}}.{}", kLayers, name.substr(start.size()))
-             : name;
+std::string pattern_of(const std::string& name, const Json& weights, i64 layers) {
+  for (size_t at = name.find('.'); at != std::string::npos; at = name.find('.', at + 1)) {
+    const i64 index = std::strtol(name.c_str() + at + 1, nullptr, 10);
+    const std::string part = fmt::format(".{}.", index);
+    if (index < 0 || index >= layers || name.compare(at, part.size(), part) != 0) continue;
+    std::string pattern = std::string(name).replace(at, part.size(), ".{i}.");
+    if (weights.contains(pattern)) return pattern;
+  }
+  return name;
 }
 
 void declare_scale(Json& weights, const std::string& matrix, const char* key,
@@ -74,22 +83,24 @@ void declare_scale(Json& weights, const std::string& matrix, const char* key,
 
 }  // namespace
 
-bool is_quantised(const std::filesystem::path& folder, const Json& config) {
-  std::filesystem::path path = folder / "config.json";
-  Json scheme = get(config, "quantization_config");
-  if (std::error_code ignored; scheme.is_null() && exists(folder / kSchemeFile, ignored)) {
-    path = folder / kSchemeFile;
-    scheme = {{"quant_method", "modelopt"},
-              {"quant_algo", get(get(read_json_object(path), "quantization"), "quant_algo")}};
-  }
-  if (!scheme.is_null()) in_context(path.string(), [&] { check_scheme(scheme); });
-  return !scheme.is_null();
+bool claims_quantisation(const std::filesystem::path& folder) {
+  return !claimed_scheme(folder).second.is_null();
+}
+
+void check_quantisation(const std::filesystem::path& folder, bool quantised) {
+  const std::pair<std::filesystem::path, Json> claim = claimed_scheme(folder);
+  const Json& scheme = claim.second;
+  in_context(claim.first.string(), [&] {
+    if (quantised && !scheme.is_null()) check_scheme(scheme);
+    if (!get(scheme, "transform_config").empty())
+      fail("quantisation with a transform_config is not supported");
+  });
 }
 
 void declare_stored(const Checkpoint& checkpoint, Json& graph) {
   Json& weights = graph["weights"];
   for (const auto& [name, tensor] : checkpoint.tensors()) {
-    const std::string pattern = pattern_of(name, graph["dims"]["layers"]);
+    const std::string pattern = pattern_of(name, weights, graph["dims"]["layers"]);
     if (!is_narrow(tensor.info.dtype) || !name.ends_with(".weight") || !weights.contains(pattern))
       continue;
     if (weights[pattern].contains("scales")) fail("tensor {} is quantised already", quote(name));
@@ -119,11 +130,12 @@ void declare_quantised(const std::string& name, Json& graph) {
           std::ranges::any_of(layers, routes))
         continue;
       const std::string matrix = layer["weight"];
+      if (!weights.contains(matrix)) continue;
       weights[matrix]["dtype"] = to_string(mode->codes);
       Json shape = weights[matrix]["shape"];
-      shape.back() = mode->group == 0
-                         ? Json(1)
-                         : Json(fmt::format("{}/{}", shape.back().get<std::string>(), mode->group));
+      const std::string columns =
+          shape.back().is_string() ? shape.back().get<std::string>() : shape.back().dump();
+      shape.back() = mode->group == 0 ? Json(1) : Json(fmt::format("{}/{}", columns, mode->group));
       declare_scale(weights, matrix, "scales", matrix + kScalesSuffix, mode->scales, shape);
       if (mode->scales != DType::fp8_e4m3) continue;
       declare_scale(weights, matrix, "tensor_scale", matrix + kTensorScaleSuffix, DType::f32,

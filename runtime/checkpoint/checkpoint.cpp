@@ -1,12 +1,14 @@
 #include "runtime/checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "runtime/checkpoint/adapter.h"
 #include "runtime/checkpoint/quantise.h"
+#include "runtime/checkpoint/transforms.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
-#include "runtime/io/json.h"
 #include "tasks/formats/numbers.h"
 
 namespace mpk {
@@ -14,15 +16,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kConfigFile = "config.json";
-constexpr const char* kGenerationFile = "generation_config.json";
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
+/// The least magnitude that rounds to infinity.
+constexpr float kF16Overflow = 65520;
 
-/// A broken link counts, so that reading it gives the error.
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+Json config_in(const fs::path& folder, const LoadSettings& settings) {
+  return effective_config(read_json_object(folder / kModelConfigFile), settings.config_section,
+                          settings.defaults);
 }
 
 HostTensor converted(const HostTensor& tensor, const TensorInfo& wanted) {
@@ -30,37 +29,21 @@ HostTensor converted(const HostTensor& tensor, const TensorInfo& wanted) {
   const std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(wanted.bytes());
   parallel_for(static_cast<i64>(wanted.elements()), 1 << 18, [&](i64 begin, i64 end) {
     for (i64 i = begin; i < end; ++i) {
-      set_element(wanted.dtype, data.get(), i,
-                  get_element(tensor.info.dtype, tensor.data.get(), i));
+      const float value = get_element(tensor.info.dtype, tensor.data.get(), i);
+      if (wanted.dtype == DType::f16 && std::abs(value) >= kF16Overflow && std::isfinite(value))
+        fail("tensor {} has the value {}, which f16 cannot hold: use the dtype bf16",
+             quote(wanted.name), value);
+      set_element(wanted.dtype, data.get(), i, value);
     }
   });
   return {wanted, data};
 }
 
-TensorFiles open_files(const fs::path& folder) {
-  TensorFiles files;
-  if (is_there(folder / kSingleFile)) {  // As transformers prefers it.
-    const auto file = std::make_shared<Safetensors>(folder / kSingleFile);
-    for (const std::string& name : file->names()) files[name] = file;
-    return files;
-  }
-  const fs::path index = folder / kIndexFile;
-  const Json map = read_json_object(index).value("weight_map", Json());
-  if (!map.is_object()) fail("{}: it has no \"weight_map\"", index.string());
-  TensorFiles shards;
-  for (const auto& [name, file] : map.items()) {
-    if (!file.is_string()) fail("{}: tensor {} has no file name", index.string(), quote(name));
-    std::shared_ptr<const Safetensors>& shard = shards[file];
-    if (!shard) shard = std::make_shared<Safetensors>(folder / file.get<std::string>());
-    files[name] = shard;
-  }
-  return files;
-}
-
 /// Gives a plan's weights from a checkpoint.
 class Weights {
  public:
-  Weights(const fs::path& folder, const std::vector<TensorInfo>& weights) : checkpoint_(folder) {
+  Weights(const fs::path& folder, Checkpoint checkpoint, const std::vector<TensorInfo>& weights)
+      : checkpoint_(std::move(checkpoint)) {
     std::map<std::string, TensorInfo> stored;
     for (const TensorInfo& weight : weights) stored[weight.name] = weight;
     for (const TensorInfo& codes : weights) {
@@ -103,27 +86,43 @@ class Weights {
 
 }  // namespace
 
-bool Checkpoint::exists(const fs::path& folder) {
-  return is_there(folder / kSingleFile) || is_there(folder / kIndexFile);
+Checkpoint::Checkpoint(const fs::path& folder, const fs::path& base, const LoadSettings& settings)
+    : folder_(folder.string()) {
+  const fs::path source = base_folder(folder, base);
+  const TensorFiles files = open_weights(source);
+  tensors_ = in_context(source.string(), [&] { return in_common_form(files, settings); });
+  size_t halves = 0;
+  size_t floats = 0;
+  for (const auto& [name, stored] : tensors_) {
+    const DType type = stored.info.dtype;
+    quantised_ = quantised_ || !is_float(type) || is_scale_of_any(tensors_, name);
+    if (is_float(type)) floats += stored.info.elements();
+    if (type == DType::f16) halves += stored.info.elements();
+  }
+  f16_ = 2 * halves > floats;
+
+  for (const TensorRule& rule : settings.rules) {
+    if (rule.kind == TensorRule::tie) ties_[rule.from] = rule.to[0];
+  }
+  tied_ = is_true(config_in(source, settings)["tie_word_embeddings"]);
+  if (tied_) tie_tensors(settings.rules, tensors_);
+  if (has_adapter(folder)) merge_adapter(folder, settings, tied_, tensors_);
+  in_context(folder_, [&] {
+    stack_tensors(settings.rules, tensors_);
+    split_tensors(settings.rules, tensors_);
+  });
 }
 
-std::vector<fs::path> Checkpoint::files(const fs::path& folder) {
-  std::vector<fs::path> files{folder / kConfigFile, folder / kGenerationFile, folder / kIndexFile,
-                              folder / kSingleFile, folder / kSchemeFile};
-  if (is_there(folder / kIndexFile) && !is_there(folder / kSingleFile)) {
-    for (const Json& file : read_json_object(folder / kIndexFile).value("weight_map", Json())) {
-      if (file.is_string()) files.push_back(folder / file.get<std::string>());
-    }
-  }
-  return files;
+bool Checkpoint::are_equal(const std::string& one, const std::string& other) const {
+  const HostTensor first = tensor(one);
+  const HostTensor second = tensor(other);
+  return first.data == second.data || first == second;
 }
 
-Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder.string()) {
-  if (!exists(folder)) {
-    fail("{} has no weights: it has neither {} nor {}", folder_, kSingleFile, kIndexFile);
-  }
-  const TensorFiles files = open_files(folder);
-  tensors_ = in_context(folder_, [&] { return in_common_form(files); });
+bool Checkpoint::tied_tensors_differ() const {
+  return tied_ && std::ranges::any_of(ties_, [&](const auto& tie) {
+           return has(tie.first) && !are_equal(tie.first, tie.second);
+         });
 }
 
 const TensorInfo& Checkpoint::info(const std::string& name) const {
@@ -148,26 +147,30 @@ void Checkpoint::check_holds(const std::vector<TensorInfo>& weights) const {
     }
     expected.insert(weight.name);
   }
-  for (const auto& [name, pieces] : tensors_) {
+  for (const auto& [name, stored] : tensors_) {
     if (expected.contains(name)) continue;
-    if (name == kHeadName && tensor(name) == tensor(kEmbeddingName)) continue;
-    fail("{}: tensor {} is unexpected: the model's config has no use for it", folder_, quote(name));
+    if (!ties_.contains(name))
+      fail("{}: tensor {} is unexpected: the model's config has no use for it", folder_,
+           quote(name));
+    if (!are_equal(name, ties_.at(name))) {
+      fail("{}: tensor {} differs from {}, but the plan was compiled for a model that ties them",
+           folder_, quote(name), quote(ties_.at(name)));
+    }
   }
 }
 
-fs::path base_folder(const fs::path& folder, const fs::path& /*base*/) { return folder; }
-
-WeightSource checkpoint_weights(const fs::path& folder, const fs::path& /*base*/,
+WeightSource checkpoint_weights(const fs::path& folder, const fs::path& base,
                                 std::string_view settings, const std::vector<TensorInfo>& weights) {
-  const Json config = read_json_object(folder / kConfigFile);
-  const Json expected = parse_json(settings);
-  for (const auto& [key, value] : expected.items()) {
+  const LoadSettings loading(settings);
+  const fs::path source = base_folder(folder, base);
+  const Json config = config_in(source, loading);
+  for (const auto& [key, value] : loading.shared.items()) {
     if (config.value(key, Json()) != value) {
       fail("{}: its {} is not that of the model which the plan was compiled for",
-           (folder / kConfigFile).string(), quote(key));
+           (source / kModelConfigFile).string(), quote(key));
     }
   }
-  return Weights(folder, weights);
+  return Weights(folder, Checkpoint(folder, base, loading), weights);
 }
 
 }  // namespace mpk

@@ -1,4 +1,4 @@
-// A folder as transformers saves it.
+// A checkpoint's tensors, under the names and in the shapes that its family's graph has.
 #pragma once
 
 #include <functional>
@@ -7,36 +7,36 @@
 
 namespace mpk {
 
-/// ModelOpt's older exports say how they are quantised in a file of its own.
-constexpr const char* kSchemeFile = "hf_quant_config.json";
-
-/// The mapped tensors of model.safetensors, or of the shards that its index names.
 class Checkpoint {
  public:
-  explicit Checkpoint(const std::filesystem::path& folder);
-
-  /// Whether the folder has any weights.
-  static bool exists(const std::filesystem::path& folder);
-  /// All that mpk may read in the folder.
-  static std::vector<std::filesystem::path> files(const std::filesystem::path& folder);
+  /// `folder` may hold an adapter, which is merged. `base` is as for `base_folder`.
+  Checkpoint(const std::filesystem::path& folder, const std::filesystem::path& base,
+             const LoadSettings& settings);
 
   /// In the form that layouts.h describes.
-  [[nodiscard]] const std::map<std::string, PiecedTensor>& tensors() const { return tensors_; }
+  [[nodiscard]] const LazyTensors& tensors() const { return tensors_; }
   [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
   [[nodiscard]] const TensorInfo& info(const std::string& name) const;
   [[nodiscard]] HostTensor tensor(const std::string& name) const;
 
-  /// Throws unless it holds exactly these tensors, in these shapes.
+  /// Whether it stores anything but 16- and 32-bit floats, or any scales.
+  [[nodiscard]] bool is_quantised() const { return quantised_; }
+  /// Whether most of the floats that it stores are f16.
+  [[nodiscard]] bool is_f16() const { return f16_; }
+  /// Whether its config ties two tensors that it holds with different values.
+  [[nodiscard]] bool tied_tensors_differ() const;
+
+  /// Throws unless the decoder has exactly these tensors, in these shapes.
   void check_holds(const std::vector<TensorInfo>& weights) const;
 
  private:
-  std::string folder_;
-  std::map<std::string, PiecedTensor> tensors_;
-};
+  [[nodiscard]] bool are_equal(const std::string& one, const std::string& other) const;
 
-// The two tensors that a config may tie.
-constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
-constexpr const char* kHeadName = "lm_head.weight";
+  std::string folder_;
+  LazyTensors tensors_;
+  std::map<std::string, std::string> ties_;  ///< From a tensor to the one that it may repeat.
+  bool tied_ = false, quantised_ = false, f16_ = false;
+};
 
 /// Gives a weight's values in the type that is asked for.
 using WeightSource = std::function<HostTensor(const TensorInfo&)>;
@@ -46,10 +46,5 @@ using WeightSource = std::function<HostTensor(const TensorInfo&)>;
 WeightSource checkpoint_weights(const std::filesystem::path& folder,
                                 const std::filesystem::path& base, std::string_view settings,
                                 const std::vector<TensorInfo>& weights);
-
-/// The folder with the config and the weights: `folder` itself, unless it holds only an adapter.
-/// Then it is `base`, or if that is empty the folder that the adapter names.
-std::filesystem::path base_folder(const std::filesystem::path& folder,
-                                  const std::filesystem::path& base);
 
 }  // namespace mpk

@@ -1,28 +1,41 @@
-// The ways in which libraries store quantised matrices and experts, brought to one form:
+// The ways in which libraries store quantised matrices, brought to one form:
 //
-//   NAME.weight           a matrix, or the codes of one; the experts of a layer as one stack
-//   NAME.weight_scale     its scales
-//   NAME.weight_scale_2   its tensor scale
+//   NAME           a matrix or a stack of matrices, or their codes
+//   NAME_scale     its scales
+//   NAME_scale_2   its tensor scale
 #pragma once
 
-#include "runtime/io/safetensors.h"
+#include <functional>
+
+#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/settings.h"
 
 namespace mpk {
 
 constexpr const char* kScalesSuffix = "_scale";
 constexpr const char* kTensorScaleSuffix = "_scale_2";
 
-/// A tensor whose bytes are those of its pieces, which stay in their files until it is read.
-struct PiecedTensor {
+/// A tensor whose bytes stay in their files, and are not rearranged, until it is read.
+struct LazyTensor {
   TensorInfo info;
-  std::vector<HostTensor> pieces;
+  std::function<std::shared_ptr<const char[]>()> data;
 
-  [[nodiscard]] HostTensor read() const;
+  static LazyTensor of(const HostTensor& tensor) {
+    return {tensor.info, [data = tensor.data] { return data; }};
+  }
+  [[nodiscard]] HostTensor read() const { return {info, data()}; }
 };
 
-using TensorFiles = std::map<std::string, std::shared_ptr<const Safetensors>>;
+using LazyTensors = std::map<std::string, LazyTensor>;
 
-/// Leaves out what serves only to quantise activations or the cache, which stay 16-bit here.
-std::map<std::string, PiecedTensor> in_common_form(const TensorFiles& files);
+/// Throws if the name is taken.
+void add_tensor(LazyTensors& tensors, const std::string& name, LazyTensor tensor);
+
+/// Whether a name is that of the scales, or the tensor scale, of one of these tensors.
+bool is_scale_of_any(const LazyTensors& tensors, const std::string& name);
+
+/// The decoder's tensors, under the family's names. Leaves out what serves only to quantise
+/// activations or the cache, which stay 16-bit here.
+LazyTensors in_common_form(const TensorFiles& files, const LoadSettings& settings);
 
 }  // namespace mpk

@@ -9,7 +9,6 @@
 
 #include "compiler/check/data.h"
 #include "compiler/check/reference.h"
-#include "compiler/embedded.h"
 #include "mpk/compiler.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
@@ -76,13 +75,14 @@ void fuzz_safetensors(std::string_view bytes) {
 /// The graphs that ship, with their large sizes cut down.
 template <void (*Write)(const std::filesystem::path&, const std::string&)>
 void seed_from_graphs(const std::filesystem::path& folder) {
-  for (const EmbeddedFile& file : embedded_graphs()) {
-    Json graph = parse_json(file.text);
+  for (const auto& file : std::filesystem::directory_iterator(MPK_SOURCE_DIR "/graphs")) {
+    if (file.is_directory()) continue;
+    Json graph = read_json_object(file);
     for (const auto& dim : graph["dims"].items()) {
       if (dim.key() == "layers") dim.value() = 1;
       if (dim.value().is_number_integer() && dim.value() > 512) dim.value() = 256;
     }
-    Write(folder / std::filesystem::path(file.name).stem(), to_text(graph));
+    Write(folder / file.path().stem(), to_text(graph));
   }
 }
 

@@ -2,7 +2,7 @@
 #include "tests/support/model.h"
 
 #include "compiler/check/reference.h"
-#include "compiler/model/config.h"
+#include "compiler/model/import.h"
 #include "tests/support/catch.h"
 
 namespace mpk::test {
@@ -21,37 +21,7 @@ std::string refusal_after(const std::function<void(Model&)>& change) {
   return error_of([&] { generate(model); });
 }
 
-Json dims_of(const char* changes) {
-  Json config = Model().config;
-  config.merge_patch(Json::parse(changes));
-  return read_config(config).dims;
-}
-
 }  // namespace
-
-TEST_CASE("configs of transformers 4 and 5 mean the same") {
-  const Json old_style = dims_of(R"({"rope_theta": 5e5, "rope_scaling":
-    {"type": "yarn", "factor": 4, "original_max_position_embeddings": 160}})");
-  CHECK(old_style["theta"] == 5e5);
-  CHECK(old_style["rope_scaling"]["factor"] == 4);
-  CHECK(old_style == dims_of(R"({"rope_theta": null, "rope_parameters": {"rope_type": "yarn",
-    "rope_theta": 5e5, "factor": 4, "original_max_position_embeddings": 160}})"));
-}
-
-TEST_CASE("a config's silences follow its architecture") {
-  CHECK(dims_of(R"({"head_dim": null})")["head_size"] == 128);
-  CHECK(dims_of(R"({"head_dim": null, "architectures": ["LlamaForCausalLM"]})")["head_size"] == 24);
-  CHECK(dims_of(R"({"num_key_value_heads": null})")["kv_heads"] == 32);
-  CHECK(dims_of(R"({"num_key_value_heads": null, "model_type": "llama"})")["kv_heads"] == 4);
-  CHECK(dims_of(
-            R"({"model_type": "mistral", "layer_types": ["sliding_attention", "full_attention"]})")
-            ["window"] == Json::parse("[4096, null]"));
-  CHECK(dims_of(R"({"sliding_window": 9, "use_sliding_window": false})")["window"].is_null());
-  CHECK(dims_of(R"({"sliding_window": 9, "architectures": ["MistralForCausalLM"]})")["window"] ==
-        9);
-  CHECK(dims_of(R"({"sliding_window": 9, "use_sliding_window": true, "max_window_layers": 1})")
-            ["window"] == Json::parse("[null, 9]"));
-}
 
 TEST_CASE("what a config asks for and mpk lacks is refused by name") {
   for (
@@ -63,10 +33,15 @@ TEST_CASE("what a config asks for and mpk lacks is refused by name") {
           {R"({"rope_theta": null, "rope_parameters": {"rope_theta": 9}, "rope_scaling": {"type": "yarn"}})",
            "keep one"},
           {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-          {R"({"hidden_act": "gelu"})", R"(activation "gelu")"},
-          {R"({"quantization_config": {"quant_method": "awq"}})", "awq"},
-          {R"({"head_dim": 80})", "head_size is 80"},
-          {R"({"hidden_size": null})", "hidden_size"},
+          {R"({"hidden_act": "gelu"})", R"("hidden_act" is "gelu")"},
+          {R"({"per_layer_config": {"1": {"rms_norm_eps": 1}}})", "per_layer_config"},
+          {R"({"configuration_files": ["config.4.0.0.json"]})", "configuration_files"},
+          {R"({"layer_types": ["full_attention", "chunked_attention"]})", "chunked_attention"},
+          {R"({"layer_types": ["full_attention"]})", "layer_types"},
+          {R"({"transformers_weights": "../model.safetensors"})", "a file in its folder"},
+          {R"({"transformers_weights": "model.bin"})", "transformers_weights"},
+          {R"({"head_dim": 1000})", "head_size is 1000"},
+          {R"({"hidden_size": -1})", "hidden_size"},
           {R"({"vocab_size": "many"})", "vocab_size"},
           {R"({"eos_token_id": "end"})", "eos_token_id"},
           {R"({"num_hidden_layers": 3})", R"("model.layers.2.input_layernorm.weight" is missing)"},
@@ -131,6 +106,21 @@ TEST_CASE("loading states its memory first, and a saved plan generates the same"
   check_has(error_of([&] { Generator(Plan::load(model.dir / "plan"), other.folder()); }),
             R"(its "rope_theta" is not)");
   check_has(error_of([&] { Generator(small_stack(), model.folder()); }), "not of a model");
+}
+
+TEST_CASE("the settings of a plan from mpk 0.1 load its checkpoint, and refuse another") {
+  const Model model;
+  const std::vector<TensorInfo> weights = compile_model(model.folder(), host_options(3)).weights();
+  const std::string old = R"({"model_type": null, "hidden_act": null, "num_attention_heads": 4,
+    "rms_norm_eps": null, "rope_theta": 10000, "sliding_window": null})";
+  const WeightSource source =
+      checkpoint_weights(model.folder(), {}, upgrade_settings(old, "qwen3"), weights);
+  for (const HostTensor& tensor : model.tensors) CHECK((source(tensor.info) == tensor));
+  const Model other(Json{{"rope_theta", 500}});
+  check_has(error_of([&] {
+              checkpoint_weights(other.folder(), {}, upgrade_settings(old, "qwen3"), weights);
+            }),
+            R"(its "rope_theta" is not)");
 }
 
 TEST_CASE("a model's capacity is checked") {

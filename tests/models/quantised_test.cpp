@@ -16,26 +16,25 @@ const Json kExperts{{"architectures", {"Qwen3MoeForCausalLM"}},
                     {"mlp_only_layers", {0}}};
 const std::string kUp = "model.layers.1.mlp.up_proj.weight";
 
-Plan plan_of(const Model& model, const std::string& mode = "") {
+CompileOptions in_mode(const std::string& mode) {
   CompileOptions options = host_options(3);
   options.quantize = mode;
-  return compile_model(model.folder(), options);
+  return options;
+}
+
+Plan plan_of(const Model& model, const std::string& mode = "") {
+  return compile_model(model.folder(), in_mode(mode));
 }
 
 Reply reply_of(const Model& model, const std::string& mode = "") {
-  Generator generator(plan_of(model, mode), model.folder(), {.device = Device::cpu});
-  generator.submit(generator.open(), {.prompt = {4, 5, 6}, .max_new = 1, .keep_logits = true});
-  return finish_replies(generator).at(0);
+  return short_reply(model.folder(), in_mode(mode));
 }
 
 /// Replaces the checkpoint with what loading it in this mode gives.
 void store_quantised(Model& model, const std::string& mode) {
-  const Plan plan = plan_of(model, mode);
-  const WeightSource weights =
-      checkpoint_weights(model.folder(), {}, PlanData::of(plan).settings, plan.weights());
-  std::vector<HostTensor> tensors;
-  for (const TensorInfo& weight : plan.weights()) tensors.push_back(weights(weight));
-  model.tensors = tensors;
+  model.tensors.clear();
+  for (const auto& [name, tensor] : loaded_weights(model.folder(), in_mode(mode)))
+    model.tensors.push_back(tensor);
   model.config["quantization_config"] = {{"quant_method", "fp8"}};
   model.save();
 }
@@ -82,15 +81,13 @@ TEST_CASE("a layer left alone stays 16-bit, and a missing scale is an error") {
   model.tensor(kUp) = wide;
   for (HostTensor& tensor : model.tensors) rename(tensor, "_scale", "_scale_inv");
   model.save();
-  const Doubles expected = model.reference({4, 5, 6});
-  CHECK(compare(reply_of(model).logits, std::span(expected).last(Model::kVocabulary),
-                Model::kVocabulary)
-            .relative_l2() < 0.02);
+  CHECK(model.error_of_reply(reply_of(model)) < 0.02);
 }
 
 TEST_CASE("other schemes and modes are refused by name") {
   Model model;
   check_has(error_of([&] { plan_of(model, "int4"); }), R"(quantise to "int4")");
+  store_quantised(model, "fp8");
   for (const auto& [scheme, message] :
        {std::pair{R"({"quant_method": "gptq"})", R"(method "gptq")"},
         {R"({"quant_method": "fp8", "weight_block_size": [64, 64]})", "block [64,64]"},
@@ -103,16 +100,40 @@ TEST_CASE("other schemes and modes are refused by name") {
   }
 }
 
+TEST_CASE("a quantization_config beside plain tensors is stale") {
+  Model model;
+  const Reply plain = reply_of(model);
+  const Reply quantised = reply_of(model, "fp8");
+  for (const char* method : {"bitsandbytes", "awq", "fp8"}) {
+    model.config["quantization_config"] = {{"quant_method", method}};
+    model.save();
+    CHECK((reply_of(model) == plain));
+  }
+  CHECK((reply_of(model, "fp8") == quantised));
+  model.config["quantization_config"]["transform_config"] = {{"config_groups", 1}};
+  model.save();
+  check_has(error_of([&] { plan_of(model); }), "transform_config");
+}
+
+TEST_CASE("fbgemm_fp8 is FP8 with a scale for each row") {
+  Model model;
+  store_quantised(model, "fp8");
+  const Reply expected = reply_of(model);
+  model.config["quantization_config"] = {{"quant_method", "fbgemm_fp8"},
+                                         {"activation_scale_ub", 1200}};
+  model.tensors.push_back(tensor_of({"model.layers.1.mlp.up_proj.input_scale_ub", DType::f32, {1}},
+                                    [](i64) { return 1200; }));
+  model.save();
+  CHECK((reply_of(model) == expected));
+}
+
 TEST_CASE("experts load alike one by one and stacked, plain and quantised") {
   for (const char* mode : {"", "nvfp4"}) {
     CAPTURE(mode);
     Model model(kExperts);
     const Reply expected = reply_of(model, mode);
     if (*mode != 0) store_quantised(model, mode);
-    const Doubles reference = model.reference({4, 5, 6});
-    CHECK(
-        compare(expected.logits, std::span(reference).last(Model::kVocabulary), Model::kVocabulary)
-            .relative_l2() < 0.02);
+    CHECK(model.error_of_reply(expected) < 0.02);
     for (const HostTensor& tensor : std::exchange(model.tensors, {})) {
       if (tensor.info.name.find(".experts.") == std::string::npos) {
         model.tensors.push_back(tensor);

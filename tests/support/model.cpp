@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "compiler/check/reference.h"
+#include "compiler/check/test_mode.h"
+#include "compiler/model/import.h"
+#include "runtime/checkpoint/checkpoint.h"
 
 namespace mpk::test {
 
@@ -39,12 +42,17 @@ HostTensor& Model::tensor(const std::string& name) {
 std::vector<double> Model::reference(const std::vector<int>& tokens) const {
   const Plan plan = compile_model(folder(), host_options(1));
   const Graph graph = read_graph(PlanData::of(plan).source, {{"batch", std::ssize(tokens)}});
-  const Checkpoint checkpoint(folder());
+  const Checkpoint checkpoint(folder(), {}, LoadSettings(PlanData::of(plan).settings));
   const DataSource data = [&](const Value& value) {
     if (value.kind == Value::weight) return checkpoint.tensor(value.name);
     return tensor_of(value, [&](i64 i) { return value.name == "tokens" ? tokens[i] : 0; });
   };
   return evaluate(graph, data, {graph.outputs[0]}).at(graph.outputs[0]);
+}
+
+double Model::error_of_reply(const Reply& reply) const {
+  const Doubles expected = reference({4, 5, 6});
+  return compare(reply.logits, std::span(expected).last(kVocabulary), kVocabulary).relative_l2();
 }
 
 std::vector<int> random_tokens(int count, int seed) {
@@ -68,6 +76,23 @@ Replies finish_replies(Generator& generator) {
   while (generator.run(add_to(replies))) {
   }
   return replies;
+}
+
+Reply short_reply(const std::string& folder, const CompileOptions& options) {
+  Generator generator(compile_model(folder, options), folder,
+                      {.device = Device::cpu, .base = options.base});
+  generator.submit(generator.open(), {.prompt = {4, 5, 6}, .max_new = 1, .keep_logits = true});
+  return finish_replies(generator).at(0);
+}
+
+std::map<std::string, HostTensor> loaded_weights(const std::string& folder,
+                                                 const CompileOptions& options) {
+  const std::vector<TensorInfo> weights = compile_model(folder, options).weights();
+  const WeightSource source =
+      checkpoint_weights(folder, options.base, import_model(folder, options).settings, weights);
+  std::map<std::string, HostTensor> tensors;
+  for (const TensorInfo& weight : weights) tensors[weight.name] = source(weight);
+  return tensors;
 }
 
 }  // namespace mpk::test

@@ -6,6 +6,11 @@
 
 namespace mpk::test {
 
+constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
+constexpr const char* kHeadName = "lm_head.weight";
+
+struct Reply;
+
 /// A small Qwen3 checkpoint with random weights, in a temporary folder.
 struct Model {
   /// `changes` go into its config.
@@ -18,6 +23,8 @@ struct Model {
 
   /// The float64 reference's logits after each of these tokens.
   [[nodiscard]] std::vector<double> reference(const std::vector<int>& tokens) const;
+  /// The relative L2 distance of a `short_reply` from the reference.
+  [[nodiscard]] double error_of_reply(const Reply& reply) const;
 
   static constexpr int kVocabulary = 1003;
   TempDir dir;
@@ -40,5 +47,12 @@ using Replies = std::map<int, Reply>;  ///< By sequence.
 std::function<void(const Token&)> add_to(Replies& replies);
 /// Runs until no reply goes on.
 Replies finish_replies(Generator& generator);
+
+/// The first token and its logits, from the host executor, for the prompt 4, 5, 6.
+Reply short_reply(const std::string& folder, const CompileOptions& options = host_options(3));
+
+/// The weights that a checkpoint gives its plan, by name.
+std::map<std::string, HostTensor> loaded_weights(const std::string& folder,
+                                                 const CompileOptions& options = host_options(3));
 
 }  // namespace mpk::test

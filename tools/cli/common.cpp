@@ -91,7 +91,7 @@ void check_outputs(const std::vector<std::string>& inputs,
   std::error_code ignored;
   std::set<fs::path> taken{fs::weakly_canonical("/dev/stdout", ignored)};
   for (const std::string& input : inputs) {
-    for (const fs::path& file : fs::is_directory(input, ignored) ? Checkpoint::files(input)
+    for (const fs::path& file : fs::is_directory(input, ignored) ? checkpoint_files(input)
                                                                  : std::vector<fs::path>{input}) {
       taken.insert(fs::weakly_canonical(fs::absolute(file, ignored), ignored));
     }

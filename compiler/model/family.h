@@ -1,0 +1,28 @@
+// Family files, and the blocks that they share. docs/families.md describes the format.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "runtime/io/json.h"
+
+namespace mpk {
+
+/// A family file with its blocks expanded. Each member is the file's key of that name.
+struct Family {
+  std::string name;
+  std::string config_section;
+  Json architectures;                           ///< From a class's name to its model type.
+  Json defaults, dims, refuse, weights, state;  ///< Objects.
+  Json shape_keys, tensors, layers;             ///< Lists.
+};
+
+/// The families in graphs/families/.
+const std::vector<Family>& shipped_families();
+
+Family read_family(const std::filesystem::path& file);
+
+/// The one of `families` that a config.json is of.
+const Family& find_family(const std::vector<Family>& families, const Json& config);
+
+}  // namespace mpk

@@ -1,0 +1,130 @@
+#include "runtime/checkpoint/transforms.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "runtime/io/fail.h"
+
+namespace mpk {
+namespace {
+
+constexpr i64 kScaleBlockRows = 128;
+
+LazyTensor stack_of(const std::string& name, const std::map<int, LazyTensor>& members) {
+  TensorInfo info = members.begin()->second.info;
+  for (int expected = 0; const auto& [number, member] : members) {
+    if (number != expected++) fail("expert {} of {} is missing", expected - 1, quote(name));
+    if (member.info.dtype != info.dtype || member.info.shape != info.shape) {
+      fail("tensor {} is {}, but {} is {}", quote(member.info.name), type_and_shape(member.info),
+           quote(info.name), type_and_shape(info));
+    }
+  }
+  if (info.shape == Shape{1}) info.shape.assign(name.ends_with(kTensorScaleSuffix) ? 0 : 2, 1);
+  info.shape.insert(info.shape.begin(), std::ssize(members));
+  return {info, [members, bytes = info.bytes()] {
+            std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(bytes);
+            for (char* next = data.get(); const auto& [number, member] : members) {
+              const HostTensor tensor = member.read();
+              next = std::ranges::copy(tensor.bytes(), next).out;
+            }
+            return data;
+          }};
+}
+
+/// The axis that counts a linear's outputs.
+size_t output_axis(const TensorInfo& info) {
+  return info.shape.size() - (info.shape.size() == 1 || info.name.ends_with("bias") ? 1 : 2);
+}
+
+/// The parts take `runs` rows of the tensor in turn, again and again.
+LazyTensor part_of(const LazyTensor& whole, const std::vector<i64>& runs, size_t part) {
+  TensorInfo info = whole.info;
+  const size_t axis = output_axis(info);
+  const bool by_element = axis + 1 == info.shape.size();
+  const i64 period = std::reduce(runs.begin(), runs.end());
+  if (period == 0 || info.shape[axis] % period != 0 || (by_element && is_narrow(info.dtype)))
+    fail("tensor {} is {}, which does not split as its family says", quote(info.name),
+         type_and_shape(info));
+  info.shape[axis] = info.shape[axis] / period * runs[part];
+  const i64 unit = by_element ? size_of(info.dtype) : row_bytes(info);
+  const i64 offset = std::reduce(runs.begin(), runs.begin() + part) * unit;
+  return {info, [whole, offset, length = runs[part] * unit, stride = period * unit,
+                 bytes = static_cast<i64>(info.bytes())] {
+            const std::shared_ptr<const char[]> from = whole.data();
+            std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(bytes);
+            for (i64 run = 0; run < bytes / length; ++run)
+              std::copy_n(from.get() + offset + run * stride, length, data.get() + run * length);
+            return data;
+          }};
+}
+
+/// A scale for a whole matrix serves each part. Others have a row for each row, or for each block.
+LazyTensor scales_of_part(const LazyTensor& scales, const TensorInfo& codes, std::vector<i64> runs,
+                          size_t part) {
+  const Shape& shape = scales.info.shape;
+  const size_t axis = output_axis(codes);
+  if (shape.size() != codes.shape.size() || shape[axis] == 1) return scales;
+  if (shape[axis] == codes.shape[axis]) return part_of(scales, runs, part);
+  for (i64& run : runs) {
+    if (run % kScaleBlockRows != 0) {
+      fail("{} has parts of {} rows, which are not whole blocks of its scales", quote(codes.name),
+           run);
+    }
+    run /= kScaleBlockRows;
+  }
+  return part_of(scales, runs, part);
+}
+
+void split_tensor(const TensorRule& rule, const std::string& name, LazyTensors& tensors) {
+  const LazyTensor whole = tensors.extract(name).mapped();
+  const auto scales = tensors.extract(name + kScalesSuffix);
+  const auto tensor_scale = tensors.extract(name + kTensorScaleSuffix);
+  std::vector<i64> runs = rule.rows;
+  if (runs.empty())
+    runs.assign(rule.to.size(), whole.info.shape[output_axis(whole.info)] / std::ssize(rule.to));
+  for (size_t part = 0; part < runs.size(); ++part) {
+    const std::string to = rule.match(name)->fill(rule.to[part]);
+    add_tensor(tensors, to, part_of(whole, runs, part));
+    if (scales)
+      add_tensor(tensors, to + kScalesSuffix,
+                 scales_of_part(scales.mapped(), whole.info, runs, part));
+    if (tensor_scale) add_tensor(tensors, to + kTensorScaleSuffix, tensor_scale.mapped());
+  }
+}
+
+}  // namespace
+
+void tie_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {
+  for (const TensorRule& rule : rules) {
+    if (rule.kind != TensorRule::tie) continue;
+    for (const auto& [one, other] : {std::pair{rule.from, rule.to[0]}, {rule.to[0], rule.from}}) {
+      if (tensors.contains(one) && !tensors.contains(other))
+        add_tensor(tensors, other, tensors.at(one));
+    }
+  }
+}
+
+void stack_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {
+  for (const TensorRule& rule : rules) {
+    if (rule.kind != TensorRule::stack) continue;
+    std::map<std::string, std::map<int, LazyTensor>> stacks;
+    std::erase_if(tensors, [&](const auto& entry) {
+      const std::optional<TensorRule::Match> match = rule.match(entry.first);
+      return match && stacks[match->fill(rule.to[0])].emplace(match->number, entry.second).second;
+    });
+    for (const auto& [name, members] : stacks) add_tensor(tensors, name, stack_of(name, members));
+  }
+}
+
+void split_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {
+  for (const TensorRule& rule : rules) {
+    if (rule.kind != TensorRule::split) continue;
+    std::vector<std::string> fused;
+    for (const auto& [name, tensor] : tensors) {
+      if (rule.match(name) && !is_scale_of_any(tensors, name)) fused.push_back(name);
+    }
+    for (const std::string& name : fused) split_tensor(rule, name, tensors);
+  }
+}
+
+}  // namespace mpk
