@@ -1,9 +1,12 @@
 #include "runtime/checkpoint/stop_tokens.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 #include <string>
 
+#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/sentencepiece.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
 #include "runtime/io/json.h"
@@ -19,6 +22,14 @@ constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
 constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
 constexpr const char* kAddedTokensFile = "added_tokens.json";
 constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr const char* kVocabularyFile = "vocab.json";
+constexpr const char* kSentencePieceFile = "tokenizer.model";
+constexpr const char* kTekkenFile = "tekken.json";
+
+/// The EOS token of a SentencePiece or a Tekken tokenizer whose config names none.
+constexpr const char* kDefaultEos = "</s>";
+/// Older Tekken files do not list their special tokens.
+constexpr int kTekkenEosId = 2;
 
 /// A broken link is not absent, so that reading it gives the error.
 bool is_absent(const fs::path& path) {
@@ -44,8 +55,8 @@ Json token_text(const Json& token) {
   return token.is_object() ? member_or_null(token, "content") : token;
 }
 
-/// Finds a token's id in tokenizer.json. That file has tens of megabytes, so this keeps none of it,
-/// and stops at the first match. The added tokens, which are the likely ones, come first.
+/// Finds a token's id in tokenizer.json, vocab.json or tekken.json. Such a file has up to tens of
+/// megabytes, so this keeps none of it, and stops at the first match.
 class TokenFinder final : public Json::json_sax_t {
  public:
   explicit TokenFinder(std::string text) : text_(std::move(text)) {}
@@ -69,12 +80,15 @@ class TokenFinder final : public Json::json_sax_t {
     return true;
   }
   bool string(std::string& value) override {
-    added_token_matches_ |= is_at("added_tokens", "", "content") && value == text_;
+    added_token_matches_ |= value == text_ && (is_at({"added_tokens", "", "content"}) ||
+                                               is_at({"special_tokens", "", "token_str"}));
     return true;
   }
   bool number_unsigned(std::uint64_t value) override {
-    found_ = is_at("model", "vocab", text_);
-    if (found_ || is_at("added_tokens", "", "id")) id_ = value;
+    found_ = is_at({"model", "vocab", text_}) || is_at({text_});
+    if (found_ || is_at({"added_tokens", "", "id"}) || is_at({"special_tokens", "", "rank"})) {
+      id_ = value;
+    }
     return !found_;
   }
 
@@ -98,9 +112,8 @@ class TokenFinder final : public Json::json_sax_t {
     return true;
   }
 
-  [[nodiscard]] bool is_at(std::string_view outer, std::string_view middle,
-                           std::string_view inner) const {
-    return path_.size() == 3 && path_[0] == outer && path_[1] == middle && path_[2] == inner;
+  [[nodiscard]] bool is_at(std::initializer_list<std::string_view> keys) const {
+    return std::ranges::equal(path_, keys);
   }
 
   std::string text_;
@@ -110,19 +123,35 @@ class TokenFinder final : public Json::json_sax_t {
   bool found_ = false;
 };
 
-/// Null if no JSON file lists the token, as with a SentencePiece model's own pieces.
-Json find_token_id(const fs::path& folder, const Json& tokenizer_config, const std::string& text) {
-  if (const fs::path path = folder / kTokenizerFile; !is_absent(path)) {
-    const MappedFile file(path);
-    TokenFinder finder(text);
-    in_context(path.string(), [&] { return Json::sax_parse(file.bytes(), &finder); });
-    if (!finder.id().is_null()) return finder.id();
+Json find_in_json(const fs::path& path, const std::string& text) {
+  if (is_absent(path)) return {};
+  const MappedFile file(path);
+  TokenFinder finder(text);
+  in_context(path.string(), [&] { return Json::sax_parse(file.bytes(), &finder); });
+  return finder.id();
+}
+
+/// Looks in the vocabularies that a tokenizer may have in place of tokenizer.json.
+Json find_in_vocabulary(const fs::path& folder, const std::string& text) {
+  if (!is_absent(folder / kTekkenFile)) {
+    return text == kDefaultEos ? Json(kTekkenEosId) : find_in_json(folder / kTekkenFile, text);
   }
+  if (!is_absent(folder / kSentencePieceFile)) {
+    const MappedFile file(folder / kSentencePieceFile);
+    if (const std::optional<int> id = find_sentencepiece(file.bytes(), text)) return *id;
+  }
+  return find_in_json(folder / kVocabularyFile, text);
+}
+
+/// Null if no file lists the token.
+Json find_token_id(const fs::path& folder, const Json& tokenizer_config, const std::string& text) {
+  if (Json id = find_in_json(folder / kTokenizerFile, text); !id.is_null()) return id;
   const Json added = member_or_null(tokenizer_config, "added_tokens_decoder");
   for (const auto& [id, token] : added.items()) {
     if (token_text(token) == text) return Json::parse(id, nullptr, false);
   }
-  return member_or_null(object_or_empty(folder / kAddedTokensFile), text);
+  if (Json id = find_in_json(folder / kAddedTokensFile, text); !id.is_null()) return id;
+  return find_in_vocabulary(folder, text);
 }
 
 void add_config_ids(const fs::path& path, std::set<int>& ids) {
@@ -142,6 +171,9 @@ void add_tokenizer_ids(const fs::path& folder, std::set<int>& ids) {
   if (!config.contains("added_tokens_decoder")) {
     names.update(object_or_empty(folder / kSpecialTokensFile));
   }
+  if (!is_absent(folder / kSentencePieceFile) || !is_absent(folder / kTekkenFile)) {
+    names.emplace("eos_token", kDefaultEos);
+  }
   for (const char* key : {"eos_token", "eot_token"}) {
     const Json text = token_text(member_or_null(names, key));
     if (!text.is_string()) continue;
@@ -152,16 +184,20 @@ void add_tokenizer_ids(const fs::path& folder, std::set<int>& ids) {
 
 }  // namespace
 
-std::vector<int> read_stop_tokens(const fs::path& folder) {
+std::vector<int> read_stop_tokens(const fs::path& folder, const fs::path& base) {
   std::set<int> ids;
-  for (const char* name : kFilesWithEosIds) add_config_ids(folder / name, ids);
-  add_tokenizer_ids(folder, ids);
+  for (const fs::path& each : std::set{folder, base_folder(folder, base)}) {
+    for (const char* name : kFilesWithEosIds) add_config_ids(each / name, ids);
+    add_tokenizer_ids(each, ids);
+  }
   return {ids.begin(), ids.end()};
 }
 
 std::vector<fs::path> stop_token_files(const fs::path& folder) {
   std::vector<fs::path> files{folder / kTokenizerConfigFile, folder / kSpecialTokensFile,
-                              folder / kAddedTokensFile, folder / kTokenizerFile};
+                              folder / kAddedTokensFile,     folder / kTokenizerFile,
+                              folder / kVocabularyFile,      folder / kSentencePieceFile,
+                              folder / kTekkenFile};
   for (const char* name : kFilesWithEosIds) files.push_back(folder / name);
   return files;
 }

@@ -12,7 +12,7 @@ Generator::Generator(const Plan& plan, const std::filesystem::path& checkpoint,
   read_model_limits(data);
   engine_ = std::make_unique<Engine>(
       plan, checkpoint_weights(checkpoint, options.base, data.settings, data.weights),
-      read_stop_tokens(base_folder(checkpoint, options.base)), options);
+      read_stop_tokens(checkpoint, options.base), options);
 }
 Generator::Generator(Generator&&) noexcept = default;
 Generator& Generator::operator=(Generator&&) noexcept = default;

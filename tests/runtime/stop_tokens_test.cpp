@@ -45,6 +45,26 @@ TEST_CASE("stop tokens are found in the files of older tokenizers") {
   CHECK(stop_tokens_with({{"tokenizer_config.json", config}, older}) == std::vector{1, 4});
 }
 
+TEST_CASE("stop tokens are found in each kind of vocabulary") {
+  const std::pair config{"tokenizer_config.json", R"({"eos_token": "<end>"})"};
+  CHECK(stop_tokens_with({config, {"vocab.json", R"({"a": 0, "<end>": 6})"}}) == std::vector{1, 6});
+
+  const std::pair tekken{"tekken.json", R"({"vocab": [{"rank": 9, "token_str": "<end>"}],
+    "special_tokens": [{"rank": 2, "token_str": "</s>"}, {"rank": 3, "token_str": "<end>"}]})"};
+  CHECK(stop_tokens_with({config, tekken}) == std::vector{1, 3});
+  CHECK(stop_tokens_with({tekken}) == std::vector{1, 2});
+
+  // Four pieces. The first is long enough for its length to take two bytes.
+  const std::string pieces =
+      "\n\x81\1\n\x7f" + std::string(127, 'x') + "\n\3\n\1y\n\6\n\4</s>\n\11\n\5<end>\x18\3";
+  CHECK(stop_tokens_with({config, {"tokenizer.model", pieces}}) == std::vector{1, 3});
+  CHECK(stop_tokens_with({{"tokenizer.model", pieces}}) == std::vector{1, 2});
+  for (size_t size = 1; size < pieces.size(); ++size) {
+    CHECK(stop_tokens_with({config, {"tokenizer.model", pieces.substr(0, size)}}) ==
+          std::vector{1});
+  }
+}
+
 TEST_CASE("stop tokens from a damaged tokenizer give an error that names the file") {
   for (const std::string& text : {std::string(R"({"added_tokens": [)"), std::string(999, '[')}) {
     check_has(error_of([&] {

@@ -68,7 +68,7 @@ std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Devic
       arguments.random_weights
           ? random_weights(plan)
           : checkpoint_weights(arguments.model, base, PlanData::of(plan).settings, plan.weights()),
-      read_stop_tokens(base_folder(arguments.model, base)),
+      read_stop_tokens(arguments.model, base),
       GeneratorOptions{.device = device, .progress = show_progress});
 }
 
