@@ -190,3 +190,12 @@ def test_two_processes_share_the_kernel_cache(tmp_path):
 def test_importing_loads_no_framework():
     code = "import mpk, sys; sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_graph_can_be_saved_as_json(tmp_path):
+    graph = mpk.Graph(dtype=mpk.f16, width=np.int64(64))
+    x = graph.input("x", (np.int32(2), "width"), mpk.f32)
+    graph.output(graph.cast(graph.scale(x, factor=np.float32(3)), dtype=mpk.f16))
+    (tmp_path / "graph.json").write_text(json.dumps(graph.json))
+    y = mpk.compile(tmp_path / "graph.json", device="cpu")(np.ones((2, 64), np.float32))
+    assert (y.dtype, y.tolist()) == (np.float16, [[3] * 64] * 2)

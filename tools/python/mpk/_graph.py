@@ -1,9 +1,12 @@
 """Writes a graph's JSON. The compiler does all the checking."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from ._core import DType, InputError
 
@@ -14,8 +17,7 @@ class Graph:
     """A graph, built call by call. Each call returns the name of the tensor that it adds."""
 
     def __init__(self, name: str = "graph", dtype: DType = DType.bf16, **dims: Any) -> None:
-        self.json: dict[str, Any] = {"version": 1, "name": name, "dims": dims}
-        self.json["dtype"] = getattr(dtype, "name", dtype)
+        self.json: dict[str, Any] = _plain(version=1, name=name, dims=dims, dtype=dtype)
         self.json |= {"inputs": {}, "layers": [], "outputs": []}
 
     def input(
@@ -59,4 +61,19 @@ class Graph:
 
 
 def _plain(**keys: Any) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value is not None}
+    """The keys that are not None, with values that the json module can write."""
+    return {key: json.loads(to_text(value)) for key, value in keys.items() if value is not None}
+
+
+def to_text(value: object) -> str:
+    return json.dumps(value, default=_to_json)
+
+
+def _to_json(value: object) -> object:
+    if isinstance(value, DType):
+        return value.name
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    raise InputError(f"a graph holds names and numbers, and cannot hold a {type(value).__name__}")

@@ -1,18 +1,15 @@
 """Compiling a graph, and calling it."""
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from . import _core
 from ._arrays import Array, Library, library_of
-from ._core import DType, InputError
-from ._graph import Graph
+from ._core import InputError
+from ._graph import Graph, to_text
 
 DeviceName: TypeAlias = Literal["auto", "gpu", "cpu"]
 
@@ -114,16 +111,6 @@ class Program:
         return self._callers[type(array)]
 
 
-def _to_json(value: object) -> object:
-    if isinstance(value, DType):
-        return value.name
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, np.generic):
-        return value.item()
-    raise InputError(f"a graph holds names and numbers, and cannot hold a {type(value).__name__}")
-
-
 def compile(
     graph: Graph | dict[str, Any] | str | os.PathLike[str],
     weights: Mapping[str, Array] | None = None,
@@ -135,7 +122,7 @@ def compile(
     """Compiles a graph, or a graph's file, for the current GPU or else for the host executor."""
     options = options_for(find_device(device), dims or {}, cc)
     if isinstance(graph, (Graph, dict)):
-        text = json.dumps(graph.json if isinstance(graph, Graph) else graph, default=_to_json)
+        text = to_text(graph.json if isinstance(graph, Graph) else graph)
         plan = _core.compile_text(text, options)
     else:
         plan = _core.compile_file(Path(graph), options)
