@@ -1,10 +1,13 @@
 """Tiny checkpoints with a byte-level tokenizer. The tests use the GPU if there is one."""
 
+import io
 import json
+import sys
 from itertools import pairwise
 
 import numpy as np
 import pytest
+from mpk import _cli
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -13,6 +16,11 @@ TEMPLATE = (
     "{% for m in messages %}{{ m.content }}{{ '<end>' if m.role == 'assistant' else '<turn>' }}"
     "{% endfor %}"
 )
+
+
+def edit_json(path, **changes):
+    old = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(old | changes))
 
 
 def write_tokenizer(folder):
@@ -62,6 +70,16 @@ def write_model(folder, chains=()):
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder)
     return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments, typed=""):
+        monkeypatch.setattr(sys, "argv", ["mpk", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        return _cli.main(), *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,30 +1,23 @@
 """The mpk command, and the manual's examples."""
 
-import io
+import os
+import pty
 import re
 import shlex
 import signal
 import subprocess
 import sys
+import termios
+from contextlib import suppress
 from pathlib import Path
 
 import mpk
 import pytest
-from mpk import _cli, _doctor
+from mpk import _doctor
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", "docs/python.md"]
 HUB_NAME = re.compile(r"(Qwen|HuggingFaceTB)/[\w.-]+")
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments, typed=""):
-        monkeypatch.setattr(sys, "argv", ["mpk", *map(str, arguments)])
-        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
-        return _cli.main(), *capsys.readouterr()
-
-    return run
 
 
 def examples(language, page):
@@ -58,6 +51,27 @@ def test_ctrl_c_ends_generate(parrot):
         _, err = process.communicate()
     assert process.returncode == 130
     assert re.search(rb"[0-9.]+ tokens/s, stopped]\n$", err)
+
+
+def test_a_terminal_shows_the_progress_of_loading(command, parrot):
+    assert "%" not in command("generate", parrot, "Hi")[2]
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    environment = os.environ | {"TQDM_MININTERVAL": "0", "TQDM_MINITERS": "0"}
+    environment.pop("HF_HUB_DISABLE_PROGRESS_BARS", None)
+    arguments = [sys.executable, "-m", "mpk", "generate", parrot, "Hi"]
+    shown = b""
+    with subprocess.Popen(arguments, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        with suppress(OSError):  # A terminal's end is an error.
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    assert process.returncode == 0
+    shares = [int(share) for share in re.findall(rb"Loading: +(\d+)%", shown)]
+    assert shares == sorted(shares)
+    assert (shares[0], shares[-1]) == (0, 100)
+    assert len(set(shares)) > 2
 
 
 def test_doctor_reports_each_graph(command, monkeypatch, tmp_path):

@@ -7,10 +7,13 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import mpk
 import numpy as np
 import pytest
+from conftest import edit_json
+from safetensors.numpy import load_file, save_file
 
 ANSWER = "中文😀!"
 
@@ -110,6 +113,36 @@ def test_quantize_changes_the_weights(babbler, other):
     assert tokens(narrow, "Hi", max_new=60) != tokens(other, "Hi", max_new=60)
     with pytest.raises(mpk.InputError, match="int4"):
         mpk.LLM(babbler, quantize="int4")
+
+
+def test_an_f16_checkpoint_that_overflows_runs_in_bf16(parrot, tmp_path, command):
+    folder = shutil.copytree(parrot, tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    for name in ("gate", "up"):
+        weights[f"model.layers.0.mlp.{name}_proj.weight"] += 1000 * np.eye(128, dtype=np.float32)
+    weights = {name: value.astype(np.float16) for name, value in weights.items()}
+    save_file(weights, folder / "model.safetensors")
+    for dtype in ("bf16", mpk.bf16):
+        assert (
+            mpk.LLM(folder, dtype=dtype, batch=1, context=64).generate("Hi", max_new=20) == ANSWER
+        )
+    arguments = "generate", folder, "Hi", "--max-new", 20
+    assert command(*arguments, "--dtype", "bf16")[1] == ANSWER + "\n"
+    assert command(*arguments)[1] != ANSWER + "\n"
+    with pytest.raises(mpk.InputError, match="bf16 or f16"):
+        mpk.LLM(folder, dtype=mpk.i32)
+
+
+def test_a_family_file_runs_an_architecture_that_does_not_ship(parrot, tmp_path, command):
+    folder = shutil.copytree(parrot, tmp_path / "model")
+    edit_json(folder / "config.json", model_type="mine", architectures=["MineForCausalLM"])
+    with pytest.raises(mpk.InputError, match="not supported"):
+        mpk.LLM(folder)
+    family = tmp_path / "mine.json"
+    shutil.copy(Path(mpk.__file__).parent / "graphs/families/llama.json", family)
+    edit_json(family, name="mine", architectures={"MineForCausalLM": "mine"})
+    assert mpk.LLM(folder, family=family, batch=1, context=64).generate("Hi", max_new=20) == ANSWER
+    assert command("generate", folder, "Hi", "--family", family)[:2] == (0, ANSWER + "\n")
 
 
 def test_ctrl_c_stops_a_reply_while_other_threads_run(llm):

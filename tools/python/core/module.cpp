@@ -11,6 +11,8 @@
 #include <nanobind/stl/vector.h>
 #include <nvrtc.h>
 
+#include <functional>
+
 #include "compiler/model/import.h"
 #include "mpk/compiler.h"
 #include "runtime/device/cuda.h"
@@ -110,17 +112,20 @@ void define_runner(nb::module_& module) {
       .def("synchronize", &Runner::synchronize);
 }
 
-void check_signals(const LoadProgress& /*progress*/) {
+/// Also lets Ctrl-C stop the loading.
+void report_progress(nb::handle callback, const LoadProgress& progress) {
   const nb::gil_scoped_acquire held;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  if (!callback.is_none()) callback(progress.done);
 }
 
 /// A forked process lacks the model's thread, so it can neither use the model nor end it.
 class OwnModel {
  public:
   OwnModel(const Plan& plan, const std::filesystem::path& folder, Device device,
-           const std::filesystem::path& base)
-      : model_(std::make_unique<Model>(plan, folder, base, device, check_signals)) {}
+           const std::filesystem::path& base, nb::handle progress)
+      : model_(std::make_unique<Model>(plan, folder, base, device,
+                                       std::bind_front(report_progress, progress))) {}
   OwnModel(const OwnModel&) = delete;
   OwnModel& operator=(const OwnModel&) = delete;
   ~OwnModel() {
@@ -149,9 +154,9 @@ void define_model(nb::module_& module) {
       .def(nb::init<std::vector<int>, int, float, int, float, u64>());
   const nb::class_<Reply> reply(module, "Reply");
   nb::class_<OwnModel>(module, "Model")
-      .def(nb::init<const Plan&, const std::filesystem::path&, Device,
-                    const std::filesystem::path&>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg() = "", Released())
+      .def(nb::init<const Plan&, const std::filesystem::path&, Device, const std::filesystem::path&,
+                    nb::handle>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg() = "", nb::arg() = nb::none(), Released())
       .def("submit", [](OwnModel& self,
                         const std::vector<Request>& requests) { return self->submit(requests); })
       .def(

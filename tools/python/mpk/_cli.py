@@ -23,6 +23,10 @@ def _parser() -> argparse.ArgumentParser:
     for command in (generate, chat):
         add = command.add_argument
         add("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
+        add("--revision", metavar="NAME", help="a branch, a tag or a commit on the hub")
+        add("--base", metavar="MODEL", help="the base of a LoRA adapter (default: the adapter's)")
+        add("--family", metavar="FILE", help="a family file, for a model that mpk does not know")
+        add("--dtype", choices=["bf16", "f16"], help="to compute in (default: the checkpoint's)")
         add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4"], help="narrow the weights")
         add("--system", metavar="TEXT", help="the system message")
         add("--max-new", type=int, metavar="N", help="the most tokens in a reply")
@@ -33,7 +37,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--context", type=int, metavar="N", help="the most tokens in a conversation")
         add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="where to run")
     for command in (generate, chat, check):
-        command.add_argument("--cc", type=int, metavar="N", help="rehearse this rung")
+        meaning = "run the code path of another GPU, such as 120 for an RTX 5090"
+        command.add_argument("--cc", type=int, metavar="N", help=meaning)
     generate.add_argument("prompt", metavar="PROMPT")
     generate.add_argument("--raw", action="store_true", help="continue the text, with no template")
     return parser
@@ -85,6 +90,10 @@ def _chat(llm: LLM, messages: list[dict[str, str]], settings: dict[str, Any]) ->
 def _talk(options: argparse.Namespace) -> int:
     llm = LLM(
         options.model,
+        revision=options.revision,
+        base=options.base,
+        family=options.family,
+        dtype=options.dtype,
         quantize=options.quantize,
         batch=1,
         context=options.context,

@@ -3,14 +3,17 @@
 import operator
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
 
 from . import _core
-from ._core import Finish, InputError
+from ._core import DType, Finish, InputError
+from ._files import VOCABULARIES, find_files
 from ._program import DeviceName, find_device, options_for
-from ._text import Decoder, Message, Prompt, Tokenizer, find_folder, read_generation_config
+from ._text import Decoder, Message, Prompt, Tokenizer, read_generation_config
 
 _CACHE_TOKENS = 8192
 _MAX_NEW = 1024
@@ -74,6 +77,22 @@ class Reply:
         return piece
 
 
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    """Gives a function that shows the share of the weights that is loaded, on a terminal only."""
+    from huggingface_hub.utils import tqdm  # It obeys HF_HUB_DISABLE_PROGRESS_BARS.
+
+    form = "{l_bar}{bar}| {elapsed}"
+    with tqdm(desc="Compiling", total=1, bar_format=form, leave=False, disable=None) as bar:
+
+        def show(done: float) -> None:
+            if done == 0:
+                bar.set_description("Loading")
+            bar.update(done - bar.n)
+
+        yield show
+
+
 class LLM:
     """A checkpoint from the Hugging Face hub or from a folder. Several threads may share it."""
 
@@ -81,6 +100,10 @@ class LLM:
         self,
         model: str | os.PathLike[str],
         *,
+        revision: str | None = None,
+        base: str | os.PathLike[str] | None = None,
+        family: str | os.PathLike[str] | None = None,
+        dtype: Literal["bf16", "f16"] | DType | None = None,
         quantize: Literal["fp8", "fp6", "nvfp4", "mxfp4"] | None = None,
         batch: int = 8,
         context: int | None = None,
@@ -95,15 +118,20 @@ class LLM:
         }
         options = options_for(place, dims if context is None else {"context": context} | dims, cc)
         options.quantize = quantize or ""
-        folder = find_folder(model)
-        self._config = read_generation_config(folder)
-        # Besides saving time, the thread keeps this frame, and so the model's memory, from being
-        # held by the tracebacks that transformers' imports leave behind.
-        with ThreadPoolExecutor(1) as pool:
-            tokenizer = pool.submit(Tokenizer, folder)
-            plan = _core.compile_model(folder, options)
-        self._tokenizer = tokenizer.result()
-        self._model = _core.Model(plan, folder, place)
+        options.dtype = dtype.name if isinstance(dtype, DType) else str(dtype or "")
+        if family is not None:
+            options.family = Path(family).expanduser()
+        files = find_files(model, revision, base, lambda at: _core.context_limit(at, options))
+        options.base = files.base
+        self._config = read_generation_config(files.folder_with("generation_config.json"))
+        with _progress_bar() as show:
+            # Besides saving time, the thread keeps this frame, and so the model's memory, from
+            # being held by the tracebacks that transformers' imports leave behind.
+            with ThreadPoolExecutor(1) as pool:
+                tokenizer = pool.submit(Tokenizer, files.folder_with(*VOCABULARIES))
+                plan = _core.compile_model(files.folder, options)
+            self._tokenizer = tokenizer.result()
+            self._model = _core.Model(plan, files.folder, place, files.base, show)
         self.tokenizer = self._tokenizer.backend
         self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
 

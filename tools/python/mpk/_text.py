@@ -1,51 +1,30 @@
-"""The side of a model that Hugging Face's libraries handle: its files, its tokens and its defaults.
+"""The side of a model that transformers handles: its tokens and its chat template.
 
-Those libraries are slow to import, so that waits until a model is opened.
+That library is slow to import, so that waits until a model is opened.
 """
 
-import json
 import logging
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from . import _core
 from ._core import InputError
+from ._files import VOCABULARIES, has_any, read_object
 
 Message: TypeAlias = Mapping[str, Any]
 Prompt: TypeAlias = str | Sequence[Message]
 
-_FILES = ["*.json", "*.jinja", "model*.safetensors", "tokenizer.model", "merges.txt"]
 _UNFINISHED = "\ufffd"
-
-
-def find_folder(model: str | os.PathLike[str]) -> Path:
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        return folder
-    if not isinstance(model, str) or model.startswith((".", "/", "~")):
-        raise InputError(f"{model} is not a folder")
-    from huggingface_hub import hf_hub_download, snapshot_download
-
-    try:
-        # A model that mpk cannot run is refused before its weights are fetched.
-        _core.context_limit(Path(hf_hub_download(model, "config.json")).parent)
-        return Path(snapshot_download(model, allow_patterns=_FILES))
-    except _core.Error:
-        raise
-    except Exception as error:
-        raise InputError(f"{model} is not a folder, and cannot be downloaded: {error}") from error
+# Mistral's tekken.json takes these for granted.
+_TEKKEN_DEFAULTS = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
 
 
 def read_generation_config(folder: Path) -> dict[str, Any]:
     path = folder / "generation_config.json"
-    try:
-        config = json.loads(path.read_bytes()) if path.exists() else {}
-        settings = {key: value for key, value in config.items() if value is not None}
-    except (OSError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} is not a JSON object: {error}") from error
+    settings = read_object(path)
     if settings.get("repetition_penalty", 1) != 1:
         warnings.warn(f"mpk does not apply the repetition_penalty of {path}", stacklevel=3)
     return settings
@@ -55,18 +34,43 @@ def _is_relevant(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("PyTorch was not found")
 
 
+def _open_with_tekken(folder: Path) -> Any:
+    """AutoTokenizer would hand this folder to mistral_common if that is installed, which ignores
+    the folder's chat template, and splits the control tokens in a text."""
+    from transformers import TokenizersBackend
+
+    settings: dict[str, Any] = {}
+    if not has_any(folder, "tokenizer.json"):
+        stated = read_object(folder / "tokenizer_config.json")
+        settings = {key: value for key, value in _TEKKEN_DEFAULTS.items() if key not in stated}
+    # Some of Mistral's tokenizer.json files split a text otherwise than their tekken.json does.
+    backend = TokenizersBackend.from_pretrained(folder, fix_mistral_regex=True, **settings)
+    if backend.chat_template:
+        return backend
+    if find_spec("mistral_common"):
+        from mistral_common.integrations.chat_templates import chat_templates
+
+        template = chat_templates.convert_tokenizer_to_chat_template(folder / "tekken.json")
+        backend.chat_template = template
+    else:
+        warnings.warn(f"{folder} has no chat template without mistral-common", stacklevel=1)
+    return backend
+
+
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
         # Without these files transformers makes an empty tokenizer, and raises nothing.
-        if not any(
-            (folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
-        ):
+        if not has_any(folder, *VOCABULARIES):
             raise InputError(f"{folder} has no tokenizer.json")
         logging.getLogger("transformers").addFilter(_is_relevant)
         from transformers import AutoTokenizer
 
         try:
-            self.backend: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self.backend: Any = (
+                _open_with_tekken(folder)
+                if has_any(folder, "tekken.json")
+                else AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            )
         except Exception as error:
             raise InputError(f"cannot read the tokenizer in {folder}: {error}") from error
 
@@ -87,7 +91,16 @@ class Tokenizer:
             str(prompt).encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the prompt is not valid Unicode: {error.reason}") from None
-        return list(self.backend.encode(prompt, add_special_tokens=not chat, verbose=False))
+        if chat:
+            return list(self.backend.encode(prompt, add_special_tokens=False, verbose=False))
+        return self._encode_raw(str(prompt))
+
+    def _encode_raw(self, text: str) -> list[int]:
+        """The tokenizer may put a BOS first. A text that starts with one gets no second."""
+        encoded = self.backend(text, return_special_tokens_mask=True, verbose=False)
+        ids = list(encoded["input_ids"])
+        added = len(list(takewhile(bool, encoded["special_tokens_mask"])))
+        return ids[added:] if ids[:added] == ids[added : 2 * added] else ids
 
     def decode(self, ids: list[int]) -> str:
         return str(
