@@ -43,7 +43,7 @@ bool starts_name(std::string_view text) {
   return text.find_first_of(kNameCharacters) == 0 && !starts_number(text);
 }
 
-size_t token_length(std::string_view rest) {
+size_t first_token_length(std::string_view rest) {
   if (rest[0] == '\'') {
     const size_t end = rest.find('\'', 1);
     if (end == std::string_view::npos) fail("a text has no closing quote");
@@ -65,7 +65,7 @@ class ExpressionParser {
       if (tokens_.size() == kMaxExpressionTokens)
         fail("it is past the limit of {} words and signs", kMaxExpressionTokens);
       rest.remove_prefix(at);
-      tokens_.push_back(rest.substr(0, token_length(rest)));
+      tokens_.push_back(rest.substr(0, first_token_length(rest)));
       rest.remove_prefix(tokens_.back().size());
     }
   }

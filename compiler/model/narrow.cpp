@@ -91,7 +91,9 @@ void check_quantisation(const std::filesystem::path& folder, bool quantised) {
   const std::pair<std::filesystem::path, Json> claim = claimed_scheme(folder);
   const Json& scheme = claim.second;
   in_context(claim.first.string(), [&] {
-    if (quantised && !scheme.is_null()) check_scheme(scheme);
+    // BitNet's online mode stores plain weights, and makes them ternary as it runs.
+    const bool applies = quantised || get(scheme, "quantization_mode") == "online";
+    if (applies && !scheme.is_null()) check_scheme(scheme);
     if (!get(scheme, "transform_config").empty())
       fail("quantisation with a transform_config is not supported");
   });

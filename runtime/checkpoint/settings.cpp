@@ -129,7 +129,8 @@ Json effective_config(const Json& config, const std::string& section, const Json
 }
 
 bool is_true(const Json& value) {
-  return !value.empty() && value != false && value != 0 && value != "";
+  if (value.is_string()) return !value.get_ref<const std::string&>().empty();
+  return !value.empty() && value != false && value != 0;
 }
 
 }  // namespace mpk

@@ -113,6 +113,10 @@ TEST_CASE("a quantization_config beside plain tensors is stale") {
   model.config["quantization_config"]["transform_config"] = {{"config_groups", 1}};
   model.save();
   check_has(error_of([&] { plan_of(model); }), "transform_config");
+  model.config["quantization_config"] = {{"quant_method", "bitnet"},
+                                         {"quantization_mode", "online"}};
+  model.save();
+  check_has(error_of([&] { plan_of(model); }), R"(method "bitnet")");
 }
 
 TEST_CASE("fbgemm_fp8 is FP8 with a scale for each row") {
