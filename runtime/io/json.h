@@ -10,9 +10,15 @@ using Json = nlohmann::json;
 
 constexpr size_t kMaxJsonBytes = size_t{64} << 20;
 constexpr size_t kMaxJsonDepth = 64;
+/// Each number, string, list and object counts as one. Parsed, a value takes many times the memory
+/// of its text, so the limit on bytes does not bound that.
+constexpr size_t kMaxJsonValues = 2'000'000;
+/// The table of a graph with the most layers has about 150 values for each.
+constexpr size_t kMaxPlanJsonValues = 32'000'000;
 
-/// Throws InputError for bad syntax, nesting past the limit, or a key that an object has twice.
-Json parse_json(std::string_view text);
+/// Throws InputError for bad syntax, nesting or values past their limits, a key that an object has
+/// twice, or too little memory. Read all untrusted text with this, never with Json::parse.
+Json parse_json(std::string_view text, size_t max_values = kMaxJsonValues);
 
 /// Reads a file that must hold an object. Errors name the file.
 Json read_json_object(const std::filesystem::path& path);

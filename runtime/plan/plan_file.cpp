@@ -108,7 +108,7 @@ class Reader {
     companions = header.companions;
     PlanData plan;
     try {
-      const Json description = parse_json(sections[kDescription]);
+      const Json description = parse_json(sections[kDescription], kMaxPlanJsonValues);
       check_integers(description);
       description.get_to(plan);
     } catch (const Json::exception& error) {
