@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/io/fail.h"
+
 namespace mpk {
 namespace {
 
@@ -33,24 +35,63 @@ Harness::Harness(const Plan& plan, const SessionOptions& options)
   }
 }
 
-void Harness::load(const DataSource& data) {
-  for (const Buffer::Kind kind : {Buffer::weight, Buffer::state}) {
-    for (const ValueId id : kind == Buffer::weight ? graph_.weights : graph_.states) {
-      const HostTensor tensor = data(graph_.values[id]);
-      session_.bind(kind, tensor.info, tensor.data.get());
-    }
+void Harness::bind(Buffer::Kind kind, const std::vector<ValueId>& ids, const DataSource& data) {
+  for (const ValueId id : ids) {
+    const HostTensor tensor = data(graph_.values[id]);
+    session_.bind(kind, tensor.info, tensor.data.get());
   }
+}
+
+void Harness::load_state(const DataSource& data) { bind(Buffer::state, graph_.states, data); }
+
+void Harness::load(const DataSource& data) {
+  bind(Buffer::weight, graph_.weights, data);
+  load_state(data);
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const HostTensor input = data(graph_.values[graph_.inputs[i]]);
     copy_bytes(session_.device(), inputs_[i].data(), input.data.get(), input.info.bytes());
   }
 }
 
-void Harness::run(int live_rows) {
+void Harness::poison() {
   for (Memory& output : outputs_) output.fill(kPoison);
   session_.poison();
+}
+
+void Harness::run(int live_rows) {
+  poison();
   session_.run(nullptr, live_rows);
   session_.synchronize(nullptr);
+}
+
+void Harness::run_by_operation(int live_rows, const std::function<void(const Operation&)>& visit) {
+  const Table& table = session_.plan().table;
+  // No task waits for another of its operation, so a table of one operation needs no events.
+  Table part{.workers = table.workers, .variants = table.variants};
+  poison();
+  try {
+    for (const Operation& operation : table.operations) {
+      part.operations = {operation};
+      part.operations[0].first_task = 0;
+      part.tasks.clear();
+      for (const Task& task : std::span(table.tasks).subspan(operation.first_task, operation.tasks))
+        part.tasks.push_back({.worker = task.worker, .tile = task.tile});
+      session_.load(part);
+      session_.run(nullptr, live_rows);
+      session_.synchronize(nullptr);
+      visit(operation);
+    }
+  } catch (...) {
+    // After a kernel has been ended by force, this fails too, and would hide the cause.
+    const std::exception_ptr cause = std::current_exception();
+    try {
+      session_.load(table);
+    } catch (const RunError&) {
+      std::rethrow_exception(cause);
+    }
+    throw;
+  }
+  session_.load(table);
 }
 
 std::vector<HostTensor> Harness::outputs() const {
@@ -75,12 +116,15 @@ bool Harness::untouched(size_t output, size_t live_bytes) const {
 
 HostTensor Harness::result_of(const Operation& operation, ValueId id, int operand) const {
   const Value& value = graph_.values.at(id);
-  const Operand buffer = session_.locate(operation.operands.at(operand));
+  const int index = operation.operands.at(operand);
+  const Buffer& buffer = session_.plan().table.buffers.at(index);
+  if (rows_of(value) > buffer.rows || row_bytes(value) > buffer.pitch)
+    fail("the plan is damaged: {} does not fit its buffer", quote(value.name));
+  const auto padded =
+      download(session_.device(), session_.locate(index).row(0), rows_of(value) * buffer.pitch);
   const std::shared_ptr<char[]> rows = std::make_unique_for_overwrite<char[]>(value.bytes());
-  for (int row = 0; row < rows_of(value); ++row) {
-    copy_bytes(session_.device(), rows.get() + row * row_bytes(value), buffer.row(row),
-               row_bytes(value));
-  }
+  for (i64 row = 0; row < rows_of(value); ++row)
+    std::copy_n(&padded[row * buffer.pitch], row_bytes(value), &rows[row * row_bytes(value)]);
   return {value, rows};
 }
 

@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "tasks/formats/numbers.h"
 
 namespace mpk {
 namespace {
 
+/// The most that rounding to bf16 changes a value by, relative to it.
+constexpr double kJitter = 0x1p-8;
+
 class Values final : public Operands {
  public:
-  Values(const Graph& graph, const DataSource& data) : graph_(graph), data_(data) {}
+  Values(const Graph& graph, const DataSource& data, std::optional<u64> jitter_seed)
+      : graph_(graph), data_(data), jitter_seed_(jitter_seed) {}
 
   const Doubles& doubles(ValueId id) override {
     const Value& value = graph_.values[id];
@@ -29,10 +34,19 @@ class Values final : public Operands {
   }
 
   const Doubles& unscaled(ValueId value) {
-    if (overlay != nullptr && overlay->contains(value)) return overlay->at(value);
+    if (overlay.contains(value)) return overlay.at(value);
     const auto [entry, is_new] = live.try_emplace(value);
-    if (is_new) entry->second = to_doubles(stored(value));
+    if (is_new) entry->second = widened(value, stored(value));
     return entry->second;
+  }
+
+  [[nodiscard]] Doubles widened(ValueId id, const HostTensor& tensor) const {
+    Doubles values = to_doubles(tensor);
+    if (!jitter_seed_ || tensor.info.dtype == DType::i32) return values;
+    const u64 stream = random_bits(*jitter_seed_, id);
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] *= random_bits(stream, i) % 2 == 0 ? 1 + kJitter : 1 - kJitter;
+    return values;
   }
 
   HostTensor stored(ValueId weight) override { return data_(graph_.values[weight]); }
@@ -62,11 +76,12 @@ class Values final : public Operands {
 
   ValueMap live;
   ValueMap products;  ///< Of codes and scales, for the layer at hand.
-  const ValueMap* overlay = nullptr;
+  ValueMap overlay;   ///< What the layer at hand reads in place of `live`.
 
  private:
   const Graph& graph_;
   const DataSource& data_;
+  std::optional<u64> jitter_seed_;
 };
 
 }  // namespace
@@ -85,28 +100,62 @@ Doubles to_doubles(const HostTensor& tensor) {
   return values;
 }
 
-ValueMap evaluate(const Graph& graph, const DataSource& data, const std::vector<ValueId>& wanted,
-                  const ValueMap& observed) {
-  std::vector<int> uses(graph.values.size());
-  for (const ValueId id : wanted) ++uses[id];
+Reference::Reference(const Graph& graph, const DataSource& data, const Observed& observed)
+    : graph_(graph), data_(data), observed_(observed), producers_(graph.values.size()) {
   for (const Layer& layer : graph.layers) {
-    for (const ValueId id : graph.reads(layer)) ++uses[id];
+    for (const ValueId id : layer.writes()) producers_[id] = &layer;
   }
-  Values values(graph, data);
-  for (const Layer& layer : graph.layers) {
-    values.overlay = is_discrete(graph.values[layer.output].dtype) ? &observed : nullptr;
-    if (std::ranges::any_of(layer.writes(), [&](ValueId id) { return uses[id] > 0; })) {
-      values.live[layer.output] = layer.op->reference(layer, graph, values);
-      values.pass_on_untouched(layer);
+}
+
+Evaluation Reference::evaluate(const std::vector<ValueId>& wanted, Start start,
+                               std::optional<u64> jitter_seed) const {
+  const auto is_discrete_layer = [&](const Layer& layer) {
+    return is_discrete(graph_.values[layer.output].dtype);
+  };
+  const auto takes_observed = [&](const Layer& layer, ValueId id) {
+    return (start == Start::own_operands || is_discrete_layer(layer)) &&
+           producers_[id] != nullptr && observed_.contains(id);
+  };
+
+  Evaluation result;
+  std::set<const Layer*> layers;  // In the graph's order.
+  std::map<ValueId, int> uses;
+  for (std::vector<ValueId> needed = wanted; !needed.empty();) {
+    const Layer* layer = producers_.at(needed.back());
+    ++uses[needed.back()];
+    needed.pop_back();
+    if (layer == nullptr || !layers.insert(layer).second) continue;
+    for (const ValueId id : graph_.reads(*layer)) {
+      if (takes_observed(*layer, id)) {
+        result.read_observed |= !is_discrete_layer(*layer);
+      } else {
+        needed.push_back(id);
+      }
+    }
+  }
+
+  Values values(graph_, data_, jitter_seed);
+  for (const Layer* layer : layers) {
+    const std::vector<ValueId> reads = graph_.reads(*layer);
+    for (const ValueId id : reads) {
+      if (takes_observed(*layer, id)) values.overlay[id] = values.widened(id, observed_.at(id));
+    }
+    values.live[layer->output] = layer->op->reference(*layer, graph_, values);
+    values.pass_on_untouched(*layer);
+    for (const ValueId id : reads) {
+      if (!values.overlay.contains(id) && --uses[id] == 0) values.live.erase(id);
     }
     values.products.clear();
-    for (const ValueId id : graph.reads(layer)) {
-      if (--uses[id] == 0) values.live.erase(id);
-    }
+    values.overlay.clear();
   }
-  values.overlay = nullptr;
   for (const ValueId id : wanted) values.unscaled(id);
-  return std::move(values.live);
+  result.values = std::move(values.live);
+  return result;
+}
+
+ValueMap evaluate(const Graph& graph, const DataSource& data, const std::vector<ValueId>& wanted) {
+  const Observed nothing;
+  return Reference(graph, data, nothing).evaluate(wanted, Start::inputs).values;
 }
 
 }  // namespace mpk

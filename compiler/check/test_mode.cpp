@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
+#include <set>
 
 #include "compiler/check/reference.h"
 #include "runtime/io/fail.h"
@@ -12,170 +12,229 @@ namespace mpk {
 namespace {
 
 constexpr size_t kFewElements = 16;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// The draws of a tensor are compared together until they have this many elements.
+constexpr size_t kPooledElements = 4096;
+/// A row whose terms cancel is small, but their rounding is not. Such a row may be off by this many
+/// times what jittering its operands does to the reference,
+constexpr double kJitterMargin = 4;
+constexpr int kJitters = 16;  ///< as an RMS over this many tries.
 
 size_t live_elements(const Graph& graph, const TensorInfo& tensor, int live_rows) {
   if (graph.rows_per_item(tensor) == 0) return tensor.elements();
   return tensor.elements() / graph.batch * live_rows;
 }
 
-/// Infinities are masks. They must match exactly, and say nothing of the size of other values.
-double sum_of_squares(std::span<const double> values) {
-  return std::accumulate(values.begin(), values.end(), 0.0, [](double sum, double value) {
-    return std::isinf(value) || is_untouched(value) ? sum : sum + value * value;
-  });
+size_t live_bytes(const Graph& graph, const TensorInfo& tensor, int live_rows) {
+  return live_elements(graph, tensor, live_rows) / columns_of(tensor) * row_bytes(tensor);
 }
 
-/// The live rows of one tensor, from any number of runs.
-struct Samples {
-  void add(const Graph& graph, ValueId id, const Doubles& result, const Doubles& expected,
-           int live_rows) {
-    const auto count = static_cast<i64>(live_elements(graph, graph.values[id], live_rows));
-    std::copy_n(result.begin(), count, std::back_inserter(actual));
-    std::copy_n(expected.begin(), count, std::back_inserter(reference));
-  }
+/// What underflow can cost. A GPU may flush an f32 subnormal to zero.
+double underflow_of(DType type) {
+  if (is_discrete(type)) return 0;
+  return type == DType::f16 ? 0x1p-25 : std::numeric_limits<float>::min();
+}
+
+/// The live rows of one tensor.
+struct Sample {
+  Doubles actual, reference;
+  Doubles row_rounding;  ///< See Rounding::rows.
 
   [[nodiscard]] Comparison compared(const Value& value) const {
-    Comparison result = compare(actual, reference, columns_of(value));
-    result.name = value.name;
-    result.stray_write = stray_write;
-    if (is_discrete(value.dtype) && result.max_abs > 0) result.worst_element = kInfinity;
+    Comparison result =
+        compare(actual, reference, columns_of(value), {underflow_of(value.dtype), row_rounding});
+    if (is_discrete(value.dtype) && result.max_abs > 0)
+      result.worst_element = std::numeric_limits<double>::infinity();
     return result;
   }
-
-  Doubles actual, reference;
-  bool stray_write = false;
 };
 
-/// Activations share buffers, so each is read after running the table up to its own operation.
-/// Calls `visit(operation, id, result)` for each of `values` that an operation computes, until it
-/// returns false.
-template <class Visit>
-void observe(Harness& harness, const std::vector<ValueId>& values, int live_rows, Visit visit) {
-  const Table& table = harness.session().plan().table;
-  Table prefix = table;
-  for (const Operation& operation : table.operations) {
-    auto wanted = operation.values();
-    std::erase_if(wanted, [&](auto value) { return std::ranges::count(values, value.first) == 0; });
-    if (wanted.empty()) continue;
-    prefix.tasks.assign(table.tasks.begin(),
-                        table.tasks.begin() + operation.first_task + operation.tasks);
-    harness.session().load(prefix);
-    harness.run(live_rows);
-    const auto goes_on = [&](const std::pair<int, int>& value) {
-      const auto [id, operand] = value;
-      return visit(operation, id, to_doubles(harness.result_of(operation, id, operand)));
+/// One tensor's comparison over any number of draws.
+struct Tally {
+  void add(const Value& value, const Sample& sample) {
+    const auto append = [](Doubles& to, const Doubles& from) {
+      to.insert(to.end(), from.begin(), from.end());
     };
-    if (!std::ranges::all_of(wanted, goes_on)) break;
+    append(pooled.actual, sample.actual);
+    append(pooled.reference, sample.reference);
+    append(pooled.row_rounding, sample.row_rounding);
+    if (pooled.actual.size() >= kPooledElements) finish(value);
   }
-  harness.session().load(table);
-  harness.run(live_rows);
-}
 
-/// Runs the plan, and returns what it computed for the layers that choose integers or codes to
-/// read.
-ValueMap run_and_observe(Harness& harness, int live_rows) {
-  const Graph& graph = harness.graph();
-  std::vector<ValueId> operands;
-  for (const Layer& layer : graph.layers) {
-    if (!is_discrete(graph.values[layer.output].dtype)) continue;
-    for (const auto& [field, id] : layer.tensors) operands.push_back(id);
+  const Comparison& finish(const Value& value) {
+    total.name = value.name;
+    total.merge(pooled.compared(value));
+    pooled = {};
+    return total;
   }
-  ValueMap observed;
-  observe(harness, operands, live_rows,
-          [&](const Operation& /*operation*/, ValueId id, Doubles result) {
-            observed[id] = std::move(result);
-            return true;
-          });
-  return observed;
-}
 
-std::string find_divergence(Harness& harness, const DataSource& data, int live_rows) {
-  const Graph& graph = harness.graph();
+  Sample pooled;
+  Comparison total;
+};
+
+/// Values that are judged together, and the operation that stores them.
+struct Stage {
   std::vector<ValueId> values;
-  for (const Operation& operation : harness.session().plan().table.operations) {
-    for (const auto& [id, operand] : operation.values()) values.push_back(id);
+  std::string label;  ///< Empty for the outputs that are copies of inputs or weights.
+};
+
+std::vector<Stage> stages_of(const Graph& graph, const Table& table) {
+  std::vector<Stage> stages;
+  std::set<ValueId> left(graph.outputs.begin(), graph.outputs.end());
+  for (const Operation& operation : table.operations) {
+    Stage stage{.label = operation.label};
+    for (const auto& [id, operand] : operation.values()) {
+      stage.values.push_back(id);
+      left.erase(id);
+    }
+    if (!stage.values.empty()) stages.push_back(std::move(stage));
   }
-  const ValueMap reference = evaluate(graph, data, values, run_and_observe(harness, live_rows));
-  std::string divergence;
-  observe(harness, values, live_rows,
-          [&](const Operation& operation, ValueId id, const Doubles& result) {
-            Samples samples;
-            samples.add(graph, id, result, reference.at(id), live_rows);
-            const Comparison comparison = samples.compared(graph.values[id]);
-            if (!comparison.passed())
-              divergence = fmt::format("{}, from {}", quote(comparison.name), operation.label);
-            return comparison.passed();
-          });
-  return divergence;
+  if (!left.empty()) stages.push_back({{left.begin(), left.end()}, ""});
+  return stages;
 }
+
+class Tester {
+ public:
+  Tester(Harness& harness, int live_rows)
+      : harness_(harness),
+        graph_(harness.graph()),
+        live_rows_(live_rows),
+        stages_(stages_of(graph_, harness.session().plan().table)),
+        outputs_(graph_.outputs.begin(), graph_.outputs.end()) {}
+
+  void add_draw(const DataSource& data) {
+    harness_.load(data);
+    Observed observed = run(data);
+    const Reference reference(graph_, data, observed);
+    std::map<ValueId, Sample> doubtful;
+    std::set<ValueId> deep = outputs_;  // Those whose reference from the inputs is still unknown.
+    for (const Stage& stage : stages_) {
+      Evaluation own = reference.evaluate(stage.values, Start::own_operands);
+      for (const ValueId id : stage.values) {
+        Sample sample = sample_of(id, observed, std::move(own.values.at(id)));
+        const bool passed = passes(id, sample, reference);
+        if (!own.read_observed && deep.erase(id) != 0) from_inputs_[id].add(value(id), sample);
+        if (passed || !own.read_observed || is_discrete(value(id).dtype)) {
+          own_[id].add(value(id), sample);
+        } else {
+          doubtful[id] = std::move(sample);
+          deep.insert(id);
+        }
+        if (!passed && value(id).dtype == DType::i32) {
+          // The reference must not use a wrong integer as an index.
+          if (deep.erase(id) != 0) from_inputs_[id].add(value(id), sample);
+          observed.erase(id);
+        }
+      }
+    }
+    Evaluation whole = reference.evaluate({deep.begin(), deep.end()}, Start::inputs);
+    for (const ValueId id : deep) {
+      const Sample sample = sample_of(id, observed, std::move(whole.values.at(id)));
+      if (outputs_.contains(id)) from_inputs_[id].add(value(id), sample);
+      // An operation may read a more exact operand than the stored one, such as a residual in f32.
+      // So a tensor is also right if it matches the reference from the inputs.
+      if (doubtful.contains(id))
+        own_[id].add(value(id), sample.compared(value(id)).passed() ? sample : doubtful[id]);
+    }
+  }
+
+  TestReport report() {
+    TestReport report;
+    for (const Stage& stage : stages_) {
+      for (const ValueId id : stage.values) {
+        const Comparison& tensor = report.tensors.emplace_back(own_[id].finish(value(id)));
+        if (tensor.passed() || !report.passed()) continue;
+        report.first_divergence =
+            quote(tensor.name) + (stage.label.empty() ? "" : ", from " + stage.label);
+      }
+    }
+    for (const ValueId id : graph_.outputs)
+      report.outputs.push_back(from_inputs_[id].finish(value(id)));
+    return report;
+  }
+
+ private:
+  [[nodiscard]] const Value& value(ValueId id) const { return graph_.values.at(id); }
+
+  /// Activations share buffers, so they are read between the operations of a first run. The outputs
+  /// come from a second one, in which the events alone order the tasks.
+  Observed run(const DataSource& data) {
+    Observed observed;
+    const auto is_activation = [&](ValueId id) { return !outputs_.contains(id); };
+    if (std::ranges::any_of(stages_, [&](const Stage& stage) {
+          return std::ranges::any_of(stage.values, is_activation);
+        })) {
+      harness_.run_by_operation(live_rows_, [&](const Operation& operation) {
+        for (const auto& [id, operand] : operation.values()) {
+          if (is_activation(id))
+            observed[id] = live_part(harness_.result_of(operation, id, operand));
+        }
+      });
+      harness_.load_state(data);
+    }
+    harness_.run(live_rows_);
+    for (size_t i = 0; const HostTensor& output : harness_.outputs()) {
+      const ValueId id = graph_.outputs[i];
+      observed[id] = live_part(output);
+      if (!harness_.untouched(i++, live_bytes(graph_, output.info, live_rows_)))
+        own_[id].total.stray_write = from_inputs_[id].total.stray_write = true;
+    }
+    return observed;
+  }
+
+  /// The reference computes every row, so the others become zeros, which are valid as indices too.
+  [[nodiscard]] HostTensor live_part(const HostTensor& tensor) const {
+    const std::shared_ptr<char[]> data = std::make_unique<char[]>(tensor.info.bytes());
+    std::copy_n(tensor.data.get(), live_bytes(graph_, tensor.info, live_rows_), data.get());
+    return {tensor.info, data};
+  }
+
+  [[nodiscard]] Sample sample_of(ValueId id, const Observed& observed, Doubles reference) const {
+    const size_t count = live_elements(graph_, value(id), live_rows_);
+    Sample sample{to_doubles(observed.at(id)), std::move(reference),
+                  Doubles(count / columns_of(value(id)))};
+    sample.actual.resize(count);
+    sample.reference.resize(count);
+    // What an op does not write is still NaN in an output, but may be anything in a shared buffer.
+    if (outputs_.contains(id)) return sample;
+    for (size_t i = 0; i < count; ++i) {
+      if (is_untouched(sample.reference[i])) sample.actual[i] = NAN;
+    }
+    return sample;
+  }
+
+  /// Measures the rounding of the sample's rows, if the verdict may turn on that.
+  bool passes(ValueId id, Sample& sample, const Reference& reference) const {
+    const Comparison first = sample.compared(value(id));
+    const bool may_pass = first.passed_as_a_whole() || sample.actual.size() < kPooledElements;
+    if (first.worst_row <= kRowBound || !may_pass || is_discrete(value(id).dtype))
+      return first.passed();
+    const size_t columns = columns_of(value(id));
+    for (u64 seed = 0; seed < kJitters; ++seed) {
+      const Doubles moved = reference.evaluate({id}, Start::own_operands, seed).values.at(id);
+      for (size_t i = 0; i < sample.reference.size(); ++i) {
+        const double change = moved[i] - sample.reference[i];
+        if (std::isfinite(change)) sample.row_rounding[i / columns] += change * change;
+      }
+    }
+    for (double& row : sample.row_rounding) row = kJitterMargin * std::sqrt(row / kJitters);
+    return sample.compared(value(id)).passed();
+  }
+
+  Harness& harness_;
+  const Graph& graph_;
+  int live_rows_;
+  std::vector<Stage> stages_;
+  std::set<ValueId> outputs_;
+  std::map<ValueId, Tally> own_, from_inputs_;
+};
 
 }  // namespace
 
-Comparison compare(std::span<const double> actual, std::span<const double> reference,
-                   size_t columns) {
-  Comparison result{.reference_squares = sum_of_squares(reference)};
-  const double tensor_rms =
-      std::sqrt(result.reference_squares / static_cast<double>(reference.size()));
-  for (size_t row = 0; row < reference.size(); row += columns) {
-    const double row_squares = sum_of_squares(reference.subspan(row, columns));
-    const double rms = std::max(tensor_rms, std::sqrt(row_squares / static_cast<double>(columns)));
-    for (size_t i = row; i < row + columns; ++i) {
-      // What the op does not write must still hold the harness's NaN.
-      if (actual[i] == reference[i] || (is_untouched(reference[i]) && std::isnan(actual[i])))
-        continue;
-      double error = std::abs(actual[i] - reference[i]);
-      if (std::isnan(error)) error = kInfinity;
-      result.max_abs = std::max(result.max_abs, error);
-      result.error_squares += error * error;
-      result.worst_element = std::max(result.worst_element, error / (std::abs(reference[i]) + rms));
-    }
-  }
-  return result;
-}
-
-double Comparison::relative_l2() const {
-  return error_squares == 0 ? 0 : std::sqrt(error_squares / reference_squares);
-}
-
-bool Comparison::passed() const {
-  return relative_l2() <= kRelativeL2Bound && worst_element <= kElementBound && !stray_write;
-}
-
-bool TestReport::passed() const { return std::ranges::all_of(outputs, &Comparison::passed); }
-
 TestReport run_test(Harness& harness, std::span<const DataSource> draws, int live_rows) {
-  const Graph& graph = harness.graph();
-  std::map<ValueId, Samples> samples;
-  std::vector<ValueId> checked;  // The outputs, and then what their choices were made from.
-  for (const DataSource& data : draws) {
-    harness.load(data);
-    ValueMap results = run_and_observe(harness, live_rows);
-    checked = graph.outputs;
-    for (const auto& [id, values] : results) {
-      if (std::ranges::count(checked, id) == 0) checked.push_back(id);
-    }
-    const ValueMap reference = evaluate(graph, data, checked, results);
-    const std::vector<HostTensor> outputs = harness.outputs();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const TensorInfo& info = outputs[i].info;
-      results[graph.outputs[i]] = to_doubles(outputs[i]);
-      samples[graph.outputs[i]].stray_write |= !harness.untouched(
-          i, live_elements(graph, info, live_rows) / columns_of(info) * row_bytes(info));
-    }
-    for (const ValueId id : checked)
-      samples[id].add(graph, id, results.at(id), reference.at(id), live_rows);
-  }
-  if (checked.empty()) fail("the graph has no output to test");
-  TestReport report;
-  for (const ValueId id : checked) report.outputs.push_back(samples[id].compared(graph.values[id]));
-  if (report.passed()) return report;
-  report.first_divergence = find_divergence(harness, draws.back(), live_rows);
-  if (report.first_divergence.empty()) {
-    report.first_divergence =
-        quote(std::ranges::find(report.outputs, false, &Comparison::passed)->name);
-  }
-  return report;
+  if (harness.graph().outputs.empty()) fail("the graph has no output to test");
+  Tester tester(harness, live_rows);
+  for (const DataSource& data : draws) tester.add_draw(data);
+  return tester.report();
 }
 
 std::vector<DataSource> random_draws(const Graph& graph, int live_rows) {

@@ -28,8 +28,9 @@ HostTensor mqa_edge_data(const Value& value) {
 void check_mqa_edges(const Plan& plan, const SessionOptions& options, int live_rows) {
   Harness harness(plan, options);
   const TestReport report = run_test(harness, std::vector<DataSource>{mqa_edge_data}, live_rows);
-  for (const Comparison& output : report.outputs) {
-    CAPTURE(output.name, output.relative_l2(), output.worst_element, output.stray_write);
+  for (const Comparison& output : report.tensors) {
+    CAPTURE(output.name, output.relative_l2(), output.worst_element, output.worst_row,
+            output.stray_write);
     CHECK(output.passed());
     CHECK(output.reference_squares > 0);
   }

@@ -11,10 +11,14 @@ TestReport test_plan(const Plan& plan, const SessionOptions& options, int live_r
 
 void check_passes(const Plan& plan, const SessionOptions& options, int live_rows) {
   const TestReport report = test_plan(plan, options, live_rows);
+  CAPTURE(live_rows, report.first_divergence);
+  for (const Comparison& tensor : report.tensors) {
+    CAPTURE(tensor.name, tensor.relative_l2(), tensor.worst_element, tensor.worst_row);
+    CHECK(tensor.passed());
+  }
   for (const Comparison& output : report.outputs) {
     CAPTURE(output.name, output.relative_l2(), output.worst_element, output.stray_write);
-    CAPTURE(live_rows, report.first_divergence);
-    CHECK(output.passed());
+    CHECK(output.passed_as_a_whole());
     CHECK((output.reference_squares > 0 || live_rows == 0));
   }
 }

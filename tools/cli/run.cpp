@@ -1,4 +1,6 @@
 // mpk-run
+#include <algorithm>
+
 #include "compiler/check/test_mode.h"
 #include "compiler/trace/trace.h"
 #include "runtime/device/gpu.h"
@@ -27,24 +29,38 @@ Plan get_plan(const Arguments& arguments, Device device) {
   return compile_file(arguments.path, options);
 }
 
+std::string figures_of(const Comparison& tensor) {
+  return fmt::format("max abs diff {:.3e}, relative L2 {:.3e}, worst element {:.3e}{}",
+                     tensor.max_abs, tensor.relative_l2(), tensor.worst_element,
+                     tensor.stray_write ? ", wrote out of bounds" : "");
+}
+
 void report_test(Report& report, const TestReport& test) {
   std::string text;
   Json fields{{"passed", test.passed()}};
   for (const Comparison& output : test.outputs) {
-    text += fmt::format("  {}: max abs diff {:.3e}, relative L2 {:.3e}, worst element {:.3e}{}{}\n",
-                        quote(output.name), output.max_abs, output.relative_l2(),
-                        output.worst_element, output.stray_write ? ", wrote out of bounds" : "",
-                        output.passed() ? "" : "  <- fails");
+    const bool passed = test.passed() || output.passed();
+    text += fmt::format("  {}: {}{}\n", quote(output.name), figures_of(output),
+                        !passed                      ? "  <- fails"
+                        : output.passed_as_a_whole() ? ""
+                                                     : "  (rounding has added up)");
     fields["outputs"].push_back({{"name", output.name},
                                  {"max_abs_diff", output.max_abs},
                                  {"relative_l2", output.relative_l2()},
                                  {"worst_element", output.worst_element},
-                                 {"passed", output.passed()}});
+                                 {"passed", passed}});
   }
-  if (!test.passed()) {
+  if (test.passed()) {
+    const double worst = std::ranges::max(test.tensors, {}, &Comparison::relative_l2).relative_l2();
     text +=
-        fmt::format("  the bounds are {} (L2) and {} (element)\n  first tensor to diverge: {}\n",
-                    kRelativeL2Bound, kElementBound, test.first_divergence);
+        fmt::format("  each operation on its own operands: relative L2 at most {:.3e}\n", worst);
+  } else {
+    const Comparison& first = *std::ranges::find(test.tensors, false, &Comparison::passed);
+    text += fmt::format(
+        "  first tensor to diverge: {}\n  on its own operands: {}, worst row {:.3e}\n"
+        "  the bounds are {} (L2), {} (element) and {} (row)\n",
+        test.first_divergence, figures_of(first), first.worst_row, kRelativeL2Bound, kElementBound,
+        kRowBound);
     fields["first_divergence"] = test.first_divergence;
   }
   report.add(text + (test.passed() ? "PASSED" : "FAILED"), fields);
@@ -110,7 +126,7 @@ int main(int argc, char** argv) {
     app.add_option("--tensors", arguments.tensors, "Read inputs and weights (default: random data)")
         ->type_name("IN.safetensors");
     add_output(app, "--save", arguments.save, "Write the outputs")->type_name("OUT.safetensors");
-    app.add_flag("--test", arguments.test, "Compare the outputs with the float64 reference");
+    app.add_flag("--test", arguments.test, "Compare each operation with the float64 reference");
     app.add_flag("--bench", arguments.bench, "Report the median time of a run");
     add_output(app, "--trace", arguments.trace, "Write one run's timeline, for Perfetto");
     app.add_flag("--json", arguments.json, "Print one JSON object");
