@@ -13,20 +13,22 @@ void CastWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder
   const auto index_of = [&](ValueId id) {
     return ScaleIndex(to.shape, id == kNoValue ? Shape{1} : builder.value(id).shape);
   };
-  const ScaleIndex index = index_of(scaled.scales);
+  const bool copies = given_scales != kNoValue && !extra_results.empty();
+  const ScaleIndex index = index_of(copies ? given_scales : scaled.scales);
   const Stored in = builder.stored(input);
   const Stored scales = builder.stored(scaled.scales);
   const auto rows = static_cast<int>(rows_of(to));
   const auto columns = static_cast<int>(columns_of(to));
   const auto group = static_cast<int>(index.columns);
-  cast::Variant variant{in.type,         to.dtype, scales.type, 0, scaled.tensor_scale != kNoValue,
-                        columns % 8 != 0};
+  cast::Variant variant{in.type,          to.dtype, scales.type, 0, scaled.tensor_scale != kNoValue,
+                        columns % 8 != 0, copies};
   if (!extra_results.empty()) variant.finds = index.per_row == 1 ? cast::kWholeRow : group;
   builder.add_operation({label,
                          {"cast", to_fields(variant)},
                          result,
                          {in.buffer, builder.stored(result).buffer, scales.buffer,
-                          builder.stored(scaled.tensor_scale).buffer},
+                          builder.stored(scaled.tensor_scale).buffer,
+                          builder.stored(copies ? given_scales : kNoValue).buffer},
                          {static_cast<int>(index.matrix_rows), static_cast<int>(index.rows), group,
                           static_cast<int>(index_of(scaled.tensor_scale).rows)}});
   if (variant.finds != cast::kWholeRow) {

@@ -46,9 +46,16 @@ TensorInfo infer_quantize(const Layer& layer, const Graph& graph) {
 
 std::optional<TensorInfo> infer_scales(std::string_view /*field*/, const Layer& layer,
                                        const Graph& graph) {
-  if (layer["given_scales"] != kNoValue) return std::nullopt;
-  TensorInfo scales{
-      {}, dtype_in(layer, "scale_dtype", DType::f32), graph.values[layer.output].shape};
+  const Value& output = graph.values[layer.output];
+  TensorInfo scales{{}, dtype_in(layer, "scale_dtype", DType::f32), output.shape};
+  if (layer["given_scales"] != kNoValue) {
+    if (has_nan(output.dtype)) return std::nullopt;
+    // Only a scale can carry a NaN, so each row gets its own copy of the given ones.
+    const Value& given = graph.values[layer["given_scales"]];
+    scales.dtype = given.dtype;
+    scales.shape.back() = ScaleIndex(output.shape, given.shape).per_row;
+    return scales;
+  }
   if (scales.dtype != DType::f32 && scales.dtype != DType::fp8_e4m3 &&
       scales.dtype != DType::ue8m0) {
     fail("\"scale_dtype\" must be f32, fp8_e4m3 or ue8m0, not {}", to_string(scales.dtype));
@@ -62,9 +69,10 @@ std::optional<TensorInfo> infer_scales(std::string_view /*field*/, const Layer& 
 
 void attach(const Layer& layer, Graph& graph) {
   Value& output = graph.values[layer.output];
-  output.scales =
-      layer["given_scales"] != kNoValue ? layer["given_scales"] : layer.result("scales");
-  Value& scales = graph.values[output.scales];
+  const ValueId given = layer["given_scales"];
+  output.scales = layer.result("scales") != kNoValue ? layer.result("scales") : given;
+  if (given == kNoValue) return;
+  Value& scales = graph.values[given];
   if (scales.kind == Value::computed || scales.is_scale) return;
   scales.is_scale = true;
   scales.spread = 4 * graph.values[layer["input"]].spread / largest_of(output.dtype);
@@ -80,23 +88,45 @@ Doubles converted(const Layer& layer, const Graph& graph, Operands& operands) {
   return values;
 }
 
-Doubles quantised(const Layer& layer, const Graph& graph, Operands& operands) {
+/// The scales that the layer writes, which serve one row each.
+Doubles found_scales(const Layer& layer, const Graph& graph, Operands& operands) {
   const Value& output = graph.values[layer.output];
   const Value& info = graph.values[output.scales];
   const ScaleIndex index(output.shape, info.shape);
+  const Doubles& values = operands.doubles(layer["input"]);
+  const ValueId given = layer["given_scales"];
+  const ScaleIndex given_index(output.shape,
+                               given == kNoValue ? info.shape : graph.values[given].shape);
+  const i64 columns = columns_of(output);
+  Doubles scales(info.elements());
+  for (i64 i = 0; i < std::ssize(scales); ++i) {
+    const i64 row = i / index.per_row;
+    const i64 first = i % index.per_row * index.columns;
+    double most = 0;
+    bool hides_nan = false;
+    for (i64 column = first; column < lesser(first + index.columns, columns); ++column) {
+      const double value = values[row * columns + column];
+      most = std::fmax(most, std::abs(value));
+      hides_nan |= std::isnan(value) && !has_nan(output.dtype);
+    }
+    scales[i] = given == kNoValue ? scale_for(output.dtype, info.dtype, static_cast<float>(most))
+                                  : operands.doubles(given)[given_index.of(row, first)];
+    if (hides_nan) scales[i] = NAN;
+  }
+  return scales;
+}
+
+Doubles quantised(const Layer& layer, const Graph& graph, Operands& operands) {
+  const Value& output = graph.values[layer.output];
+  const ScaleIndex index(output.shape, graph.values[output.scales].shape);
   const auto place = [&](i64 i) {
     return index.of(i / columns_of(output), i % columns_of(output));
   };
   Doubles values = operands.doubles(layer["input"]);
-  const bool finds = layer["given_scales"] == kNoValue;
-  Doubles scales = finds ? Doubles(info.elements()) : operands.doubles(output.scales);
-  if (finds) {
-    for (i64 i = 0; i < std::ssize(values); ++i)
-      scales[place(i)] = std::fmax(scales[place(i)], std::abs(values[i]));
-    for (double& scale : scales)
-      scale = scale_for(output.dtype, info.dtype, static_cast<float>(scale));
-    operands.give(output.scales, scales);
-  }
+  const bool finds = layer.result("scales") != kNoValue;
+  const Doubles scales =
+      finds ? found_scales(layer, graph, operands) : operands.doubles(output.scales);
+  if (finds) operands.give(output.scales, scales);
   for (i64 i = 0; i < std::ssize(values); ++i) {
     values[i] = from_narrow(
         output.dtype, to_narrow(output.dtype, static_cast<float>(values[i] / scales[place(i)])));

@@ -27,6 +27,9 @@ MPK_HOST_DEVICE constexpr NarrowFormat format_of(DType type) {
   return {8, 0, 0xfe};
 }
 
+/// FP6 and FP4 spend every code on a finite value.
+MPK_HOST_DEVICE constexpr bool has_nan(DType type) { return bits_of(type) >= 8; }
+
 /// Where a code starts in a lane of a register. In 16 bits its mantissa lines up with a bf16's, and
 /// in a byte the MMAs take E2M1 from bits 5 to 2.
 MPK_HOST_DEVICE constexpr int low_bit(DType type, int lane_bits) {

@@ -14,6 +14,20 @@ MPK_HOST_DEVICE constexpr float scale_for(DType codes, DType scales, float most)
   return wanted;
 }
 
+/// What a value counts as, in the search for its group's largest magnitude. A NaN that no code can
+/// hold counts as infinity, and nothing else does, so that a plain maximum finds it.
+MPK_HOST_DEVICE constexpr float magnitude_in_group(DType codes, float value) {
+  constexpr u32 kInfinity = 0x7f800000;
+  const u32 magnitude = word_of(value) & 0x7fffffff;
+  if (magnitude > kInfinity) return float_of(has_nan(codes) ? 0 : kInfinity);
+  return float_of(lesser(magnitude, kInfinity - 1));
+}
+
+/// `scale`, or NaN if `most`, the group's largest `magnitude_in_group`, stands for a NaN.
+MPK_HOST_DEVICE constexpr float scale_or_nan(float scale, float most) {
+  return word_of(most) == 0x7f800000 ? float_of(0x7fc00000) : scale;
+}
+
 /// The row of scales that serves a row of values. Blocks of rows start afresh in each matrix.
 template <class T>
 MPK_HOST_DEVICE constexpr T scale_row(T row, T matrix_rows, T block_rows) {

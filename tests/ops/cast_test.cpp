@@ -1,5 +1,6 @@
 // cast, quantize and dequantize.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -87,7 +88,53 @@ void check_conversions(DType wide, DType narrow) {
   CHECK(wrong == 0);
 }
 
+/// Quantises a [3, 300] input with one NaN, and reads it back. `fields` add to the layer.
+void check_nan_stays(DType codes, const Json& fields, const Json& given, int group) {
+  Json graph = Json::parse(R"({"version": 1, "dtype": "f32", "inputs": {"x": {"shape": [3, 300]}},
+    "weights": {"w": {"shape": [8, 300], "dtype": "fp8_e4m3"}},
+    "layers": [{"op": "quantize", "input": "x", "output": "q"},
+               {"op": "dequantize", "input": "q", "dtype": "f32", "output": "y"},
+               {"op": "linear", "input": "q", "weight": "w", "output": "z"}],
+    "outputs": ["y", "z"]})");
+  graph["layers"][0]["dtype"] = to_string(codes);
+  graph["layers"][0].update(fields);
+  if (!given.is_null()) graph["inputs"]["s"] = given;
+  CAPTURE(graph.dump());
+  constexpr i64 kRow = 1;
+  constexpr i64 kColumn = 141;
+  const DataSource data = [](const Value& value) {
+    if (value.name != "x") return random_data(0)(value);
+    const Doubles drawn = to_doubles(random_data(0)(value));
+    return tensor_of(value, [&](i64 i) { return i == kRow * 300 + kColumn ? NAN : drawn[i]; });
+  };
+  Harness harness(compile_text(graph.dump(), device_options()), on_device());
+  CHECK(run_test(harness, std::array{data}, harness.graph().batch).passed());
+  const i64 spoiled = has_nan(codes) ? 1 : group;
+  int wrong = 0;
+  for (i64 i = 0; const double y : to_doubles(harness.outputs()[0])) {
+    wrong += std::isnan(y) != (i / 300 == kRow && i % 300 / spoiled == kColumn / spoiled) ? 1 : 0;
+    ++i;
+  }
+  for (i64 i = 0; const double z : to_doubles(harness.outputs()[1]))
+    wrong += std::isnan(z) != (i++ / 8 == kRow) ? 1 : 0;
+  CHECK(wrong == 0);
+}
+
 }  // namespace
+
+TEST_CASE("quantize keeps a NaN visible, in its own group alone", "[cast]") {
+  using enum DType;
+  for (const DType codes : {fp8_e4m3, fp8_e5m2, fp6_e2m3, fp6_e3m2, fp4_e2m1})
+    check_nan_stays(codes, Json::object(), {}, 300);
+  check_nan_stays(fp4_e2m1, {{"group", 16}, {"scale_dtype", "fp8_e4m3"}}, {}, 16);
+  check_nan_stays(fp6_e2m3, {{"group", 32}, {"scale_dtype", "ue8m0"}}, {}, 32);
+  check_nan_stays(fp4_e2m1, {{"group", 128}}, {}, 128);
+  const Json given{{"given_scales", "s"}};
+  check_nan_stays(fp8_e4m3, given, {{"shape", {1}}}, 300);
+  check_nan_stays(fp4_e2m1, given, {{"shape", {1}}, {"dtype", "bf16"}}, 300);
+  check_nan_stays(fp6_e3m2, given, {{"shape", {1, 3}}}, 128);
+  check_nan_stays(fp4_e2m1, given, {{"shape", {3, 10}}, {"dtype", "ue8m0"}}, 32);
+}
 
 TEST_CASE("every value converts to the nearest code, and every code back", "[cast]") {
   using enum DType;

@@ -15,8 +15,8 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
       (groups ? tile.column % v.finds == 0 : v.finds == kWholeRow && tile.column == 0);
   return is_number(v.input) && is_number(v.output) &&
          (v.scales == kAbsent || (is_number(v.scales) && bits_of(v.scales) >= 8)) &&
-         (v.finds == 0 || finds) && tile.column % 8 == 0 && (v.ragged || tile.columns % 8 == 0) &&
-         i64{tile.rows} * (tile.columns + 128) <= 1 << 30 &&
+         (v.finds == 0 ? !v.copies : finds) && tile.column % 8 == 0 &&
+         (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * (tile.columns + 128) <= 1 << 30 &&
          std::ranges::all_of(scalars.first(kRowsPerTensorScale + 1),
                              [](int size) { return size > 0 && size < 1 << 30; });
 }
@@ -32,15 +32,16 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
       tile_access(kInput, false, v.input, tile, tile.column, end, !v.ragged && !is_narrow(v.input)),
       tile_access(kOutput, true, v.output, tile, tile.column, end, !v.ragged)};
   if (is_narrow(v.output) && !v.ragged) all.back().alignment = 2;
-  if (v.scales != kAbsent) {
-    const int first = scale_row(scalars.data(), tile.row);
-    const Tile rows =
-        v.finds != 0 ? tile : Tile{first, scale_row(scalars.data(), last) + 1 - first};
-    const i64 step = v.finds == 0           ? scalars[kColumnsPerScale]
-                     : v.finds == kWholeRow ? greater(end, 1)
-                                            : v.finds;
-    all.push_back(tile_access(kScales, v.finds != 0, v.scales, rows, tile.column / step,
+  const auto add_scales = [&](int operand, bool write, const Tile& rows, i64 step) {
+    all.push_back(tile_access(operand, write, v.scales, rows, tile.column / step,
                               ceil_div(end, step), false));
+  };
+  if (v.finds != 0)
+    add_scales(kScales, true, tile, v.finds == kWholeRow ? greater(end, 1) : v.finds);
+  if (v.scales != kAbsent && (v.finds == 0 || v.copies)) {
+    const int first = scale_row(scalars.data(), tile.row);
+    add_scales(v.copies ? kGivenScales : kScales, false,
+               {first, scale_row(scalars.data(), last) + 1 - first}, scalars[kColumnsPerScale]);
   }
   if (v.tensor_scale)
     all.push_back(
@@ -52,16 +53,20 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
 void convert(const Variant& v, const Descriptor& task, int row, int begin, int end) {
   std::vector<float> values(end - begin);
   get_elements(v.input, task.operands[kInput].row(row), begin, values);
+  const auto read_scale = [&](int operand) {
+    return get_element(v.scales, task.operands[operand].row(scale_row(task.scalars, row)),
+                       begin / task.scalars[kColumnsPerScale]);
+  };
   float scale = 1;
   if (v.finds != 0) {
     float most = 0;
-    for (const float value : values) most = std::fmax(most, std::abs(value));
-    scale = scale_for(v.output, v.scales, most);
+    for (const float value : values) most = greater(most, magnitude_in_group(v.output, value));
+    scale = scale_or_nan(v.copies ? read_scale(kGivenScales) : scale_for(v.output, v.scales, most),
+                         most);
     set_element(v.scales, task.operands[kScales].row(row),
                 v.finds == kWholeRow ? 0 : begin / v.finds, scale);
   } else if (v.scales != kAbsent) {
-    scale = get_element(v.scales, task.operands[kScales].row(scale_row(task.scalars, row)),
-                        begin / task.scalars[kColumnsPerScale]);
+    scale = read_scale(kScales);
   }
   const float whole = v.tensor_scale ? get_element(DType::f32, task.operands[kTensorScale].row(0),
                                                    row / task.scalars[kRowsPerTensorScale])
@@ -90,6 +95,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, footprint, accesses, run>("cast", "rowwise/cast", "tttiii");
+    task_type_of<accepts, footprint, accesses, run>("cast", "rowwise/cast", "tttiiii");
 
 }  // namespace mpk::cast

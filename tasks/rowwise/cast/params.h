@@ -6,8 +6,8 @@
 
 namespace mpk::cast {
 
-enum Operands { kInput, kOutput, kScales, kTensorScale };
-/// The first three are those of a ScaleIndex.
+enum Operands { kInput, kOutput, kScales, kTensorScale, kGivenScales };
+/// The first three are those of a ScaleIndex, for the scales that the task reads.
 enum Scalars { kMatrixRows, kRowsPerScale, kColumnsPerScale, kRowsPerTensorScale };
 
 constexpr int kWholeRow = -1;
@@ -19,6 +19,7 @@ struct Variant {
   int finds;  ///< The values of a row for which it finds a scale, or 0 if it reads the scales.
   int tensor_scale;
   int ragged;  ///< Rows are not whole, aligned groups of eight values.
+  int copies;  ///< The scales that it finds are copies of kGivenScales, but for a group with a NaN.
 };
 
 MPK_HOST_DEVICE inline int scale_row(const int* scalars, int row) {

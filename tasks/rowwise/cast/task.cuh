@@ -54,7 +54,7 @@ struct Task : MathOnly<C> {
   static MPK_DEVICE float largest(const Eight& values) {
     float most = 0;
 #pragma unroll
-    for (const float value : values.at) most = fmaxf(most, fabsf(value));
+    for (const float value : values.at) most = fmaxf(most, magnitude_in_group(V.output, value));
     return most;
   }
 
@@ -81,15 +81,21 @@ struct Task : MathOnly<C> {
     return values;
   }
 
+  static MPK_DEVICE float read_scale(const Descriptor& task, int operand, int row, int column) {
+    return load_one<V.scales>(task.operands[operand].row(scale_row(task.scalars, row)),
+                              column / task.scalars[kColumnsPerScale]);
+  }
+
   /// Reads the scale of these values, or finds it from `most` and writes it.
   static MPK_DEVICE float scale_at(const Descriptor& task, int row, int column, float most) {
     if constexpr (V.scales == kAbsent) {
       return 1;
     } else if constexpr (V.finds == 0) {
-      return load_one<V.scales>(task.operands[kScales].row(scale_row(task.scalars, row)),
-                                column / task.scalars[kColumnsPerScale]);
+      return read_scale(task, kScales, row, column);
     } else {
-      const float scale = scale_for(V.output, V.scales, most);
+      const float scale = scale_or_nan(V.copies ? read_scale(task, kGivenScales, row, column)
+                                                : scale_for(V.output, V.scales, most),
+                                       most);
       const int index = V.finds == kWholeRow ? 0 : column / V.finds;
       if (column != index * V.finds) return scale;
       char* scales = task.operands[kScales].row(row);
