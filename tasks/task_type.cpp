@@ -30,9 +30,14 @@ namespace mpk {
   }
 MPK_TASK_TYPES(MPK_DECLARE)
 
-const TaskType* find_task_type(std::string_view name) {
+std::span<const TaskType* const> task_types() {
 #define MPK_ADDRESS(name) &name::kTaskType,
-  for (const TaskType* type : {MPK_TASK_TYPES(MPK_ADDRESS)}) {
+  static constexpr const TaskType* kTypes[] = {MPK_TASK_TYPES(MPK_ADDRESS)};
+  return kTypes;
+}
+
+const TaskType* find_task_type(std::string_view name) {
+  for (const TaskType* type : task_types()) {
     if (type->name == name) return type;
   }
   return nullptr;

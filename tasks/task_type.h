@@ -101,6 +101,7 @@ inline int checked_index(int index, int count) {
   return index;
 }
 
+std::span<const TaskType* const> task_types();
 /// Null for an unknown name.
 const TaskType* find_task_type(std::string_view name);
 
