@@ -148,7 +148,9 @@ Json find_token_id(const fs::path& folder, const Json& tokenizer_config, const s
   if (Json id = find_in_json(folder / kTokenizerFile, text); !id.is_null()) return id;
   const Json added = member_or_null(tokenizer_config, "added_tokens_decoder");
   for (const auto& [id, token] : added.items()) {
-    if (token_text(token) == text) return Json::parse(id, nullptr, false);
+    // Any other key could parse as a document of any size.
+    const bool is_number = id.find_first_not_of("0123456789") == std::string::npos;
+    if (is_number && token_text(token) == text) return Json::parse(id, nullptr, false);
   }
   if (Json id = find_in_json(folder / kAddedTokensFile, text); !id.is_null()) return id;
   return find_in_vocabulary(folder, text);

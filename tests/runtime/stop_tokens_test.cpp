@@ -45,6 +45,13 @@ TEST_CASE("stop tokens are found in the files of older tokenizers") {
   CHECK(stop_tokens_with({{"tokenizer_config.json", config}, older}) == std::vector{1, 4});
 }
 
+TEST_CASE("an added token's key that is not a number is not read as JSON") {
+  const char* config = R"({"eos_token": "</s>",
+    "added_tokens_decoder": {"[{}, {}]": {"content": "</s>"}}})";
+  CHECK(stop_tokens_with({{"tokenizer_config.json", config},
+                          {"added_tokens.json", R"({"</s>": 4})"}}) == std::vector{1, 4});
+}
+
 TEST_CASE("stop tokens are found in each kind of vocabulary") {
   const std::pair config{"tokenizer_config.json", R"({"eos_token": "<end>"})"};
   CHECK(stop_tokens_with({config, {"vocab.json", R"({"a": 0, "<end>": 6})"}}) == std::vector{1, 6});
