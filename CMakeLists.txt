@@ -49,10 +49,6 @@ if(MPK_SANITIZE)
   # Under a sanitizer GCC 12 sees uninitialised members inside std::regex.
   add_compile_options(-fsanitize=${MPK_SANITIZE} -fno-sanitize-recover=all
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    # A check at every use of a pointer is slow to compile, and ASan finds most of the same faults.
-    add_compile_options(-fno-sanitize=null,vptr,object-size,pointer-overflow)
-  endif()
   add_link_options(-fsanitize=${MPK_SANITIZE})
 endif()
 

@@ -10,6 +10,34 @@
 #include "tests/support/catch.h"
 
 namespace mpk::test {
+namespace {
+
+void check_mlp_stack(int cc, int batch) {
+  CAPTURE(cc, batch);
+  const CompileOptions stack{.cc = cc, .sms = 132, .dims = {{"batch", batch}, {"layers", 3}}};
+  Sass(compile_file(shipped("mlp_stack"), stack)).check_is_clean();
+}
+
+void check_random_graph(int cc, int seed) {
+  CAPTURE(cc, seed);
+  const GraphCase graph = random_case(seed);
+  Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+}
+
+void check_models(int context) {
+  for (const auto& [cc, name] : {std::pair{90, "Qwen3-0.6B"}, {120, "Llama-3.2-1B"}}) {
+    const Plan plan = compile_model(MPK_SOURCE_DIR "/graphs/models/" + std::string(name),
+                                    {.cc = cc, .sms = 132, .dims = {{"context", context}}});
+    std::vector<Plan> plans = PlanData::of(plan).companions;
+    plans.push_back(plan);
+    for (const Plan& each : plans) {
+      CAPTURE(cc, name, each.batch());
+      Sass(each).check_is_clean();
+    }
+  }
+}
+
+}  // namespace
 
 TEST_CASE("every rung builds, with its own instructions") {
   for (const Rung& rung : ladder()) {
@@ -46,28 +74,33 @@ TEST_CASE("experts and small groups use no local memory") {
 TEST_CASE("no task uses local memory") {
   for (const auto& [cc, batch] :
        {std::pair{90, 8}, {90, 64}, {90, 200}, {120, 1}, {120, 32}, {120, 200}}) {
-    CAPTURE(cc, batch);
-    const CompileOptions stack{.cc = cc, .sms = 132, .dims = {{"batch", batch}, {"layers", 3}}};
-    Sass(compile_file(shipped("mlp_stack"), stack)).check_is_clean();
+    check_mlp_stack(cc, batch);
   }
+  check_random_graph(90, 3);
+  check_random_graph(120, 4);
+}
+
+TEST_CASE("no model's plan uses local memory") { check_models(256); }
+
+// These take minutes, so they are hidden from ctest. `tools/dev kernels` runs them.
+TEST_CASE("no batch size or tile shape uses local memory", "[.spills]") {
   for (const int cc : {90, 120}) {
-    CAPTURE(cc);
-    const GraphCase graph = random_case(cc / 30);
-    Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+    for (const int batch : {1, 8, 16, 32, 64, 200}) check_mlp_stack(cc, batch);
+    for (const int batch : {2, 128}) {
+      CAPTURE(cc, batch);
+      Sass(compile_text(tile_shapes_graph(batch), {.cc = cc, .sms = 1})).check_is_clean();
+    }
   }
 }
 
-TEST_CASE("no model's plan uses local memory") {
-  for (const auto& [cc, name] : {std::pair{90, "Qwen3-0.6B"}, {120, "Llama-3.2-1B"}}) {
-    const Plan plan = compile_model(MPK_SOURCE_DIR "/graphs/models/" + std::string(name),
-                                    {.cc = cc, .sms = 132, .dims = {{"context", 256}}});
-    std::vector<Plan> plans = PlanData::of(plan).companions;
-    plans.push_back(plan);
-    for (const Plan& each : plans) {
-      CAPTURE(cc, name, each.batch());
-      Sass(each).check_is_clean();
-    }
+TEST_CASE("no random graph uses local memory", "[.spills]") {
+  for (const int cc : {90, 120}) {
+    for (int seed = 0; seed < 7; ++seed) check_random_graph(cc, seed);
   }
+}
+
+TEST_CASE("no model's plan for a long context uses local memory", "[.spills]") {
+  check_models(8192);
 }
 
 TEST_CASE("the plain ops use no local memory") {

@@ -33,11 +33,31 @@ SHAPES = [(576, 9, 3, 64), (896, 14, 2, 64), (1024, 16, 8, 128), (5120, 40, 8, 1
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0}
 ORIGINAL = {"original_max_position_embeddings": 4096}
+WINDOW = {"sliding_window": 24}
+QWEN_WINDOW = WINDOW | {"use_sliding_window": True, "max_window_layers": 1}
+QWEN_EXPERTS = {"moe_intermediate_size": 128, "num_experts": 16, "num_experts_per_tok": 4}
+# For each model type in graphs/families/, configs that between them turn on all that it has.
 FAMILIES = {
-    "llama": {"rope_scaling": LLAMA3 | ORIGINAL, "tie_word_embeddings": True},
-    "mistral": {"sliding_window": 300},
-    "qwen2": {"rope_scaling": YARN | ORIGINAL},
-    "qwen3": {},
+    "llama": [
+        {"rope_scaling": LLAMA3 | ORIGINAL, "tie_word_embeddings": True},
+        {"attention_bias": True, "mlp_bias": True},
+    ],
+    "mistral": [{"sliding_window": 300}, WINDOW],
+    "ministral": [
+        WINDOW | {"head_dim": 64, "layer_types": ["sliding_attention"] + ["full_attention"] * 2}
+    ],
+    "mixtral": [{}, WINDOW],
+    "olmo2": [{}, {"attention_bias": True}],
+    "qwen2": [{"rope_scaling": YARN | ORIGINAL}, QWEN_WINDOW],
+    "qwen3": [{}, QWEN_WINDOW | {"attention_bias": True}],
+    "qwen3_moe": [
+        QWEN_EXPERTS | {"norm_topk_prob": True, "mlp_only_layers": [1]},
+        QWEN_EXPERTS | QWEN_WINDOW | {"decoder_sparse_step": 2},
+    ],
+    "smollm3": [
+        {"no_rope_layer_interval": 2},
+        WINDOW | {"use_sliding_window": True, "no_rope_layers": [0, 1, 0], "mlp_bias": True},
+    ],
 }
 SMALL = {"hidden_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
 SMALL |= {"intermediate_size": 384, "num_hidden_layers": 3, "vocab_size": 1003}
@@ -57,13 +77,13 @@ def random_prompts(lengths, vocabulary):
     return [torch.randint(vocabulary, (n,), generator=generator).tolist() for n in lengths]
 
 
-def altered_copy(folder, name, change_config, keeps=lambda _: True):
+def altered_copy(folder, name, change_config, keeps=lambda _: True, rename=str):
     altered = folder.with_name(name)
     altered.mkdir()
     config = json.loads((folder / "config.json").read_text())
     (altered / "config.json").write_text(json.dumps(config | change_config))
     shards = [load_file(shard) for shard in folder.glob("*.safetensors")]
-    tensors = {key: value for shard in shards for key, value in shard.items() if keeps(key)}
+    tensors = {rename(key): value for shard in shards for key, value in shard.items() if keeps(key)}
     save_file(tensors, altered / "model.safetensors")
     return altered
 
@@ -76,14 +96,65 @@ def real_cases(_work, args):
     yield Case(args.model, folder, prompts, 32)
 
 
+def shipped_model_types():
+    files = sorted((ROOT / "graphs/families").glob("*.json"))
+    if not files:
+        sys.exit("graphs/families has no family")
+    for file in files:
+        types = list(json.loads(file.read_text()).get("architectures", {}).values())
+        if not types or not all(FAMILIES.get(model_type) for model_type in types):
+            sys.exit(f"{file} has no comparison: add each of {types} to FAMILIES in {__file__}")
+        yield from types
+
+
+def family_cases(work, args):
+    """Small models of every family that ships."""
+    prompts = random_prompts(args.lengths, 1003)
+    common = SMALL | {"max_position_embeddings": 16384}
+    common |= dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"])
+    for model_type in list(shipped_model_types()):
+        for index, own in enumerate(copy.deepcopy(FAMILIES[model_type])):
+            folder = work / f"{model_type} {index}"
+            write_random(folder, transformers.AutoConfig.for_model(model_type, **common | own))
+            yield Case(folder.name, folder, prompts, 8)
+
+    folder = work / "llama 0"
+    swapped = altered_copy(folder, "swapped", {}, rename=swap_gate_and_up)
+    yield Case("gate and up swapped", folder, prompts, 8, swapped)
+
+
+def swap_gate_and_up(name):
+    return name.replace("gate_", "up_") if "gate_" in name else name.replace("up_", "gate_")
+
+
+def adapter_cases(work, args):
+    """mpk reads a LoRA adapter as PEFT saves it, and transformers the model that PEFT merges."""
+    import peft
+
+    base = work / "base"
+    write_random(base, transformers.AutoConfig.for_model("llama", **SMALL))
+    patterns = {"rank_pattern": {"v_proj": 2}, "alpha_pattern": {"layers.1.mlp.down_proj": 3}}
+    for name, own in {
+        "LoRA": {"target_modules": "all-linear"},
+        "rsLoRA with patterns": patterns | {"use_rslora": True},
+    }.items():
+        own = {"target_modules": ["q_proj", "v_proj", "down_proj"]} | own
+        model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+        model = peft.get_peft_model(model, peft.LoraConfig(r=4, init_lora_weights=False, **own))
+        adapter, merged = work / name, work / f"{name}, merged"
+        model.save_pretrained(adapter)
+        model.merge_and_unload().to(torch.bfloat16).save_pretrained(merged)
+        yield Case(name, merged, random_prompts(args.lengths, 1003), 8, other_form=adapter)
+
+
 def random_cases(work, args):
     prompts = random_prompts(args.lengths, 1003)
-    for shape, family in itertools.product(SHAPES, FAMILIES):
+    for shape, family in itertools.product(SHAPES, ["llama", "mistral", "qwen2", "qwen3"]):
         keys = ["hidden_size", "num_attention_heads", "num_key_value_heads", "head_dim"]
         config = transformers.AutoConfig.for_model(
             family,
             **dict(zip(keys, shape, strict=True)),
-            **FAMILIES[family],
+            **FAMILIES[family][0],
             intermediate_size=1536,
             num_hidden_layers=2,
             vocab_size=1003,
@@ -111,11 +182,10 @@ def full_cases(work, args):
 
 def expert_cases(work, args):
     """transformers saves a tensor for each expert, and holds them fused."""
-    qwen = {"moe_intermediate_size": 128, "num_experts": 16, "num_experts_per_tok": 4}
     prompts = random_prompts(args.lengths, 1003)
     for name, family, own in [
-        ("qwen3_moe", "qwen3_moe", qwen | {"norm_topk_prob": True}),
-        ("qwen3_moe, two layers dense", "qwen3_moe", qwen | {"mlp_only_layers": [0, 2]}),
+        ("qwen3_moe", "qwen3_moe", QWEN_EXPERTS | {"norm_topk_prob": True}),
+        ("qwen3_moe, two layers dense", "qwen3_moe", QWEN_EXPERTS | {"mlp_only_layers": [0, 2]}),
         ("mixtral", "mixtral", {}),
     ]:
         folder, fused = work / name, work / f"{name}, fused"
@@ -183,9 +253,9 @@ def check(case, runs):
     return good
 
 
-SUITES = {"real": real_cases, "random": random_cases, "full": full_cases}
-SUITES |= {"experts": expert_cases, "wide-experts": wide_expert_cases}
-SUITES |= {"quantised": quantised_cases}
+SUITES = {"families": family_cases, "real": real_cases, "random": random_cases}
+SUITES |= {"full": full_cases, "experts": expert_cases, "wide-experts": wide_expert_cases}
+SUITES |= {"quantised": quantised_cases, "adapters": adapter_cases}
 
 
 def main():

@@ -13,6 +13,9 @@ namespace mpk::test {
 /// A seeded graph of forks, joins and awkward sizes.
 GraphCase random_case(int seed);
 
+/// One linear for each way in which a tile can be laid out, at this batch.
+std::string tile_shapes_graph(int batch);
+
 /// Graphs with each form of mul, scale, gelu_mul and layernorm.
 std::vector<GraphCase> plain_op_cases();
 
