@@ -14,9 +14,12 @@ namespace {
 /// no longer show.
 constexpr int kAmpleSplitPages = 16;
 
-int pack_cache(ValueId cache, TableBuilder& builder) {
-  return builder.packed(
-      {{Packing::matrix, cache, 0, static_cast<int>(rows_of(builder.value(cache)))}});
+int pack_cache(ValueId cache, const attention::Variant& v, TableBuilder& builder) {
+  return builder.packed({{.layout = Packing::matrix,
+                          .weight = cache,
+                          .count = static_cast<int>(rows_of(builder.value(cache))),
+                          .run = v.padding().run,
+                          .padded_run = v.padding().padded_run}});
 }
 
 /// Each key head gets an equal share of the workers, for each tile of sequences.
@@ -70,7 +73,7 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
        {"attention", to_fields(v)},
        result,
        {buffer(query.input), buffer(key.input), buffer(value), buffer(positions), buffer(pages),
-        pack_cache(key_cache, builder), pack_cache(value_cache, builder), buffer(query.gain),
+        pack_cache(key_cache, v, builder), pack_cache(value_cache, v, builder), buffer(query.gain),
         buffer(key.gain), builder.constant(query.rotation.table), partials, arrivals,
         buffer(result)},
        scalars});

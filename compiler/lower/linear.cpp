@@ -34,10 +34,13 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
   work.input = layer["input"];
   work.main = {layer["weight"], layer["bias"], 0};
   work.residual = layer["residual"];
-  // The norm's scale is applied after the product, so it costs no hand-off, even where other
-  // layers need the normalised values too.
+  // A fused norm costs no hand-off, even where other layers need the normalised values too. In f16
+  // each task reads its rows twice, which pays only for a few.
+  const bool fuses = type == DType::bf16 || (rows_of(lowering.value(work.input)) <= kStagerSums &&
+
+                                             lowering.value(layer["weight"]).shape.size() == 2);
   const auto* norm = lowering.producer<NormWork>(work.input);
-  if (norm != nullptr && has_type(norm->input) && has_type(norm->gain)) {
+  if (fuses && norm != nullptr && has_type(norm->input) && has_type(norm->gain)) {
     work.label = norm->label;
     work.input = norm->input;
     work.gain = norm->gain;
@@ -96,11 +99,10 @@ ProductOperation product_operation(const LinearWork& work, const LinearTiling& t
           {work.label,
            {"linear", to_fields(variant)},
            work.result,
-           {input.buffer, packed.weights,
-            builder.packed({{.layout = Packing::gain, .weight = work.gain}}),
+           {input.buffer, packed.weights, builder.stored(work.gain).buffer,
             split ? kNoBuffer : packed.bias, residual.buffer, output.buffer, exact,
-            packed.line_scales[0], packed.line_scales[1], builder.stored(source.scales).buffer,
-            builder.stored(work.groups).buffer},
+            packed.line_scales[0], packed.line_scales[1], packed.line_scales[2],
+            builder.stored(source.scales).buffer, builder.stored(work.groups).buffer},
            {depth, width, lines, std::bit_cast<int>(work.epsilon), static_cast<int>(scales.rows),
             static_cast<int>(scales.columns), std::bit_cast<int>(work.scale),
             static_cast<int>(rows_of(result)) - 1},

@@ -13,6 +13,11 @@ int group_of(const Value& tensor, const Value& scales) {
   return scale_block(tensor.shape, scales.shape).value_or(ScaleBlock{}).columns;
 }
 
+/// Whether a NaN among the weights, or their scales, would come out finite as they are widened.
+bool needs_nan_marks(const linear::Variant& types) {
+  return is_half(types.type) && (bits_of(types.weights) == 8 || types.scales_as_it_widens());
+}
+
 }  // namespace
 
 void check_linear_types(const std::vector<Value>& values, ValueId input_id, ValueId weight_id) {
@@ -64,6 +69,7 @@ linear::Variant linear_types(std::span<const Value> values, ValueId input_id, Va
       types.group = group;
     }
   }
+  if (needs_nan_marks(types)) ++types.line_scales;
   if (input.scales != kNoValue) {
     const int group = group_of(input, values[input.scales]);
     types.input_scales = values[input.scales].dtype;
@@ -77,7 +83,7 @@ PackedLinear pack_linear(const linear::Variant& types, const LinearSide& main, c
   const linear::Format format = types.format();
   std::vector<Packing> weights;
   std::vector<Packing> biases;
-  std::array<std::vector<Packing>, 2> line_scales;
+  std::array<std::vector<Packing>, linear::kMaxLineScales> line_scales;
   const auto add = [&](const LinearSide& side, Interleave interleave) {
     const Value& weight = builder.value(side.weight);
     const Packing rows{
@@ -89,8 +95,7 @@ PackedLinear pack_linear(const linear::Variant& types, const LinearSide& main, c
       Packing packing = rows;
       packing.layout = layout;
       packing.weight = source;
-      if (layout == Packing::span_scales || layout == Packing::line_scales)
-        packing.scaled = weight.shape;
+      if (layout != Packing::matrix && layout != Packing::bias) packing.scaled = weight.shape;
       if (layout == Packing::span_scales || layout == Packing::matrix) {
         std::tie(packing.codes, packing.lane_bits, packing.scales, packing.group) =
             std::tie(format.codes, format.lane_bits, format.scales, format.group);
@@ -99,7 +104,12 @@ PackedLinear pack_linear(const linear::Variant& types, const LinearSide& main, c
     };
     weights.push_back(part(Packing::matrix, side.weight));
     biases.push_back(part(Packing::bias, side.bias));
-    for (size_t vectors = 0; const ValueId id : scales_of(weight)) {
+    size_t vectors = 0;
+    if (needs_nan_marks(types)) {
+      line_scales[vectors++].push_back(
+          part(Packing::nan_marks, types.scales_as_it_widens() ? weight.scales : side.weight));
+    }
+    for (const ValueId id : scales_of(weight)) {
       const bool spans = group_of(weight, builder.value(id)) != 0;
       (spans ? weights : line_scales[vectors++])
           .push_back(part(spans ? Packing::span_scales : Packing::line_scales, id));
@@ -109,7 +119,8 @@ PackedLinear pack_linear(const linear::Variant& types, const LinearSide& main, c
   if (up.weight != kNoValue) add(up, Interleave::up);
   return {builder.packed(weights),
           builder.packed(biases),
-          {builder.packed(line_scales[0]), builder.packed(line_scales[1])}};
+          {builder.packed(line_scales[0]), builder.packed(line_scales[1]),
+           builder.packed(line_scales[2])}};
 }
 
 }  // namespace mpk

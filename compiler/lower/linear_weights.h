@@ -29,7 +29,7 @@ struct LinearSide {
 struct PackedLinear {
   int weights = kNoBuffer;
   int bias = kNoBuffer;
-  std::array<int, 2> line_scales{kNoBuffer, kNoBuffer};
+  std::array<int, linear::kMaxLineScales> line_scales{};
 };
 
 /// Packs `width` rows of `main`, interleaved with as many of `up` if that has a weight.

@@ -46,7 +46,7 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   const Value& key = graph.values[layer["key"]];
   const auto size = static_cast<i64>(layer.number("head_size"));
   if (!mpk::attention::has_head_size(size))
-    fail("head_size is {}, but must be 64, 96, 128 or 256", size);
+    fail("head_size is {}, but must be a multiple of 4, up to 256", size);
   if (columns_of(key) % size != 0 || columns_of(query) % columns_of(key) != 0) {
     fail(
         "query {} has {} columns and key {} has {}, but they must be whole heads of {}, with a "
@@ -124,6 +124,10 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     for (i64 age = 0; age < std::ssize(scores); ++age) {
       for (i64 d = 0; d < size; ++d)
         scores[age] += queries[index * size + d] * at(keys, own - age, d);
+    }
+    // A value that is not finite makes the whole head NaN.
+    for (i64 age = 0; age < std::ssize(scores); ++age) {
+      for (i64 d = 0; d < size; ++d) scores[age] += 0 * at(values, own - age, d);
     }
     const double largest = std::ranges::max(scores);
     for (double& score : scores) score = std::exp((score - largest) / std::sqrt(size));

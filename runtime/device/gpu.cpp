@@ -19,7 +19,8 @@ std::optional<Gpu> find_gpu() {
              gpu.major * 10 + gpu.minor,
              gpu.multiProcessorCount,
              static_cast<int>(gpu.sharedMemPerBlockOptin),
-             gpu.l2CacheSize};
+             gpu.l2CacheSize,
+             gpu.integrated != 0};
 }
 
 Gpu require_gpu() {

@@ -14,6 +14,7 @@ struct Gpu {
   int sms;
   int shared_bytes;  ///< The most that one block can have.
   int l2_bytes;
+  bool integrated;  ///< It shares the host's memory.
 };
 
 /// The calling thread's current device. Empty where there is no driver or no device; any other

@@ -4,14 +4,36 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "runtime/device/cuda.h"
+#include "runtime/device/gpu.h"
 
 namespace mpk {
 
+size_t available_bytes(std::istream& meminfo) {
+  std::string word;
+  while (meminfo >> word && word != "MemAvailable:") {
+  }
+  size_t kib = 0;
+  if (!(meminfo >> kib)) fail<RunError>("cannot read MemAvailable from /proc/meminfo");
+  return kib * 1024;
+}
+
+bool is_on_host(Device device, const void* data) {
+  if (device == Device::cpu) return true;
+  cudaPointerAttributes where{};
+  check_cuda(cudaPointerGetAttributes(&where, data), "inspect a pointer");
+  return where.type == cudaMemoryTypeUnregistered;
+}
+
 void check_room(Device device, double bytes, std::string_view what) {
   size_t room = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (size_t total = 0; device == Device::gpu) {
+  if (device == Device::gpu && require_gpu().integrated) {
+    // There CUDA counts the page cache, which holds a model just downloaded, as used.
+    std::ifstream meminfo("/proc/meminfo");
+    room = available_bytes(meminfo);
+  } else if (size_t total = 0; device == Device::gpu) {
     check_cuda(cudaMemGetInfo(&room, &total), "read the GPU's free memory");
   }
   if (bytes <= static_cast<double>(room)) return;

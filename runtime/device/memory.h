@@ -1,5 +1,6 @@
 #pragma once
 
+#include <iosfwd>
 #include <memory>
 
 #include "mpk/executor.h"
@@ -12,6 +13,12 @@ void check_room(Device device, double bytes, std::string_view what);
 /// Copies between host memory and memory on `device`, either way, after the work queued on
 /// `stream`. It is complete on return.
 void copy_bytes(Device device, void* to, const void* from, size_t bytes, Stream stream = nullptr);
+
+/// Whether the host can read what a caller gave for use on `device`.
+bool is_on_host(Device device, const void* data);
+
+/// MemAvailable, in bytes, from the text of /proc/meminfo.
+size_t available_bytes(std::istream& meminfo);
 
 /// Zeroed bytes on the GPU or the host.
 class Memory {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/device/capture.h"
 #include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
 
@@ -17,23 +18,23 @@ int deadline_ms(const PlanData& plan) {
 }  // namespace
 
 Session::Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store> store)
-    : plan_(std::move(plan)),
+    : held_(std::make_shared<Resources>(Resources{std::move(plan), nullptr, std::move(store)})),
       device_(resolve(options.device)),
-      inputs_("input", plan_.inputs()),
-      outputs_("output", plan_.outputs()),
-      store_(std::move(store)),
+      inputs_("input", held_->plan.inputs()),
+      outputs_("output", held_->plan.outputs()),
+
       bindings_(this->plan().config.bindings) {
   const PlanData& data = this->plan();
-  backend_ = device_ == Device::cpu
-                 ? make_host_backend(options.order_seed)
-                 : make_gpu_backend(data, deadline_ms(data), options.mma_tolerance);
-  if (!store_) {
-    store_ = std::make_shared<Store>(std::array{&data});
+  held_->backend = device_ == Device::cpu
+                       ? make_host_backend(options.order_seed)
+                       : make_gpu_backend(data, deadline_ms(data), options.mma_tolerance);
+  if (!held_->store) {
+    held_->store = std::make_shared<Store>(std::array{&data});
     check_room(device_,
-               store_->bytes_of(Buffer::weight) + store_->bytes_of(Buffer::state) +
+               held_->store->bytes_of(Buffer::weight) + held_->store->bytes_of(Buffer::state) +
                    data.table.bytes_of(Buffer::workspace),
                "the model");
-    store_->allocate(device_);
+    held_->store->allocate(device_);
   }
   allocate();
   load(data.table);
@@ -57,15 +58,15 @@ void Session::allocate() {
     }
     return memory;
   };
-  constants_ = lay_out(Buffer::constant);
-  counters_ = lay_out(Buffer::counters);
-  workspace_ = lay_out(Buffer::workspace);
+  held_->constants = lay_out(Buffer::constant);
+  held_->counters = lay_out(Buffer::counters);
+  held_->workspace = lay_out(Buffer::workspace);
   for (int b = 0; b < std::ssize(buffers_); ++b) {
     const Buffer& buffer = table.buffers[b];
     Operand& operand = buffers_[b];
     operand.pitch = static_cast<u32>(buffer.pitch);
     if (buffer.is_packed()) {
-      operand.address = store_->address(plan(), b);
+      operand.address = held_->store->address(plan(), b);
     } else if (buffer.kind == Buffer::constant) {
       copy_bytes(device_, operand.row(0), table.constants[buffer.tensor].data(), buffer.pitch);
     } else if (buffer.kind == Buffer::input || buffer.kind == Buffer::output) {
@@ -85,7 +86,7 @@ Operand Session::locate(int buffer) const {
 
 void Session::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Stream stream) {
   if (kind == Buffer::weight || kind == Buffer::state) {
-    store_->bind(kind, tensor, data, *backend_, stream);
+    held_->store->bind(kind, tensor, data, *held_->backend, stream);
     return;
   }
   Role& role = kind == Buffer::input ? inputs_ : outputs_;
@@ -93,7 +94,7 @@ void Session::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data
   const auto address = reinterpret_cast<u64>(data);
   in_context(fmt::format("{} {}", role.name(), quote(tensor.name)), [&] {
     if (address % 16 != 0) fail("its address is not a multiple of 16");
-    backend_->check_pointer(data);
+    held_->backend->check_pointer(data);
   });
   bindings_[binding_of(kind, index)] = address;
   role.set_bound(index);
@@ -124,7 +125,7 @@ void Session::recovering(const Action& action) try {
   action();
 } catch (const RunError& cause) {
   try {
-    counters_.fill(0);
+    held_->counters.fill(0);
   } catch (const RunError&) {
     throw RunError(cause.what());  // After a kernel has been ended by force, every call fails.
   }
@@ -136,17 +137,18 @@ void Session::run(Stream stream, int live_rows, const Loop& loop) {
     fail("{} live rows were asked for, but the plan's batch is {}", live_rows, plan().batch);
   }
   if (!checked_) {
-    store_->weights().check_all_bound();
+    held_->store->weights().check_all_bound();
     inputs_.check_all_bound();
     outputs_.check_all_bound();
     check_no_overlap();
     checked_ = true;
   }
-  recovering([&] { backend_->launch(bindings_, live_rows, loop, stream); });
+  if (device_ == Device::gpu) share_with_capture(stream, held_);
+  recovering([&] { held_->backend->launch(bindings_, live_rows, loop, stream); });
 }
 
 void Session::synchronize(Stream stream) {
-  recovering([&] { backend_->synchronize(stream); });
+  recovering([&] { held_->backend->synchronize(stream); });
 }
 
 }  // namespace mpk

@@ -16,7 +16,7 @@ class Session {
   /// Without an allocated store to share, it makes its own.
   Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store> store = nullptr);
 
-  [[nodiscard]] const PlanData& plan() const { return PlanData::of(plan_); }
+  [[nodiscard]] const PlanData& plan() const { return PlanData::of(held_->plan); }
   [[nodiscard]] Device device() const { return device_; }
 
   /// Packs a weight or state, or notes where an input or an output lies.
@@ -25,15 +25,15 @@ class Session {
   [[nodiscard]] size_t binding_of(Buffer::Kind kind, size_t tensor) const;
 
   void run(Stream stream, int live_rows, const Loop& loop = {});
-  [[nodiscard]] bool is_running(Stream stream) const { return backend_->is_running(stream); }
+  [[nodiscard]] bool is_running(Stream stream) const { return held_->backend->is_running(stream); }
   void synchronize(Stream stream);
   /// Of the latest run of the table, if the plan traces.
-  [[nodiscard]] std::vector<TaskTimes> times() const { return backend_->times(); }
+  [[nodiscard]] std::vector<TaskTimes> times() const { return held_->backend->times(); }
 
   /// Runs `table` from now on. It has the plan's buffers, and outlives its use.
-  void load(const Table& table) { backend_->load(table, buffers_); }
+  void load(const Table& table) { held_->backend->load(table, buffers_); }
   /// Fills the activations with NaN.
-  void poison() { workspace_.fill(0xff); }
+  void poison() { held_->workspace.fill(0xff); }
   /// Where a buffer lies on the device.
   [[nodiscard]] Operand locate(int buffer) const;
 
@@ -43,12 +43,17 @@ class Session {
   template <class Action>
   void recovering(const Action& action);
 
-  Plan plan_;
+  /// All that a launch uses. A CUDA graph that has captured one shares it.
+  struct Resources {
+    Plan plan;
+    std::unique_ptr<Backend> backend;
+    std::shared_ptr<Store> store;
+    Memory constants, counters, workspace;
+  };
+
+  std::shared_ptr<Resources> held_;
   Device device_;
   Role inputs_, outputs_;
-  std::unique_ptr<Backend> backend_;
-  std::shared_ptr<Store> store_;
-  Memory constants_, counters_, workspace_;
   std::vector<Operand> buffers_;
   std::vector<u64> bindings_;
   bool checked_ = false;  ///< Whether the current bindings have passed the checks of a run.

@@ -1,5 +1,7 @@
 #include "runtime/executor/store.h"
 
+#include <utility>
+
 #include "runtime/plan/packing.h"
 
 namespace mpk {
@@ -54,9 +56,15 @@ void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, 
   Part& home = part(kind);
   const size_t index = home.role.find(tensor, data);
   const auto on_host = [&](const void* from, size_t bytes) {
-    std::vector<char> copy(bytes);
-    copy_bytes(device_, copy.data(), from, bytes, stream);
-    return copy;
+    std::vector<char> values(bytes);
+    copy_bytes(device_, values.data(), from, bytes, stream);
+    return values;
+  };
+  std::vector<char> copy;
+  const auto readable = [&] {
+    if (is_on_host(device_, data)) return static_cast<const char*>(data);
+    if (copy.empty()) copy = on_host(data, tensor.bytes());
+    return std::as_const(copy).data();
   };
   for (auto [at, end] = home.targets.equal_range(index); at != end; ++at) {
     const auto& [packing, offset] = at->second;
@@ -69,15 +77,14 @@ void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, 
                      stream);
       }
     } else if (packing.layout == Packing::span_scales) {
-      const std::vector<char> scales = on_host(data, tensor.bytes());
       std::vector<char> rows;
       for (int m = 0; m < packing.matrices; ++m) {
-        backend.pack(scales_job(packing, tensor, m, scales.data(), target, rows), stream);
+        backend.pack(scales_job(packing, tensor, m, readable(), target, rows), stream);
       }
     } else {  // Another weight may own the interleaved half of the buffer.
       const Buffer buffer = packed_buffer(packing, tensor);
       std::vector<char> packed = on_host(target, buffer.rows * buffer.pitch);
-      pack_vector(packing, tensor, on_host(data, tensor.bytes()).data(), packed.data());
+      pack_vector(packing, tensor, readable(), packed.data());
       copy_bytes(device_, target, packed.data(), packed.size(), stream);
     }
   }

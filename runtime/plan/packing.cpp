@@ -1,6 +1,7 @@
 #include "runtime/plan/packing.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "runtime/device/threads.h"
 #include "runtime/io/scaled.h"
@@ -10,7 +11,8 @@ namespace mpk {
 namespace {
 
 bool moves_scales(const Packing& packing) {
-  return packing.layout == Packing::span_scales || packing.layout == Packing::line_scales;
+  return packing.layout == Packing::span_scales || packing.layout == Packing::line_scales ||
+         packing.layout == Packing::nan_marks;
 }
 
 /// The tensor whose rows and columns decide the layout.
@@ -26,6 +28,10 @@ i64 first_row(const Packing& packing, const TensorInfo& weight, int matrix) {
 bool scales_fit(const Packing& packing, const TensorInfo& scales) {
   const Shape& shape = packing.scaled;
   check_size({.shape = shape});
+  if (packing.layout == Packing::nan_marks) {
+    return linear::is_code(scales.dtype) && bits_of(scales.dtype) == 8 &&
+           (scales.shape == shape || scale_block(shape, scales.shape));
+  }
   if (!linear::are_scales(scales.dtype, 16)) return false;
   const auto block = scale_block(shape, scales.shape);
   if (packing.layout == Packing::line_scales) {
@@ -35,6 +41,12 @@ bool scales_fit(const Packing& packing, const TensorInfo& scales) {
          packing.scales == linear::stored_scale(scales.dtype);
 }
 
+float nan_mark(DType type, std::span<const u8> codes) {
+  u8 largest = 0;
+  for (const u8 code : codes) largest = std::max<u8>(largest, code & 0x7f);
+  return largest > format_of(type).largest ? std::numeric_limits<float>::quiet_NaN() : 1;
+}
+
 linear::PackJob job_for(const Packing& packing, const TensorInfo& weight, int matrix, char* to) {
   const Buffer buffer = packed_buffer(packing, weight);
   return {.packed = to + buffer.rows / packing.matrices * matrix * buffer.pitch,
@@ -42,7 +54,8 @@ linear::PackJob job_for(const Packing& packing, const TensorInfo& weight, int ma
           .rows = packing.count,
           .depth = static_cast<int>(columns_of(subject_of(packing, weight))),
           .interleave = packing.interleave,
-          .format = packing.format()};
+          .format = packing.format(),
+          .padding = {packing.run, packing.padded_run}};
 }
 
 }  // namespace
@@ -55,14 +68,14 @@ Buffer packed_buffer(const Packing& packing, const TensorInfo& weight) {
       return buffer(rows_of(weight), row_bytes(weight));
     case Packing::matrix:
     case Packing::span_scales:
-      return buffer(
-          packing.matrices * ceil_div(columns_of(subject_of(packing, weight)), format.block_k()),
-          packing.lines() * format.line_bytes());
+      return buffer(packing.matrices * ceil_div(columns_of(subject_of(packing, weight)) /
+                                                    packing.run * packing.padded_run,
+                                                format.block_k()),
+                    packing.lines() * format.line_bytes());
     case Packing::bias:
     case Packing::line_scales:
+    case Packing::nan_marks:
       return buffer(packing.matrices, packing.lines() * 4);
-    case Packing::gain:
-      return buffer(1, linear::kGainHeaderBytes + round_up(row_bytes(weight), 16));
   }
   return {};
 }
@@ -70,6 +83,9 @@ Buffer packed_buffer(const Packing& packing, const TensorInfo& weight) {
 bool packing_fits(const Packing& packing, const TensorInfo& weight, const Buffer& buffer) {
   if (!packing.format().is_valid() || packing.matrices < 1 || packing.first < 0 ||
       packing.count < 0)
+    return false;
+  if (!within(packing.padded_run, linear::kLineBytes) || !within(packing.run, packing.padded_run) ||
+      columns_of(weight) % packing.run != 0 || (packing.padded_run > 1 && packing.codes != kAbsent))
     return false;
   if (moves_scales(packing)) {
     if (!scales_fit(packing, weight)) return false;
@@ -124,31 +140,28 @@ linear::PackJob scales_job(const Packing& packing, const TensorInfo& scales, int
 }
 
 void pack_vector(const Packing& packing, const TensorInfo& weight, const void* from, char* to) {
-  const auto value = [&](i64 i) { return get_element(weight.dtype, from, i); };
-  if (packing.layout != Packing::gain) {
-    const bool is_bias = packing.layout == Packing::bias;
-    const ScaleIndex index(is_bias ? weight.shape : packing.scaled, weight.shape);
-    for (int m = 0; m < packing.matrices; ++m) {
+  const bool is_bias = packing.layout == Packing::bias;
+  const bool are_codes = weight.shape == packing.scaled;
+  const ScaleIndex index(is_bias ? weight.shape : packing.scaled, weight.shape);
+  const auto value = [&](i64 row) {
+    if (packing.layout != Packing::nan_marks)
+      return get_element(weight.dtype, from, is_bias ? row : index.of(row, 0));
+    const i64 columns = columns_of(weight);
+    return nan_mark(weight.dtype,
+                    {static_cast<const u8*>(from) + (are_codes ? row * columns : index.of(row, 0)),
+                     static_cast<size_t>(columns)});
+  };
+  parallel_for(i64{packing.matrices} * packing.count, 1024, [&](i64 begin, i64 end) {
+    for (i64 entry = begin; entry < end; ++entry) {
+      const auto m = static_cast<int>(entry / packing.count);
+      const auto i = static_cast<int>(entry % packing.count);
       const i64 first =
           is_bias ? static_cast<i64>(weight.elements()) / packing.matrices * m + packing.first
                   : first_row(packing, weight, m);
-      for (int i = 0; i < packing.count; ++i) {
-        set_element(DType::f32, to, m * packing.lines() + packed_row(i, packing.interleave),
-                    value(is_bias ? first + i : index.of(first + i, 0)));
-      }
+      set_element(DType::f32, to, m * packing.lines() + packed_row(i, packing.interleave),
+                  value(first + i));
     }
-    return;
-  }
-  float largest = 0;
-  for (i64 i = 0; i < columns_of(weight); ++i) {
-    if (std::isfinite(value(i))) largest = std::max(largest, std::abs(value(i)));
-  }
-  int exponent = 0;
-  std::frexp(largest, &exponent);
-  set_element(DType::f32, to, 0, std::ldexp(1.0F, exponent));
-  for (i64 i = 0; i < columns_of(weight); ++i) {
-    set_element(weight.dtype, to + linear::kGainHeaderBytes, i, std::ldexp(value(i), -exponent));
-  }
+  });
 }
 
 }  // namespace mpk

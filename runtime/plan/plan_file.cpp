@@ -19,7 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Config, task_set, bulk_copy, rin
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Packing, layout, weight, first, count, interleave,
                                                 buffer, matrices, codes, scales, lane_bits, group,
-                                                scaled)
+                                                scaled, run, padded_run)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskVariant, type, fields)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Operation, label, variant, rows_per_item, operands,
                                                 scalars, first_task, tasks, value, value_operand,

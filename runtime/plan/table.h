@@ -33,13 +33,15 @@ struct Buffer {
 /// How binding a weight fills a buffer.
 struct Packing {
   enum Layout : int {
-    plain,        ///< As given.
-    matrix,       ///< In blocks of K; see tasks/gemm/linear/layout.h.
-    bias,         ///< In f32, in the order of a matrix's packed rows.
-    gain,         ///< Scaled, behind a header; see tasks/gemm/linear/layout.h.
+    plain,   ///< As given.
+    matrix,  ///< In blocks of K; see tasks/gemm/linear/layout.h.
+    bias,    ///< In f32, in the order of a matrix's packed rows.
+
     span_scales,  ///< Among the codes of the matrix that they scale; see
                   ///< tasks/gemm/linear/format.h.
     line_scales,  ///< As a bias, with an entry for each row of that matrix.
+    /// As line scales: NaN for a row whose FP8 codes, or scales, hold a NaN or an infinity, else 1.
+    nan_marks,
   };
   Layout layout = plain;
   int weight = 0;            ///< Among the plan's weights or, for a buffer of state, its states.
@@ -51,7 +53,8 @@ struct Packing {
   // The format of a narrow matrix.
   DType codes{}, scales{};
   int lane_bits = 16, group = 0;
-  Shape scaled;  ///< Of scales: the shape of their tensor.
+  Shape scaled;  ///< Of scales and marks: the shape of the matrix that they apply to.
+  int run = 1, padded_run = 1;  ///< Of a 16-bit matrix: see linear::Padding.
 
   [[nodiscard]] linear::Format format() const { return {codes, lane_bits, scales, group}; }
   [[nodiscard]] i64 lines() const {

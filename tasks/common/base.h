@@ -70,6 +70,15 @@ MPK_HOST_DEVICE constexpr T greater(T a, decltype(a) b) {
   return a < b ? b : a;
 }
 
+/// A template argument as a local constant. Device code that calls a member of one with run-time
+/// arguments, or passes one on, must use this: from 13.2 on, NVRTC keeps the argument itself in
+/// global memory and loads its fields from there.
+template <auto Value>
+MPK_HOST_DEVICE constexpr auto constant() {
+  constexpr auto kCopy = Value;
+  return kCopy;
+}
+
 /// SplitMix64's `index`th output.
 MPK_HOST_DEVICE constexpr u64 random_bits(u64 seed, u64 index) {
   u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15;

@@ -17,6 +17,7 @@ constexpr int kQueueSlots = 8;     ///< Tasks that the loader may be ahead of th
 constexpr int kStageSlots = 16;    ///< Stages that the ring may hold.
 constexpr int kStageAlign = 1024;  ///< One period of the 128-byte swizzle.
 constexpr int kLeastInFlight = 16 * 1024;
+constexpr int kStagerSums = 8;  ///< Sums that the stager warps can add up together.
 
 enum class TaskSet { ampere, hopper };
 
@@ -57,6 +58,7 @@ struct Control {
   u64 loaded[kStageSlots];    ///< Copy engine to math: the weights have landed.
   u64 staged[kStageSlots];    ///< Stager to math: the activations are in place.
   u64 emptied[kStageSlots];   ///< Math to loader: the stage has been read.
+  float stager_sums[kStagerSums][kStagerWarps];
   u64 bad_index;  ///< 0, or a task's id plus one above an index that it found out of range.
   u32 input_wait_ns, weight_wait_ns;  ///< Of the current task, when tracing.
   int goes_on;                        ///< Sentinel to loader: the table runs again.

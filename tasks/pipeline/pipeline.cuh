@@ -139,6 +139,7 @@ class Pipeline {
     if constexpr (C.bulk_copy) ptx::fence_async_shared();
   }
 
+  static MPK_DEVICE void sync_stagers() { ptx::named_barrier<3, 32 * kStagerWarps>(); }
   static MPK_DEVICE void sync_math() { ptx::named_barrier<1, kMathThreads>(); }
   static MPK_DEVICE bool any_math(bool vote) {
     return ptx::named_barrier_any<1, kMathThreads>(vote);

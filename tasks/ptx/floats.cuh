@@ -36,12 +36,19 @@ MPK_DEVICE u32 make_pair(float low, float high) {
   return pair;
 }
 
+/// a b + c, in bf16.
+MPK_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  u32 sum = 0;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(c));
+  return sum;
+}
+
 template <DType T>
 MPK_DEVICE u32 multiply_pairs(u32 a, u32 b) {
   u32 product = 0;
   if constexpr (T == DType::bf16) {
     // Ampere has no bf16 multiply; adding negative zero changes nothing.
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(0x80008000U));
+    product = multiply_add_pairs(a, b, 0x80008000U);
   } else {
     asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
   }

@@ -28,15 +28,27 @@ MPK_DEVICE u32 times_power_of_two(u32 bf16_pair, int exponent) {
   return multiply_pairs<DType::bf16>(bf16_pair, (exponent + 127) * 0x00800080U);
 }
 
-/// Value i of each half of a register, in bf16.
+/// Value i of each half of a register, in bf16. A NaN or an infinity becomes a number past the
+/// type's largest.
 template <DType T, int LaneBits>
-MPK_DEVICE u32 widen_pair(u32 lanes, int i) {
+MPK_DEVICE u32 widen_finite_pair(u32 lanes, int i) {
   constexpr NarrowFormat kFormat = format_of(T);
   constexpr int kLow = low_bit(T, 16);
   const u32 codes = lanes >> (i * LaneBits + low_bit(T, LaneBits));
   const u32 placed = (codes << (16 - bits_of(T)) & 0x80008000U) |
                      (codes << kLow & ((kFormat.sign() - 1) << kLow) * 0x10001U);
   return times_power_of_two(placed, 127 - kFormat.bias());
+}
+
+/// The same, but a NaN or an infinity becomes a NaN.
+template <DType T, int LaneBits>
+MPK_DEVICE u32 widen_pair(u32 lanes, int i) {
+  const u32 pair = widen_finite_pair<T, LaneBits>(lanes, i);
+  if constexpr (bits_of(T) < 8) return pair;
+  // Times 1.125 x 2^119 or 2^112, only a number past the largest overflows, and zero times that is
+  // NaN.
+  constexpr u32 kFactor = T == DType::fp8_e4m3 ? 0x7b107b10U : 0x77807780U;
+  return multiply_add_pairs(multiply_pairs<DType::bf16>(pair, kFactor), 0, pair);
 }
 
 /// A sum does not depend on the order of K, and a thread holds the same K of both operands. So each

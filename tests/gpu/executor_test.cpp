@@ -138,6 +138,13 @@ TEST_CASE("a caller's device memory, stream and CUDA graph work", "[api]") {
   executor.synchronize(stream);
   copy_bytes(Device::gpu, result.data(), output.data(), result.size());
   CHECK((result == harness.outputs()[0].bytes()));
+
+  // The graph holds what it uses, so it outlives the executor.
+  executor = Executor(plan);
+  check_cuda(cudaMemsetAsync(output.data(), 0, output.size(), stream), "clear the output");
+  check_cuda(cudaGraphLaunch(replay, stream), "replay");
+  copy_bytes(Device::gpu, result.data(), output.data(), result.size(), stream);
+  CHECK((result == harness.outputs()[0].bytes()));
 }
 
 }  // namespace mpk::test

@@ -1,3 +1,6 @@
+#include <cmath>
+
+#include "compiler/check/reference.h"
 #include "runtime/io/json.h"
 #include "tests/support/catch.h"
 #include "tests/support/device.h"
@@ -71,10 +74,38 @@ TEST_CASE("attention matches the reference in every layout", "[attention]") {
            {96, 3, 3, 2, 37, 5, 50},
            {256, 4, 1, 1, 70, 4, 0, false, "f16"},
            {128, 1, 1, 3, 1, 80, 0, true, "bf16", 1},
+           {4, 2, 3, 2, 1, 5},
+           {32, 4, 2, 3, 1, 9},
+           {80, 1, 3, 1, 40, 3, 0, true, "f16"},
+           {100, 3, 2, 2, 1, 12},
+           {132, 2, 1, 1, 33, 2, 0, false},
        }) {
     cases.push_back(attention_case(shape));
   }
   check_graphs(cases);
+}
+
+TEST_CASE("a value that is not finite spoils only the rows that attend to it", "[attention]") {
+  constexpr int kRows = 40;
+  constexpr int kBadRow = 10;
+  constexpr int kWindow = 4;
+  const GraphCase graph = attention_case({64, 1, 1, 2, kRows, 2, kWindow, false, "f16"});
+  Harness harness(compile_text(graph.json, device_options(each_rung())), on_device());
+  harness.load([](const Value& value) {
+    if (value.name == "positions") return tensor_of(value, [](i64) { return 0; });
+    if (value.name != "v") return random_data(0)(value);
+    return tensor_of(value, [](i64 i) { return i == kBadRow * 64 + 5 ? INFINITY : 1; });
+  });
+  harness.run(2 * kRows);
+  const Doubles output = to_doubles(harness.outputs()[0]);
+  for (i64 row = 0; row < i64{2} * kRows; ++row) {
+    CAPTURE(row);
+    if (row >= kBadRow && row < kBadRow + kWindow) {
+      CHECK(std::isnan(output[row * 64]));
+    } else {
+      CHECK(std::abs(output[row * 64 + 5] - 1) < 0.002);
+    }
+  }
 }
 
 }  // namespace mpk::test

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <limits>
 #include <numbers>
 
 #include "tasks/attention/heads/host.h"
@@ -25,7 +26,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
     return false;
   }
   return tile.row % v.sequence_rows == 0 && tile.rows <= kTileSequences * v.sequence_rows &&
-         tile.slice < tile.depth && i64{tile.column} * v.group * v.head_size < kMost;
+         tile.slice < tile.depth && i64{tile.column} * v.group * v.width() < kMost;
 }
 
 Footprint footprint(const Variant& v) {
@@ -35,7 +36,7 @@ Footprint footprint(const Variant& v) {
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const auto heads = [&](int operand, bool write, DType type, i64 count) {
     Access access = tile_access(operand, write, type, tile, tile.column * count * v.head_size,
-                                (tile.column + 1) * count * v.head_size, true);
+                                (tile.column + 1) * count * v.head_size, !v.padded());
     access.sparse = write;
     return access;
   };
@@ -55,13 +56,13 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
     all.push_back({kArrivals, true, positions.row_begin, positions.row_end, tile.column * bytes,
                    (tile.column + 1) * bytes, 4, true});
   }
-  const i64 block = i64{tile.column} * v.head_size / linear::kBlockK;
+  const i64 block = i64{tile.column} * v.width() / linear::kBlockK;
   for (const int cache : {kKeyCache, kValueCache}) {
     all.push_back({cache, true, block, block + v.blocks(), 0,
                    i64{scalars[kPoolPages]} * kPageTokens * linear::kLineBytes, 16, true});
   }
   for (const int gain : {kQueryGain, kKeyGain}) {
-    if (v.norm) all.push_back(vector_access(gain, v.type, 0, v.head_size, true));
+    if (v.norm) all.push_back(vector_access(gain, v.type, 0, v.head_size, !v.padded()));
   }
   if (v.rope) {
     const int floats = heads::table_floats(v.head_size);
@@ -82,8 +83,10 @@ class ItemRun {
     for (int row = 0; row < item_.new_keys(v_); ++row) {
       keys_.push_back({item_.position + row, transformed(kKeys, row, item_.head),
                        activation(kValues, row, item_.head)});
+      move_nan_to_key(keys_.back());
       if (item_.appends(v_)) append(keys_.back());
     }
+    for (Entry& entry : keys_) entry.key.resize(v_.width());  // For `dot`.
     for (int query = 0; query < item_.queries(v_); ++query) {
       const Floats partial = attend(item_.first_query + query);
       if (item_.splits == 1) {
@@ -107,22 +110,33 @@ class ItemRun {
     Floats key, value;
   };
 
-  /// Calls `visit(first dimension, bytes)` for each chunk of a token's head in a cache.
+  /// As the stagers do, so that only the queries which see this token get a NaN.
+  static void move_nan_to_key(Entry& entry) {
+    if (std::ranges::all_of(entry.value, [](float value) { return std::isfinite(value); })) return;
+    entry.key[0] = std::numeric_limits<float>::quiet_NaN();
+    std::ranges::fill(entry.value, 0);
+  }
+
+  /// Calls `visit(first dimension, count, bytes)` for each chunk of a token's head in a cache.
   template <class Visit>
   void for_each_chunk(int cache, int token, Visit visit) const {
     const int row = item_.table_row(v_, task_.scalars[kTablePages], token);
     const int page =
         checked_index(get_integer(task_.operands[kPages].row(row)), task_.scalars[kPoolPages]);
-    for (int d = 0; d < v_.head_size; d += 8) {
-      visit(d, linear::packed_chunk(task_.operands[cache], page * kPageTokens + token % kPageTokens,
-                                    (item_.head * v_.head_size + d) / 8));
+    const int half = v_.head_size / 2;
+    for (int place = 0; place < v_.width(); place += 8) {
+      const int d = v_.padding().source(place);
+      if (d < 0) continue;
+      visit(d, static_cast<size_t>(lesser(8, half - d % half)),
+            linear::packed_chunk(task_.operands[cache], page * kPageTokens + token % kPageTokens,
+                                 (item_.head * v_.width() + place) / 8));
     }
   }
 
   [[nodiscard]] Floats cached(int cache, int token) const {
     Floats values(v_.head_size);
-    for_each_chunk(cache, token, [&](int d, const char* chunk) {
-      get_elements(v_.type, chunk, 0, {&values[d], 8});
+    for_each_chunk(cache, token, [&](int d, size_t count, const char* chunk) {
+      get_elements(v_.type, chunk, 0, {&values[d], count});
     });
     return values;
   }
@@ -130,8 +144,9 @@ class ItemRun {
   void append(const Entry& entry) const {
     for (const int cache : {kKeyCache, kValueCache}) {
       const Floats& values = cache == kKeyCache ? entry.key : entry.value;
-      for_each_chunk(cache, entry.token,
-                     [&](int d, char* chunk) { set_elements(v_.type, chunk, 0, {&values[d], 8}); });
+      for_each_chunk(cache, entry.token, [&](int d, size_t count, char* chunk) {
+        set_elements(v_.type, chunk, 0, {&values[d], count});
+      });
     }
   }
 
@@ -159,7 +174,8 @@ class ItemRun {
   [[nodiscard]] Floats attend(int query) const {
     const int row = query / v_.group;
     const int head = item_.head * v_.group + query % v_.group;
-    const Floats q = transformed(kQueries, row, head);
+    Floats q = transformed(kQueries, row, head);
+    q.resize(v_.width());
     const float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(v_.head_size));
     std::vector<std::pair<float, const Floats*>> seen;
     float largest = kNoScore;

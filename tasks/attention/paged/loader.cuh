@@ -22,7 +22,7 @@ struct ItemLoader {
       Pipeline<C>::report_index(task, position);
       position = -1;
     }
-    const int count = Item::count(V, rows, position, window);
+    const int count = Item::count(constant<V>(), rows, position, window);
     const LaneRuns items(count);
 
     __syncwarp();
@@ -33,9 +33,9 @@ struct ItemLoader {
     for (int index = tile.slice; index < items.total; index += tile.depth) {
       const int sequence = items.owner(index);
       const auto its = [&](int value) { return __shfl_sync(kAllLanes, value, sequence); };
-      const Item item =
-          Item::at(index - its(items.end - count), V, tile.row + sequence * V.sequence_rows,
-                   its(rows), tile.column, its(position), window);
+      const Item item = Item::at(index - its(items.end - count), constant<V>(),
+                                 tile.row + sequence * V.sequence_rows, its(rows), tile.column,
+                                 its(position), window);
       Descriptor& part = index == tile.slice ? task : loader.repeat_task();
       if (lane == 0) {
         item.put_in(part);
@@ -54,14 +54,15 @@ struct ItemLoader {
     const int end = item.first_key + item.old_keys;
     const auto load_pages = [&](int key) {
       const int own = key + lane_index() * kPageTokens;
-      const int row = item.table_row(V, task.scalars[kTablePages], own);
+      const int row = item.table_row(constant<V>(), task.scalars[kTablePages], own);
       return own < end ? load_integer(task.operands[kPages], row) : 0;
     };
     int pages = load_pages(item.first_key);
-    for (int i = 0; i < item.query_stages(V); ++i) loader.grant(V.query_stage_bytes());
-    for (int t = 0; t < item.new_keys(V); t += V.stage_tokens()) loader.grant(V.stage_bytes());
+    for (int i = 0; i < item.query_stages(constant<V>()); ++i) loader.grant(V.query_stage_bytes());
+    for (int t = 0; t < item.new_keys(constant<V>()); t += V.stage_tokens())
+      loader.grant(V.stage_bytes());
 
-    const int first_block = item.head * V.head_size / linear::kBlockK;
+    const int first_block = item.head * V.width() / linear::kBlockK;
     const Operand keys = task.operands[kKeyCache];
     const Operand values = task.operands[kValueCache];
     for (int first = item.first_key; first < end; first += kLaneKeys) {

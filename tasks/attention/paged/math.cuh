@@ -14,8 +14,9 @@ class Math {
   static MPK_DEVICE void run(Pipe& pipe, const Descriptor& task, Thread me) {
     const Item item = Item::of(task);
     const int own_query = V.wide() ? me.warp * kWarpQueries : 0;
-    const int query_count = item.query_stages(V);
-    const int count = V.stages_for(item.new_keys(V)) + V.stages_for(item.old_keys);
+    const int query_count = item.query_stages(constant<V>());
+    const int count = constant<V>().stages_for(item.new_keys(constant<V>())) +
+                      constant<V>().stages_for(item.old_keys);
     const auto queries = pipe.template take_stages<V.query_stage_bytes()>(query_count);
     const auto keys = pipe.template take_stages<V.stage_bytes()>(count);
     Softmax<V> softmax(item, own_query, task.scalars[kWindow], me.lane);
@@ -27,11 +28,12 @@ class Math {
 #pragma unroll 1
     for (int i = me.warp / kTeamWarps; i < count; i += kTeams) {
       const Item own = Item::of(task);  // Read again, since the softmax needs the registers.
-      const int new_count = V.stages_for(own.new_keys(V));
+      const int new_count = constant<V>().stages_for(own.new_keys(constant<V>()));
       const int key = i < new_count ? own.position + i * V.stage_tokens()
                                     : own.first_key + (i - new_count) * V.stage_tokens();
-      const int end = i < new_count ? own.position + own.new_keys(V) : own.first_key + own.old_keys;
-      const bool has_queries = !V.wide() || own_query < own.queries(V);
+      const int end =
+          i < new_count ? own.position + own.new_keys(constant<V>()) : own.first_key + own.old_keys;
+      const bool has_queries = !V.wide() || own_query < own.queries(constant<V>());
       const Stage stage = keys[i];
       Pipe::await_stage(stage);
 #pragma unroll 1
@@ -68,10 +70,10 @@ class Math {
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
       const int query = me.warp * kWarpQueries + softmax.query(e);
-      if (query >= Item::of(task).queries(V)) continue;
+      if (query >= Item::of(task).queries(constant<V>())) continue;
       const Result<V> result(task, query);
 #pragma unroll
-      for (int i = 0; i < V.head_size / 8; ++i) {
+      for (int i = 0; i < V.width() / 8; ++i) {
         result.store(8 * i + me.lane / 4, softmax.sums[i / 2][i % 2 * 2 + e], softmax.weight[e]);
       }
       if (me.lane < 4) result.store_totals(softmax.largest[e], softmax.weight[e]);
@@ -88,10 +90,10 @@ class Math {
     };
     const int query = me.index() / kRound;
     const int column = me.index() % kRound;
-    const bool finishes = query < Item::of(task).queries(V);
+    const bool finishes = query < Item::of(task).queries(constant<V>());
     const Result<V> result(task, query);
 #pragma unroll
-    for (int first = 0; first < V.head_size; first += kRound) {
+    for (int first = 0; first < V.width(); first += kRound) {
       if (first > 0) Pipe::sync_math();
 #pragma unroll
       for (int e = 0; e < 2; ++e) {

@@ -7,6 +7,14 @@
 
 namespace mpk::attention {
 
+/// Stores the value at a place of the padded head, unless that is padding.
+template <Variant V>
+MPK_DEVICE void store_output(char* head, int place, float value) {
+  constexpr linear::Padding kPadding = V.padding();
+  const int column = kPadding.source(place);
+  if (!V.padded() || column >= 0) store_element<V.output>(head, column, value);
+}
+
 /// The result of one of an item's queries.
 template <Variant V>
 class Result {
@@ -14,12 +22,13 @@ class Result {
   MPK_DEVICE Result(const Descriptor& task, int query)
       : is_output_(V.most_splits == 1 || Item::of(task).splits == 1) {
     const Item item = Item::of(task);
-    to_ = is_output_ ? item.output(V, task, query) : item.partial(V, task, query, item.split);
+    to_ = is_output_ ? item.output(constant<V>(), task, query)
+                     : item.partial(constant<V>(), task, query, item.split);
   }
 
   MPK_DEVICE void store(int column, float sum, float weight) const {
     if (is_output_) {
-      store_element<V.output>(to_, column, weight == 0 ? 0 : __fdividef(sum, weight));
+      store_output<V>(to_, column, weight == 0 ? 0 : __fdividef(sum, weight));
     } else {
       store_element<DType::f32>(to_, column, sum);
     }
@@ -27,8 +36,7 @@ class Result {
 
   MPK_DEVICE void store_totals(float largest, float weight) const {
     if (is_output_) return;
-    ptx::store128(to_ + V.head_size * 4,
-                  {{__float_as_uint(largest), __float_as_uint(weight), 0, 0}});
+    ptx::store128(to_ + V.width() * 4, {{__float_as_uint(largest), __float_as_uint(weight), 0, 0}});
   }
 
  private:
@@ -43,17 +51,19 @@ struct Merge {
     const Item item = Item::of(task);
     if (item.splits == 1) return;
     Pipeline<C>::sync_math();
-    const bool is_last = me.index() == 0 && ptx::count_arrival(item.arrivals(V, task), item.splits);
+    const bool is_last =
+        me.index() == 0 && ptx::count_arrival(item.arrivals(constant<V>(), task), item.splits);
     if (!Pipeline<C>::any_math(is_last)) return;
 #pragma unroll 1
-    for (int query = me.warp; query < item.queries(V); query += kMathWarps) {
-      merge(item.partial(V, task, query, 0), item.splits, item.output(V, task, query), me.lane);
+    for (int query = me.warp; query < item.queries(constant<V>()); query += kMathWarps) {
+      merge(item.partial(constant<V>(), task, query, 0), item.splits,
+            item.output(constant<V>(), task, query), me.lane);
     }
   }
 
  private:
   /// A lane takes eight dimensions, and the lanes that those leave over take other splits.
-  static constexpr int kHeadLanes = V.head_size == 96 ? 16 : V.head_size / 8;
+  static constexpr int kHeadLanes = V.width() == 96 ? 16 : V.width() / 8;
   static constexpr int kSideBySide = 32 / kHeadLanes;
   static constexpr int kBatch = lesser(4, ceil_div(V.most_splits, kSideBySide));
 
@@ -61,7 +71,7 @@ struct Merge {
     const auto partial = [&](int split) { return partials + split * V.partial_floats() * 4; };
     const int column = lane % kHeadLanes * 8;
     // The zeros are spelled out: NVRTC 13.0 leaves the rest of a shorter list undefined here.
-    const ptx::Bits128 totals = lane < splits ? ptx::load128(partial(lane) + V.head_size * 4)
+    const ptx::Bits128 totals = lane < splits ? ptx::load128(partial(lane) + V.width() * 4)
                                               : ptx::Bits128{{__float_as_uint(kNoScore), 0, 0, 0}};
     Eight sum{};
 #pragma unroll 1
@@ -70,7 +80,7 @@ struct Merge {
       Eight parts[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const bool exists = split(i) < splits && column < V.head_size;
+        const bool exists = split(i) < splits && column < V.width();
         parts[i] = exists ? Eight::load<DType::f32, false>(partial(split(i)), column, 8) : Eight{};
       }
       const float largest = __uint_as_float(totals.word[0]);
@@ -86,7 +96,13 @@ struct Merge {
     }
 #pragma unroll
     for (float& value : sum.at) value = sum_lanes<32 - kHeadLanes>(value);
-    if (lane < V.head_size / 8) sum.store<V.output, false>(output, column, 8);
+    if (lane >= V.width() / 8) return;
+    if constexpr (V.padded()) {
+#pragma unroll
+      for (int d = 0; d < 8; ++d) store_output<V>(output, column + d, sum.at[d]);
+    } else {
+      sum.store<V.output, false>(output, column, 8);
+    }
   }
 };
 

@@ -50,7 +50,7 @@ constexpr int kWarpKeys = 16;     ///< And its wide one.
 constexpr float kNoScore = -0x1p127F;
 
 MPK_HOST_DEVICE constexpr bool has_head_size(i64 size) {
-  return size == 64 || size == 96 || size == 128 || size == 256;
+  return size > 0 && size <= 256 && size % 4 == 0;
 }
 
 struct Variant {
@@ -63,6 +63,17 @@ struct Variant {
   int norm;
   int rope;
   DType output;
+
+  /// A head takes this many values in the cache and in the ring. If that is more than it has, each
+  /// of its halves is padded with zeros, so that the values which RoPE pairs stay half a head
+  /// apart.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int width() const {
+    return head_size > 128 ? 256 : greater(64, round_up(head_size, 32));
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool padded() const { return width() != head_size; }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr linear::Padding padding() const {
+    return {head_size / 2, width() / 2};
+  }
 
   /// With many queries each warp takes eight of them, and all keys. With few, the warps share
   /// eight and take the keys in turn. A sequence's query j is row j / group, head j % group.
@@ -77,10 +88,10 @@ struct Variant {
   /// A stage holds the blocks of a key head for some tokens, then those of its values. A head of
   /// 96 starts at either end of two blocks.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int blocks() const {
-    return ceil_div(head_size, linear::kBlockK);
+    return ceil_div(width(), linear::kBlockK);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int first_chunk(int head) const {
-    return head * (head_size / 8 % 8) % 8;
+    return head * (width() / 8 % 8) % 8;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_tokens() const {
     return kPageTokens / blocks();
@@ -100,7 +111,7 @@ struct Variant {
 
   /// One split's partial result is its weighted sum of values, then its largest score, in powers
   /// of two, and its sum of weights.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr int partial_floats() const { return head_size + 4; }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int partial_floats() const { return width() + 4; }
   [[nodiscard]] MPK_HOST_DEVICE constexpr i64 partial_column(int head, int split) const {
     return (i64{head} * most_splits + split) * partial_floats();
   }
@@ -110,8 +121,8 @@ struct Variant {
     return lesser(kWarpQueries, sequence_rows * group);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int round_size() const {
-    int size = head_size;
-    while (size * shared_queries() > kMathThreads || head_size % size != 0) size -= 16;
+    int size = width();
+    while (size * shared_queries() > kMathThreads || width() % size != 0) size -= 16;
     return size;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {

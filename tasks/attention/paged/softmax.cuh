@@ -12,11 +12,11 @@ namespace mpk::attention {
 
 template <Variant V>
 class Softmax {
-  static constexpr int kSteps = V.head_size / 16;
+  static constexpr int kSteps = V.width() / 16;
 
  public:
   MPK_DEVICE Softmax(const Item& item, int first_query, int window, int lane)
-      : lane_(lane), window_(window), first_chunk_(V.first_chunk(item.head)) {
+      : lane_(lane), window_(window), first_chunk_(constant<V>().first_chunk(item.head)) {
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
       const int row =
@@ -41,7 +41,7 @@ class Softmax {
     // A line's swizzle does not depend on its multiple of eight.
     stage = ptx::opaque(stage + line * linear::kLineBytes);
     // The largest head leaves no registers for what follows from the lane.
-    if constexpr (V.head_size > 128) lane_ = static_cast<int>(ptx::opaque(lane_) % 32);
+    if constexpr (V.width() > 128) lane_ = static_cast<int>(ptx::opaque(lane_) % 32);
     float scores[4];
     score(scores, stage);
     float keep[2];

@@ -11,7 +11,7 @@ namespace mpk::attention {
 template <Config C, Variant V>
 class Stager {
   using Pipe = Pipeline<C>;
-  static constexpr int kHalfChunks = V.head_size / 16;
+  static constexpr int kHalfChunks = V.width() / 16;
   static constexpr int kHeadLanes = kHalfChunks == 6 ? 8 : kHalfChunks;
   static constexpr int kPassHeads = 32 / kHeadLanes;
   static constexpr bool kOneRow = V.sequence_rows == 1;
@@ -33,7 +33,8 @@ class Stager {
     }
     if constexpr (V.rope) {
       const char* table = task.operands[kFrequencies].row(0);
-      frequencies_ = Eight::load<DType::f32, false>(table, has_chunk() ? chunk_ * 8 : 0, 8);
+      frequencies_ =
+          Eight::load<DType::f32, V.padded()>(table, has_chunk() ? chunk_ * 8 : 0, own_values());
       length_ = load_element<DType::f32>(table, V.head_size / 2);
 #pragma unroll
       for (int i = 0; i < (kOneRow ? 8 : 0); ++i) rotations_[i] = rotation(i, 0);
@@ -55,7 +56,7 @@ class Stager {
       for (int i = 0; i < kBatch; ++i) {
         parts[i] =
             load(head_of(kQueries, query(i) / V.group, item_.head * V.group + query(i) % V.group),
-                 first + line(i) < item_.queries(V));
+                 first + line(i) < item_.queries(constant<V>()));
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -66,21 +67,23 @@ class Stager {
 
   /// Stages the new keys and values from row `first` of the sequence on.
   MPK_DEVICE void move_keys(const Pipe& pipe, const Stage& stage, int first) const {
-    const int count = lesser(V.stage_tokens(), item_.new_keys(V) - first);
+    const int count = lesser(V.stage_tokens(), item_.new_keys(constant<V>()) - first);
     Pipe::wait(Pipe::control().granted, stage);
 #pragma unroll 1
     for (int start = 0; start < count; start += kPassHeads) {
       const int line = start + own_head_;
       const int token = item_.position + first + line;
-      const bool appends = line < count && item_.appends(V);
-      const int page = appends ? load_integer(task_.operands[kPages],
-                                              item_.table_row(V, task_.scalars[kTablePages], token))
-                               : 0;
+      const bool appends = line < count && item_.appends(constant<V>());
+      const int page =
+          appends ? load_integer(task_.operands[kPages],
+                                 item_.table_row(constant<V>(), task_.scalars[kTablePages], token))
+                  : 0;
       if (start == 0) pipe.await_inputs();
       Part key = load(head_of(kKeys, first + line, item_.head), line < count);
-      const Part value = load(head_of(kValues, first + line, item_.head), line < count);
+      Part value = load(head_of(kValues, first + line, item_.head), line < count);
       key = transform(key, first + line);
-      const int chunk = V.first_chunk(item_.head);
+      move_nan_to_key(key, value);
+      const int chunk = constant<V>().first_chunk(item_.head);
       put(key, stage.address, V.stage_tokens(), line, chunk);
       put(value, stage.address + V.stage_bytes() / 2, V.stage_tokens(), line, chunk);
       if (appends && Pipe::checked_index(task_, page, task_.scalars[kPoolPages]) == page) {
@@ -95,13 +98,32 @@ class Stager {
     return kHalfChunks == kHeadLanes || chunk_ < kHalfChunks;
   }
 
+  /// In each half of the head, from this lane's first on.
+  [[nodiscard]] MPK_DEVICE int own_values() const { return V.head_size / 2 - chunk_ * 8; }
+
+  /// A weight of zero would not cancel a value that is infinite or NaN, and the mask removes only
+  /// scores. So such a value is kept as zero, and its key as NaN.
+  static MPK_DEVICE void move_nan_to_key(Part& key, Part& value) {
+    constexpr u32 kExponents = V.type == DType::bf16 ? 0x7f807f80U : 0x7c007c00U;
+    u32 carries = 0;  // Only an exponent of all ones carries into the sign.
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      carries |= (value.half[i / 4].word[i % 4] & kExponents) + (0x80008000U - kExponents);
+    if ((carries & 0x80008000U) == 0) return;
+    key.half[0].word[0] = ~0U;
+    value = {};
+  }
+
   [[nodiscard]] MPK_DEVICE const char* head_of(int operand, int row, int head) const {
     return task_.operands[operand].row(item_.row + row) + head * V.head_size * 2;
   }
 
   [[nodiscard]] MPK_DEVICE Part load(const char* head, bool exists) const {
     if (!exists || !has_chunk()) return {};
-    return {{ptx::load128(head + chunk_ * 16), ptx::load128(head + chunk_ * 16 + V.head_size)}};
+    const auto load_half = [&](const char* first) {
+      return V.padded() ? ptx::load_some(first, own_values()) : ptx::load128(first);
+    };
+    return {{load_half(head + chunk_ * 16), load_half(head + chunk_ * 16 + V.head_size)}};
   }
 
   [[nodiscard]] MPK_DEVICE heads::Rotation rotation(int pair, int row) const {

@@ -17,11 +17,11 @@ struct Task {
 
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
     const Item item = Item::of(task);
-    const int query_count = item.query_stages(V);
-    const int new_count = V.stages_for(item.new_keys(V));
+    const int query_count = item.query_stages(constant<V>());
+    const int new_count = constant<V>().stages_for(item.new_keys(constant<V>()));
     const auto queries = pipe.template take_stages<V.query_stage_bytes()>(query_count);
-    const auto keys =
-        pipe.template take_stages<V.stage_bytes()>(new_count + V.stages_for(item.old_keys));
+    const auto keys = pipe.template take_stages<V.stage_bytes()>(
+        new_count + constant<V>().stages_for(item.old_keys));
 #pragma unroll 1
     for (int i = me.warp - kMathWarps; i < query_count + new_count; i += kStagerWarps) {
       const Stager<C, V> stager(task, i >= query_count, me.lane);

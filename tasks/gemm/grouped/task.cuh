@@ -23,12 +23,12 @@ struct Task : linear::Task<C, V.product> {
 #pragma unroll 1
     for (int first = 0; first < V.segments(); first += 32) {
       const Segment own = read_segment(poster.latest(), words, first + lane_index(), tile.rows);
-      const LaneRuns items(V.items(own));
+      const LaneRuns items(constant<V>().items(own));
       for (; next < items.total; next += tile.columns) {
         const int lane = items.owner(next);
         const auto its = [&](int value) { return __shfl_sync(kAllLanes, value, lane); };
         const Segment segment{its(own.group), its(own.first), its(own.rows)};
-        poster.post(V.item(segment, next - its(items.end - V.items(own))),
+        poster.post(constant<V>().item(segment, next - its(items.end - constant<V>().items(own))),
                     greater(segment.group, 0),
                     next + tile.columns < items.total || first + 32 < V.segments());
         Linear::load(loader, poster.latest());
@@ -59,7 +59,7 @@ struct Task : linear::Task<C, V.product> {
       if (lane_index() == 0) {
         latest_->tile = tile;
         latest_->goes_on = goes_on;
-        V.move_weights(*latest_, group - group_);
+        constant<V>().move_weights(*latest_, group - group_);
       }
       loader_.post();
       group_ = group;
@@ -81,7 +81,7 @@ struct Task : linear::Task<C, V.product> {
   static MPK_DEVICE Segment read_segment(const Descriptor& task, const char* words, int index,
                                          int live) {
     if (index >= V.segments()) return {0, 0, 0};
-    return V.segment(
+    return constant<V>().segment(
         index, live, [&](int word) { return static_cast<int>(ptx::load32(words + 4 * word)); },
         [&](int value) { Pipeline<C>::report_index(task, value); });
   }

@@ -61,7 +61,7 @@ class Epilogue<true, C, V> {
   }
 
   MPK_DEVICE void run(const Sums<V>& sums, float squares) const {
-    if (V.norm && me_.index() % 128 < V.batch_tile)
+    if (V.norms_sums() && me_.index() % 128 < V.batch_tile)
       shared_squares(me_.warp / 4, me_.lane) = squares;
     share(sums);
     Pipe::sync_math();
@@ -69,7 +69,8 @@ class Epilogue<true, C, V> {
     for (const Result& result : results_) {
       if (!result.exists) continue;
       const float scale =
-          V.norm ? scale_(shared_squares(0, result.row) + shared_squares(1, result.row)) : 1;
+          V.norms_sums() ? scale_(shared_squares(0, result.row) + shared_squares(1, result.row))
+                         : 1;
       const auto side = [&](int s) {
         return gather(result.row, result.line + s * kRowGroup) * scale + result.bias[s];
       };

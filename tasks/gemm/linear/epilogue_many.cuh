@@ -13,7 +13,7 @@ class Epilogue<false, C, V> {
   static constexpr int kHalves = V.gated ? 1 : 2;
   /// Results whose residuals are loaded together. A norm's scales need registers too.
   static constexpr int kAtOnce =
-      V.norm && V.residual != kAbsent ? lesser(8, 2 * kBlocks) : 2 * kBlocks;
+      V.norms_sums() && V.residual != kAbsent ? lesser(8, 2 * kBlocks) : 2 * kBlocks;
 
  public:
   MPK_DEVICE Epilogue(const Pipe& /*pipe*/, const Descriptor& task, Thread me)
@@ -36,7 +36,7 @@ class Epilogue<false, C, V> {
   }
 
   MPK_DEVICE void run(const Sums<V>& sums, float squares) const {
-    if constexpr (V.norm) {
+    if constexpr (V.norms_sums()) {
       if (me_.index() < V.batch_tile) Pipe::scratch()[me_.index()] = scale_(squares);
       Pipe::sync_math();
     }
@@ -79,7 +79,7 @@ class Epilogue<false, C, V> {
       const Operand exact = own(kExactOutput, DType::f32, 0);
 #pragma unroll
       for (int i = first; i < first + kAtOnce; ++i) {
-        const float scale = V.norm ? Pipe::scratch()[row_ + row(i)] : 1;
+        const float scale = V.norms_sums() ? Pipe::scratch()[row_ + row(i)] : 1;
         const auto side = [&](int h) {
           return sums[i / 2][2 * h + i % 2] * scale + bias_[tile][h];
         };

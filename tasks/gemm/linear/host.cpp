@@ -9,7 +9,7 @@ bool has_valid_types(const Variant& v) {
   const bool inputs = is_half(v.type) ? v.input_scales == kAbsent
                                       : is_code(v.type) && v.weights != kAbsent && !v.norm;
   return inputs && v.format().is_valid() && are_scales(v.input_scales, v.input_group) &&
-         v.line_scales >= 0 && v.line_scales <= 2 && is_float_or_absent(v.residual) &&
+         v.line_scales >= 0 && v.line_scales <= kMaxLineScales && is_float_or_absent(v.residual) &&
          is_float(v.output);
 }
 
@@ -19,7 +19,8 @@ bool exists(const Variant& v) {
          std::has_single_bit(static_cast<u32>(v.batch_tile)) &&
          within(v.weight_rows, 4 * kMmaRows) && v.weight_rows % (v.gated ? 16 : 8) == 0 &&
          within(v.stage_blocks, kMaxStageBlocks) && v.stage_blocks % v.fold() == 0 &&
-         v.fits_registers();
+         v.fits_registers() &&
+         (!v.norms_inputs() || (v.batch_tile <= kStagerSums && v.gathers == 0));
 }
 
 Access input_scale_access(const Variant& v, const Tile& tile, std::span<const int> scalars,
@@ -44,7 +45,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
 }
 
 Footprint footprint(const Variant& v) {
-  return {v.stage_bytes(), v.scratch_bytes(), v.norm ? v.batch_tile : 0, v.narrow_mma()};
+  return {v.stage_bytes(), v.scratch_bytes(), v.norms_sums() ? v.batch_tile : 0, v.narrow_mma()};
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -59,10 +60,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
       {kWeights, false, tile.k, i64{tile.k} + tile.depth, i64{tile.column} * format.line_bytes(),
        last_line * format.line_bytes(), 16},
       tile_access(kOutput, true, v.output, tile, shift + begin, shift + end, false)};
-  if (v.norm) {
-    const i64 gain_end = kGainHeaderBytes / 2 + round_up(i64{scalars[kDepth]}, 8);
-    all.push_back(vector_access(kGain, v.type, 0, gain_end, true));
-  }
+  if (v.norm) all.push_back(vector_access(kGain, v.type, 0, scalars[kDepth], !v.ragged));
   if (v.bias) all.push_back(vector_access(kBias, DType::f32, tile.column, last_line, false));
   for (int s = 0; s < v.line_scales; ++s) {
     all.push_back(vector_access(kLineScales + s, DType::f32, tile.column, last_line, false));

@@ -29,22 +29,24 @@ Inputs stage_inputs(const Variant& v, const Descriptor& task) {
   for (int r = 0; r < tile.rows; ++r) {
     const int source = output_row(v, task, r) / greater(v.gathers, 1);
     const char* row = task.operands[kInput].row(source);
+    const i64 end = lesser(first + length, task.scalars[kDepth]);
     float squares = 0;
-    for (i64 k = first; k < lesser(first + length, task.scalars[kDepth]); ++k) {
+    for (i64 k = first; v.norm && k < end; ++k) {
+      const float x = get_element(v.type, row, k);
+      squares += x * x;
+    }
+    const float norm_scale = 1 / std::sqrt(squares / static_cast<float>(task.scalars[kDepth]) +
+                                           std::bit_cast<float>(task.scalars[kEpsilon]));
+    if (v.norms_sums()) inputs.scales[r] = norm_scale;
+    for (i64 k = first; k < end; ++k) {
       float x = get_element(v.type, row, k);
       if (v.norm) {
-        squares += x * x;
-        x = rounded(v.type, x * get_element(v.type, gain + kGainHeaderBytes, k));
+        x = rounded(v.type, x * (v.norms_inputs() ? norm_scale : 1) * get_element(v.type, gain, k));
       } else if (v.input_scales != kAbsent) {
         const char* scales = task.operands[kInputScales].row(source / task.scalars[kRowsPerScale]);
         x *= get_element(v.input_scales, scales, k / task.scalars[kColumnsPerScale]);
       }
       inputs.values[r * length + k - first] = x;
-    }
-    if (v.norm) {
-      const float mean = squares / static_cast<float>(task.scalars[kDepth]);
-      inputs.scales[r] = get_element(DType::f32, gain, 0) /
-                         std::sqrt(mean + std::bit_cast<float>(task.scalars[kEpsilon]));
     }
   }
   return inputs;

@@ -26,6 +26,20 @@ MPK_HOST_DEVICE inline char* packed_chunk(const Operand& matrix, int row, int ch
   return matrix.row(chunk / 8) + chunk_offset(row, chunk % 8);
 }
 
+/// Each run of a row's values may be followed by zeros, up to a longer run.
+struct Padding {
+  int run = 1, padded_run = 1;
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int padded(int count) const {
+    return count / run * padded_run;
+  }
+  /// The value that lies at a place of the padded row, or -1 for a zero.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int source(int place) const {
+    if (run == padded_run) return place;
+    return place % padded_run < run ? place / padded_run * run + place % padded_run : -1;
+  }
+};
+
 /// Gate and up rows alternate in groups of eight, which puts both halves of one SiLU-mul into one
 /// thread's accumulators.
 enum class Interleave { none, gate, up };
@@ -40,9 +54,5 @@ MPK_HOST_DEVICE constexpr int packed_row(int row, Interleave interleave) {
 MPK_HOST_DEVICE constexpr int gated_column(int packed) {
   return packed / (2 * kRowGroup) * kRowGroup + packed % kRowGroup;
 }
-
-/// A fused norm's gain is stored divided by a power of two that brings it within [-1, 1], so that
-/// its product with an f16 input cannot overflow. That float comes first, then the values.
-constexpr int kGainHeaderBytes = 128;
 
 }  // namespace mpk::linear

@@ -31,13 +31,13 @@ class LineScales {
       float scale = common_;
 #pragma unroll
       for (int s = 0; s < V.line_scales; ++s) scale *= scales_[2 * tile + i % 4 / 2][s];
-      if constexpr (V.line_scales > 0 || V.scaled || scales_as_it_widens(V))
+      if constexpr (V.line_scales > 0 || V.scaled || V.scales_as_it_widens())
         sums[tile][i / 4 % V.mma_blocks()][i % 4] *= scale;
     }
   }
 
  private:
-  float common_ = scales_as_it_widens(V) ? power_of_two(kWidenedHeadroom) : 1;
+  float common_ = V.scales_as_it_widens() ? power_of_two(kWidenedHeadroom) : 1;
   float scales_[2 * V.mma_tiles()][greater(1, V.line_scales)] = {};
 };
 

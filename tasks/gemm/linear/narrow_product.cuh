@@ -28,10 +28,14 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
   using TileSums = float[V.mma_blocks()][4];
   static constexpr Format kFormat = V.format();
   static constexpr int kMmaK = kFormat.section_k() / 4;
-  static constexpr bool kScalesSums = (V.scales != kAbsent || V.input_scales != kAbsent) &&
-                                      !V.block_scaled() && !scales_as_it_widens(V);
+  /// Scales that vary along K apply to each span's own sum. And the FP8 MMA of cc89 keeps only 13
+  /// bits of its accumulator, so its spans are summed on their own too, and added up in f32.
+  static constexpr bool kSumsSpans =
+      ((V.scales != kAbsent || V.input_scales != kAbsent) && !V.block_scaled() &&
+       !V.scales_as_it_widens()) ||
+      (V.narrow_mma() == NarrowMma::fp8 && C.narrow_mma != NarrowMma::none);
   /// Two MMAs share a load of inputs, and the scaling of their sum if a span covers both.
-  static constexpr int kSpan = kScalesSums ? lesser(scale_span(V), 2 * kMmaK) : 2 * kMmaK;
+  static constexpr int kSpan = kSumsSpans ? lesser(scale_span(V), 2 * kMmaK) : 2 * kMmaK;
 
   struct Place {
     u32 stage;
@@ -77,7 +81,7 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
 
   static MPK_DEVICE void add_tile(TileSums& sums, const Place& place) {
     // One chain of sums alone would make each MMA wait for the one before.
-    constexpr bool kAlternates = V.mma_tiles() * V.mma_blocks() == 1 && !kScalesSums;
+    constexpr bool kAlternates = V.mma_tiles() * V.mma_blocks() == 1 && !kSumsSpans;
     TileSums others = {};
     Widener<V> widen(place.weights(), place.line() + place.me.lane / 4, place.me.lane);
 #pragma unroll
@@ -105,7 +109,7 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
                                   const Place& place) {
 #pragma unroll
     for (int k = first; k < first + 2 * kMmaK; k += kSpan) {
-      if constexpr (kScalesSums) {
+      if constexpr (kSumsSpans) {
         const SpanScales<V> scales(place.stage, place.step, place.tile, k, place.me);
 #pragma unroll
         for (int block = 0; block < V.mma_blocks(); ++block) {
@@ -126,9 +130,9 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
   static MPK_DEVICE void add_span(float (&sums)[4], const ptx::Bits128 (&a)[2], int first,
                                   int block, const Place& place) {
     const int lane = place.me.lane;
-    const u32 line = V.input_line(place.step * V.fold(), first / kFormat.section_k(), 0) +
-                     first_input_line<V>(place.me) + 8 * block +
-                     lane % lesser(8, V.step_input_lines());
+    const u32 line =
+        constant<V>().input_line(place.step * V.fold(), first / kFormat.section_k(), 0) +
+        first_input_line<V>(place.me) + 8 * block + lane % lesser(8, V.step_input_lines());
     const ptx::Bits128 b =
         ptx::load_matrices(place.stage + V.stage_weight_bytes() +
                            chunk_offset(line, first / (2 * kMmaK) % 2 * 4 + lane / 8));
@@ -158,7 +162,8 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
         k / V.group);
     in.b_scales = ptx::load_shared<kBytes>(
         place.stage +
-        V.input_scale_offset(place.step, first_input_line<V>(place.me) + 8 * block + lane / 4) +
+        constant<V>().input_scale_offset(place.step,
+                                         first_input_line<V>(place.me) + 8 * block + lane / 4) +
         k / V.group);
   }
 };

@@ -64,7 +64,7 @@ class Stager<true, C, V> {
         const Piece piece = piece_of<kBlockChunks>(first + 32 * i);
         if (piece.row >= V.batch_tile) continue;
         ptx::store_shared128(
-            target + chunk_offset(V.input_line(piece.block, piece.index / 8, piece.row),
+            target + chunk_offset(constant<V>().input_line(piece.block, piece.index / 8, piece.row),
                                   piece.index % 8),
             chunks[i]);
       }
@@ -105,7 +105,8 @@ class Stager<true, C, V> {
       }
       const int line = piece.block % V.fold() * V.batch_tile + piece.row;
       ptx::store_shared32(
-          stage + V.input_scale_offset(piece.block / V.fold(), line) + 4 * piece.index, word);
+          stage + constant<V>().input_scale_offset(piece.block / V.fold(), line) + 4 * piece.index,
+          word);
     }
   }
 

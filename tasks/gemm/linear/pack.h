@@ -5,7 +5,7 @@
 
 namespace mpk::linear {
 
-/// A stored cubin takes this as its parameter, so fields may only be added at the end.
+/// A stored cubin takes this as its parameter, so it is part of the plan format.
 struct PackJob {
   const char* source;
   char* packed;
@@ -16,6 +16,7 @@ struct PackJob {
   /// The source's rows are not codes, but each block's scales as they will be stored.
   int moves_scales;
   Deal deal;
+  Padding padding;
 
   [[nodiscard]] MPK_HOST_DEVICE i64 source_pitch() const {
     if (moves_scales != 0) return i64{blocks()} * format.scale_bytes();
@@ -30,10 +31,13 @@ struct PackJob {
     const char* from = source + row * source_pitch();
     const int line = packed_row(first_row + row, interleave);
     if (format.codes == kAbsent) {
-      const auto* values = reinterpret_cast<const u16*>(from) + i64{piece} * 8;
+      const auto* values = reinterpret_cast<const u16*>(from);
       auto* to =
           reinterpret_cast<u16*>(packed + i64{piece / 8} * pitch + chunk_offset(line, piece % 8));
-      for (int i = 0; i < lesser(8, depth - piece * 8); ++i) to[i] = values[i];
+      for (int i = 0; i < 8; ++i) {
+        const int column = padding.source(piece * 8 + i);
+        to[i] = column >= 0 && column < depth ? values[column] : 0;
+      }
       return;
     }
     const int block = piece / line_words();
@@ -54,7 +58,7 @@ struct PackJob {
   }
   /// A piece is 16 bytes of 16-bit values, or a word of anything else.
   [[nodiscard]] MPK_HOST_DEVICE int row_pieces() const {
-    return format.codes == kAbsent ? ceil_div(depth, 8) : blocks() * line_words();
+    return format.codes == kAbsent ? ceil_div(padding.padded(depth), 8) : blocks() * line_words();
   }
 
   [[nodiscard]] MPK_HOST_DEVICE u32 dealt_word(const char* row, int block, int chunk,

@@ -9,6 +9,9 @@
 
 namespace mpk::linear {
 
+/// A weight's scales, its tensor scale, and the marks of its rows that hold a NaN.
+constexpr int kMaxLineScales = 3;
+
 enum Operands {
   kInput,
   kWeights,
@@ -18,7 +21,7 @@ enum Operands {
   kOutput,
   kExactOutput,
   kLineScales,
-  kInputScales = kLineScales + 2,
+  kInputScales = kLineScales + kMaxLineScales,
   kRows
 };
 enum Scalars {
@@ -58,13 +61,29 @@ struct Variant {
   DType weights;     ///< If they are narrow. Otherwise they have the input's type.
   DType scales;      ///< Those that lie among the weights,
   int group;         ///< one for this many values.
-  int line_scales;   ///< Vectors with an f32 for each packed row: 0, 1 or 2.
+  int line_scales;   ///< Vectors with an f32 for each packed row.
   DType input_scales;
   int input_group;
   int scaled;  ///< A constant multiplies the product.
   /// If it is not 0, a tile's rows count through a list of output rows, and this many of those in
   /// a row share one of the input.
   int gathers;
+
+  /// A fused norm's scale, 1 / RMS, is known only once the whole row has been read. In bf16 it
+  /// multiplies the finished sums. In f16 a small input times its gain would underflow, so the
+  /// stagers find the scale first.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool norms_sums() const {
+    return norm && type == DType::bf16;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool norms_inputs() const {
+    return norm && type == DType::f16;
+  }
+
+  /// An E4M3 scale times a code of up to 6 bits is exact in bf16, so the multiplication that widens
+  /// the code applies it.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool scales_as_it_widens() const {
+    return !is_narrow(type) && scales == DType::fp8_e4m3 && bits_of(weights) < 8;
+  }
 
   /// Whether the MMA applies both operands' scales itself.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool block_scaled() const {

@@ -26,7 +26,8 @@ class SpanScales {
       }
     }
     if constexpr (V.input_scales != kAbsent) {
-      inputs_ = stage + V.input_scale_offset(step, first_input_line<V>(me) + me.lane % 4 * 2) +
+      inputs_ = stage +
+                constant<V>().input_scale_offset(step, first_input_line<V>(me) + me.lane % 4 * 2) +
                 scale_index(V.input_scales, V.input_group, k);
     }
   }

@@ -1,7 +1,7 @@
 // One warp moves a stage's activations from L2 into the ring.
 //
-// They pass through registers, where a fused norm multiplies them by its gain and sums their
-// squares. Eight lanes cover a line, so a warp covers four lines at a time.
+// They pass through registers, where a fused norm multiplies them by its gain.
+// Eight lanes cover a line, so a warp covers four lines at a time.
 #pragma once
 
 #include "tasks/common/elements.cuh"
@@ -29,7 +29,7 @@ class Stager<false, C, V> {
   MPK_DEVICE Stager(const Descriptor& task, int lane)
       : lane_(lane),
         input_(task.operands[kInput].row(V.gathers ? 0 : task.tile.row)),
-        gain_(task.operands[kGain].row(0) + kGainHeaderBytes),
+        gain_(task.operands[kGain].row(0)),
         pitch_(task.operands[kInput].pitch),
         rows_(task.tile.rows),
         start_(task.tile.k * kWeightK),
@@ -37,6 +37,13 @@ class Stager<false, C, V> {
 #pragma unroll
     for (int i = 0; i < (V.gathers ? ceil_div(V.batch_tile, 32) : 0); ++i)
       gathered_[i] = input_row<V>(task, lane + 32 * i);
+  }
+
+  /// Lane r gives the norm's scale for row r.
+  MPK_DEVICE void take_scales(float scale) {
+#pragma unroll
+    for (int i = 0; i < kRowsPerLane; ++i)
+      scales_[i] = __shfl_sync(kAllLanes, scale, 4 * i + row_of(own_line()));
   }
 
   /// Stages that a warp loads in one trip. With two, the six warps cover a ring that filled up
@@ -92,7 +99,7 @@ class Stager<false, C, V> {
   static MPK_DEVICE constexpr int column_of(int line) { return line / kRows * kBlockK; }
   static MPK_DEVICE constexpr int staged_line(int line) {
     const int section = line / kRows;
-    return V.input_line(section / kSections, section % kSections, row_of(line));
+    return constant<V>().input_line(section / kSections, section % kSections, row_of(line));
   }
 
   [[nodiscard]] MPK_DEVICE int own_line() const { return lane_ / 8; }
@@ -130,8 +137,9 @@ class Stager<false, C, V> {
                              ? load(from, columns_left - column_of(line))
                              : ptx::Bits128{};
       if (V.norm && (i == 0 || row_of(line) == 0)) {
-        chunks.gains[i] =
-            inside ? ptx::load128(gain_ + i64{column} * 2 + column_of(line) * 2) : ptx::Bits128{};
+        chunks.gains[i] = inside ? load(gain_ + i64{column} * 2 + column_of(line) * 2,
+                                        columns_left - column_of(line))
+                                 : ptx::Bits128{};
       } else if (V.norm) {
         chunks.gains[i] = chunks.gains[i - 1];
       }
@@ -145,8 +153,10 @@ class Stager<false, C, V> {
 #pragma unroll
     for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
       const int line = 4 * (first + i);
-      if constexpr (V.norm)
+      if constexpr (V.norms_sums())
         apply_gain(chunks.values[i], chunks.gains[i], squares[row_of(line) / 4]);
+      if constexpr (V.norms_inputs())
+        normalise(chunks.values[i], chunks.gains[i], scales_[row_of(line) / 4]);
       const u32 offset = staged_line(line) / 8 * 8 * kLineBytes +
                          chunk_offset(staged_line(line) % 8 + staged_line(own_line()), lane_ % 8);
       if (exists(line)) ptx::store_shared128(target + offset, chunks.values[i]);
@@ -168,13 +178,21 @@ class Stager<false, C, V> {
     }
   }
 
+  static MPK_DEVICE void normalise(ptx::Bits128& values, const ptx::Bits128& gains, float scale) {
+    Eight normalised = Eight::unpack<V.type>(values);
+    const Eight factors = Eight::unpack<V.type>(gains);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) normalised.at[i] *= scale * factors.at[i];
+    values = normalised.pack<V.type>();
+  }
+
   /// Leaves each row's sum of squares in the stage's notes.
   MPK_DEVICE void note_squares(const Stage& stage, int first_row,
                                const float (&squares)[kRowsPerLane]) const {
     float* notes = Pipe::notes(stage) + first_row + row_of(own_line());
     constexpr int kSameRow = 31 - (lesser(kRows, 4) - 1) * 8;
 #pragma unroll
-    for (int i = 0; i < (V.norm ? kRowsPerLane : 0); ++i) {
+    for (int i = 0; i < (V.norms_sums() ? kRowsPerLane : 0); ++i) {
       const float sum = sum_lanes<kSameRow>(squares[i]);
       if ((lane_ & kSameRow) == 0) notes[4 * i] = sum;
     }
@@ -185,7 +203,8 @@ class Stager<false, C, V> {
   const char* gain_;
   u32 pitch_;
   int rows_;
-  int start_, end_;                           ///< Columns.
+  int start_, end_;  ///< Columns.
+  float scales_[kRowsPerLane] = {};
   u32 gathered_[kMaxGatheredRows / 32] = {};  ///< Input rows, spread over the lanes.
 };
 

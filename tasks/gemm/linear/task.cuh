@@ -33,7 +33,7 @@ struct Task {
             return source;
           });
       if (V.norm && is_first) {
-        loader.prefetch(task.operands[kGain].row(0), kGainHeaderBytes + task.scalars[kDepth] * 2);
+        loader.prefetch(task.operands[kGain].row(0), task.scalars[kDepth] * 2);
       }
     }
   }
@@ -41,7 +41,8 @@ struct Task {
   /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
     using Inputs = Stager<is_narrow(V.type), C, V>;
-    const Inputs inputs(task, me.lane);
+    Inputs inputs(task, me.lane);
+    if constexpr (V.norms_inputs()) inputs.take_scales(find_norm_scales<C, V>(pipe, task, me));
     const int count = stage_count(task);
     const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
 #pragma unroll 1
@@ -70,7 +71,7 @@ struct Task {
     for (; index < count; index += kStride) {
       const Stage stage = stages[index];
       Pipe::await_stage(stage);
-      const float noted = V.norm ? Pipe::notes(stage)[me.index() % V.batch_tile] : 0;
+      const float noted = V.norms_sums() ? Pipe::notes(stage)[me.index() % V.batch_tile] : 0;
       Mma::add(sums, stage.address, me);
       squares += noted;
       if constexpr (!Mma::kAsynchronous) {

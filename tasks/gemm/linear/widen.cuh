@@ -1,5 +1,6 @@
 // Narrow weights become 16-bit ones in registers. A code's bits, in a bf16's places, are its value
 // times a tiny power of two, and one exact multiplication undoes that, for subnormals too.
+// A NaN comes out finite here, so the packer marks its row: see Packing::nan_marks.
 #pragma once
 
 #include "tasks/gemm/linear/product.cuh"
@@ -7,12 +8,8 @@
 
 namespace mpk::linear {
 
-/// An E4M3 scale times a code of up to 6 bits is exact in bf16, so that multiplication applies it.
-MPK_HOST_DEVICE constexpr bool scales_as_it_widens(const Variant& v) {
-  return !is_narrow(v.type) && v.scales == DType::fp8_e4m3 && bits_of(v.weights) < 8;
-}
-
-/// Weights so scaled stay this many powers of two too small, for their factor to fit a bf16.
+/// Weights that are scaled as they widen stay this many powers of two too small, for their factor
+/// to fit a bf16.
 constexpr int kWidenedHeadroom = 8;
 
 /// For one thread, the two rows of a 16-row MMA tile in one step.
@@ -25,13 +22,13 @@ class Widener {
   /// Thread t of a quad prepares the factors for the rows' scales 4 t to 4 t + 3.
   MPK_DEVICE Widener(u32 weights, u32 line, int lane) {
 #pragma unroll
-    for (int h = 0; h < (scales_as_it_widens(V) ? 2 : 0); ++h) {
+    for (int h = 0; h < (V.scales_as_it_widens() ? 2 : 0); ++h) {
       const u32 codes =
           ptx::load_shared<4>(weights + kFormat.scale_offset(line) + h * kFormat.code_offset(8, 0) +
                               lane % (kFormat.scale_bytes() / 4) * 4);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        own_[h][i] = ptx::times_power_of_two(ptx::widen_pair<DType::fp8_e4m3, 8>(codes, i),
+        own_[h][i] = ptx::times_power_of_two(ptx::widen_finite_pair<DType::fp8_e4m3, 8>(codes, i),
                                              kExponent - kWidenedHeadroom);
       }
     }
@@ -40,7 +37,7 @@ class Widener {
   /// Fetches the factors of a section from the thread that has them.
   MPK_DEVICE void start(int section) {
 #pragma unroll
-    for (int i = 0; i < (scales_as_it_widens(V) ? 4 : 0); ++i) {
+    for (int i = 0; i < (V.scales_as_it_widens() ? 4 : 0); ++i) {
       const int owner = section * kFormat.section_k() / V.group / 4;
       factors_[i / 2][i % 2] = __shfl_sync(kAllLanes, own_[i / 2][i % 2], owner, 4);
     }
@@ -49,7 +46,7 @@ class Widener {
   /// Two weights of row h, at k in the block.
   [[nodiscard]] MPK_DEVICE u32 operator()(u32 placed, int h, int k) const {
     u32 pair = 0;
-    if constexpr (scales_as_it_widens(V)) {
+    if constexpr (V.scales_as_it_widens()) {
       const int scale = k / V.group % 4;
       pair = ptx::multiply_pairs<DType::bf16>(
           placed, __byte_perm(factors_[h][scale % 2], 0, scale < 2 ? 0x1010 : 0x3232));

@@ -23,7 +23,7 @@ struct Task {
     start = lesser(V.length, __reduce_add_sync(kAllLanes, start));
     const int count = Pipe::checked_index(task, load_integer(task.operands[kLengths], group),
                                           V.length - start + 1);
-    const Tile tile = V.cut(task.tile, start, count);
+    const Tile tile = constant<V>().cut(task.tile, start, count);
     __syncwarp();
     if (lane_index() == 0) task.tile = tile;
     loader.post();
