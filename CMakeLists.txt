@@ -96,6 +96,9 @@ add_library(mpk::compiler ALIAS mpk_compiler)
 target_include_directories(mpk_compiler PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)
 target_link_libraries(mpk_compiler PUBLIC mpk_runtime PRIVATE mpk_internal CUDA::nvrtc)
+# It upgrades old plans for the runtime, so a program needs it even if it calls nothing in it.
+target_link_options(mpk_compiler INTERFACE
+  LINKER:--push-state,--no-as-needed,$<TARGET_FILE:$<TARGET_NAME:mpk_compiler>>,--pop-state)
 
 add_library(mpk_cli OBJECT tools/cli/common.cpp tools/cli/report.cpp tools/cli/bench_graph.cpp)
 target_link_libraries(mpk_cli PUBLIC mpk_compiler mpk_internal CLI11::CLI11 CUDA::cudart_static)

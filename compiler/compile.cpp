@@ -3,9 +3,8 @@
 #include "compiler/kernel/builder.h"
 #include "compiler/kernel/custom_code.h"
 #include "compiler/model/import.h"
-#include "compiler/model/slice.h"
 #include "compiler/passes/passes.h"
-#include "compiler/recompile.h"
+#include "compiler/recipe.h"
 #include "mpk/compiler.h"
 #include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
@@ -18,13 +17,6 @@ namespace mpk {
 namespace {
 
 constexpr int kDefaultCc = 90;
-/// A model also gets plans for these batches, so that few sequences do not pay for a wide tile.
-constexpr std::array kSmallBatches{1, 8};
-
-struct Target {
-  Machine machine;
-  int kernel_cc;  ///< 0 for no kernel.
-};
 
 Target choose_target(const CompileOptions& options) {
   std::optional<Gpu> gpu;
@@ -39,7 +31,7 @@ Target choose_target(const CompileOptions& options) {
   if (workers < 1 || workers > kMaxWorkers) {
     fail("the number of SMs must be from 1 to {}, but it is {}", kMaxWorkers, workers);
   }
-  Target target{{rung, workers}, options.kernel == KernelFor::nothing ? 0 : rung.cc};
+  Target target{rung, workers, options.kernel == KernelFor::nothing ? 0 : rung.cc};
   if (gpu && options.kernel == KernelFor::present_gpu) {
     target.kernel_cc = gpu->cc;
     check_can_rehearse(rung, find_rung(gpu->cc));
@@ -61,85 +53,87 @@ std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>&
   return infos;
 }
 
-PlanData compile(const Graph& graph, std::string_view json, std::vector<CustomCode> custom,
-                 const Target& target, bool loops) {
-  Placed placed = place(tile(graph, fuse(graph), target.machine));
+/// `graph` is the recipe's source, read.
+Plan compile(const Graph& graph, const Recipe& recipe) {
+  const Target& target = recipe.target;
+  Placed placed = place(tile(graph, fuse(graph), {target.rung, target.workers}));
   PlanData plan{.name = graph.name,
-                .source = std::string(json),
+                .source = recipe.source,
                 .dims = graph.dims,
-                .custom = std::move(custom),
+                .custom = recipe.custom,
                 .inputs = infos_of(graph, graph.inputs),
                 .weights = infos_of(graph, graph.weights),
                 .states = infos_of(graph, graph.states),
                 .outputs = infos_of(graph, graph.outputs),
-                .batch = graph.batch,
-                .cc = target.machine.rung.cc,
+                .axes = graph.axes,
+                .cc = target.rung.cc,
+                .stage_weight_bytes = target.rung.stage_weight_bytes,
                 .table = derive_events(plan_memory(std::move(placed.table))),
                 .estimate_us = placed.estimate_us};
-  plan.config = configure(plan.table, target.machine.rung);
-  plan.config.loops = loops;
+  plan.config = configure(plan.table, target.rung);
+  plan.config.easing = target.easing.value_or(plan.config.easing);
   verify(plan);
   plan.kernel_cc = target.kernel_cc;
   attach_kernel(plan);
-  return plan;
+  return PlanData::wrap(std::move(plan));
 }
 
 /// The paths of the graph's sources start from `folder`.
-PlanData compile(std::string_view json, const std::map<std::string, i64>& dims,
-                 const Target& target, bool loops = false,
-                 const std::filesystem::path& folder = {}) {
+Plan compile(std::string_view json, const std::map<std::string, i64>& dims, const Target& target,
+             const std::filesystem::path& folder = {}) {
   const Graph graph = read_graph(json, dims);
-  return compile(graph, json, read_custom_code(graph, folder), target, loops);
-}
-
-PlanData compile(const ImportedModel& imported, const Target& target) {
-  const SlicedModel model = slice_model(imported.graph);
-  const auto decode = [&](int batch) {
-    return compile(model.decode, {{"batch", batch}, {"sequences", batch}}, target, true);
-  };
-  std::vector<std::future<PlanData>> companions;
-  companions.reserve(model.prefills.size() + 1 + kSmallBatches.size());
-  for (const std::string& prefill : model.prefills) {
-    companions.push_back(
-        std::async(std::launch::async, [&] { return compile(prefill, {}, target); }));
-  }
-  companions.push_back(
-      std::async(std::launch::async, [&] { return compile(model.head, {}, target, true); }));
-  for (const int batch : kSmallBatches) {
-    if (batch < model.batch) companions.push_back(std::async(std::launch::async, decode, batch));
-  }
-  PlanData plan = decode(model.batch);
-  plan.settings = imported.settings;
-  for (auto& companion : companions) plan.companions.push_back(PlanData::wrap(companion.get()));
-  return plan;
+  return compile(graph, {std::string(json), dims, read_custom_code(graph, folder), target});
 }
 
 }  // namespace
 
-PlanData recompile(const PlanData& plan, const Rung& rung) {
-  const Target target{{rung, plan.table.workers}, plan.kernel_cc};
-  return compile(read_graph(plan.source, plan.dims), plan.source, plan.custom, target,
-                 plan.config.loops);
+Recipe recipe_of(const PlanData& plan) {
+  return {plan.source,
+          plan.dims,
+          plan.custom,
+          {find_rung(plan.cc), plan.table.workers, plan.kernel_cc}};
+}
+
+Plan compile(const Recipe& recipe) {
+  return compile(read_graph(recipe.source, recipe.dims), recipe);
+}
+
+Plan compile(std::string graph, std::string settings,
+             const std::function<Target(const ModelSlice&)>& target_of) {
+  const SlicedModel sliced = slice_model(graph);
+  std::vector<std::future<Plan>> plans;
+  plans.reserve(sliced.slices.size());
+  for (const ModelSlice& slice : sliced.slices) {
+    plans.push_back(std::async(std::launch::async, [&] {
+      return compile({.source = slice.graph, .target = target_of(slice)});
+    }));
+  }
+  Model model{std::move(graph), std::move(settings), sliced.limits};
+  for (size_t i = 0; i < plans.size(); ++i)
+    model.tables.push_back({sliced.slices[i].role, plans[i].get()});
+  return Model::wrap(std::move(model));
 }
 
 Plan compile_text(std::string_view json, const CompileOptions& options) {
   refuse_model_options(options);
-  return PlanData::wrap(compile(json, options.dims, choose_target(options)));
+  return compile(json, options.dims, choose_target(options));
 }
 
 Plan compile_file(const std::filesystem::path& graph, const CompileOptions& options) {
   refuse_model_options(options);
   const Target target = choose_target(options);
   const std::string json = read_file(graph, kMaxJsonBytes);
-  return PlanData::wrap(in_context(graph.string(), [&] {
-    return compile(json, options.dims, target, false, graph.parent_path());
-  }));
+  return in_context(graph.string(),
+                    [&] { return compile(json, options.dims, target, graph.parent_path()); });
 }
 
 Plan compile_model(const std::filesystem::path& checkpoint, const CompileOptions& options) {
   const Target target = choose_target(options);
   const ImportedModel model = import_model(checkpoint, options);
-  return PlanData::wrap(in_context(checkpoint.string(), [&] { return compile(model, target); }));
+  return in_context(checkpoint.string(), [&] {
+    return compile(model.graph, model.settings,
+                   [&](const ModelSlice& /*slice*/) { return target; });
+  });
 }
 
 }  // namespace mpk

@@ -1,14 +1,18 @@
 #include "tasks/task_type.h"
 
+#include <array>
+
 namespace mpk {
 
 // The registry: one name for each folder of tasks.
 // clang-format off
 #define MPK_TASK_TYPES(X) \
+  X(advance) \
   X(attention) \
   X(cast) \
   X(choose) \
   X(combine) \
+  X(copy) \
   X(custom) \
   X(dispatch) \
   X(embedding) \
@@ -32,15 +36,8 @@ MPK_TASK_TYPES(MPK_DECLARE)
 
 std::span<const TaskType* const> task_types() {
 #define MPK_ADDRESS(name) &name::kTaskType,
-  static constexpr const TaskType* kTypes[] = {MPK_TASK_TYPES(MPK_ADDRESS)};
+  static constexpr std::array kTypes{MPK_TASK_TYPES(MPK_ADDRESS)};
   return kTypes;
-}
-
-const TaskType* find_task_type(std::string_view name) {
-  for (const TaskType* type : task_types()) {
-    if (type->name == name) return type;
-  }
-  return nullptr;
 }
 
 }  // namespace mpk

@@ -2,32 +2,14 @@
 #pragma once
 
 #include <cmath>
-#include <cstring>
 #include <span>
-#include <stdexcept>
 #include <string_view>
+#include <typeinfo>
 #include <vector>
 
-#include "tasks/pipeline/config.h"
+#include "tasks/variant.h"
 
 namespace mpk {
-
-/// The fields of a task type's `Variant` struct, which are all ints: its template arguments.
-using VariantFields = std::vector<int>;
-
-template <class Variant>
-VariantFields to_fields(const Variant& variant) {
-  VariantFields fields(sizeof(Variant) / sizeof(int));
-  std::memcpy(fields.data(), &variant, sizeof(Variant));
-  return fields;
-}
-
-template <class Variant>
-Variant from_fields(const VariantFields& fields) {
-  Variant variant{};
-  std::memcpy(&variant, fields.data(), sizeof(Variant));
-  return variant;
-}
 
 /// What a variant needs of its SM.
 struct Footprint {
@@ -48,48 +30,77 @@ struct Access {
   /// The task touches only some of these bytes, which device values may choose. Tasks of one
   /// operation that declare the same such write share it out among themselves.
   bool sparse = false;
+  /// The task reads these bytes ahead of its event, so no earlier task of the table may write them.
+  bool early = false;
 };
 
 struct TaskType {
   /// Its device code is `mpk::NAME::Task` in tasks/FOLDER/task.cuh.
   std::string_view name, folder;
-  /// A letter for each field of its Variant: `t` for a DType, `i` for an int.
-  std::string_view fields;
+  const std::type_info* variant;
+  std::vector<std::string> (*field_names)();
+  /// A variant as C++ source.
+  std::string (*initialiser)(const VariantFields&);
   /// Whether the variant exists, and can run this tile with these scalars.
   bool (*accepts)(const VariantFields&, const Tile&, std::span<const int> scalars);
   Footprint (*footprint)(const VariantFields&);
   /// Everything that the task touches. Events and the verifier's proof rest on this.
   std::vector<Access> (*accesses)(const VariantFields&, const Tile&, std::span<const int> scalars);
-  /// The host twin.
+  /// The host twin, if it has one.
   void (*run)(const VariantFields&, const Descriptor&);
   /// What the indices that it reads from memory are, for the error when one is out of range.
   std::string_view index_name = "index";
 };
 
-template <class Variant>
-Variant variant_of(void (*run)(const Variant&, const Descriptor&));
-
 /// A task type from functions that take its Variant.
-template <auto Accepts, auto Needs, auto Accesses, auto Run>
+template <class Variant, auto Accepts, auto Needs, auto Accesses, auto Run>
 consteval TaskType task_type_of(std::string_view name, std::string_view folder,
-                                std::string_view fields, std::string_view index_name = "index") {
-  using Variant = decltype(variant_of(Run));
-  if (fields.size() * sizeof(int) != sizeof(Variant)) throw std::length_error("a letter a field");
+                                std::string_view index_name = "index") {
   using Fields = const VariantFields&;
   using Scalars = std::span<const int>;
-  return {name,
-          folder,
-          fields,
-          [](Fields v, const Tile& tile, Scalars scalars) {
-            return Accepts(from_fields<Variant>(v), tile, scalars);
+  TaskType type{
+      .name = name,
+      .folder = folder,
+      .variant = &typeid(Variant),
+      .field_names = field_names<Variant>,
+      .initialiser =
+          [](Fields v) {
+            auto variant = from_fields<Variant>(v);
+            return initialiser(variant);
           },
-          [](Fields v) { return Needs(from_fields<Variant>(v)); },
-          [](Fields v, const Tile& tile, Scalars scalars) {
-            return Accesses(from_fields<Variant>(v), tile, scalars);
-          },
-          [](Fields v, const Descriptor& task) { Run(from_fields<Variant>(v), task); },
-          index_name};
+      .accepts = [](Fields v, const Tile& tile,
+                    Scalars scalars) { return Accepts(from_fields<Variant>(v), tile, scalars); },
+      .footprint = [](Fields v) { return Needs(from_fields<Variant>(v)); },
+      .accesses = [](Fields v, const Tile& tile,
+                     Scalars scalars) { return Accesses(from_fields<Variant>(v), tile, scalars); },
+      .run = nullptr,
+      .index_name = index_name};
+  if constexpr (!std::is_null_pointer_v<decltype(Run)>)
+    type.run = [](Fields v, const Descriptor& task) { Run(from_fields<Variant>(v), task); };
+  return type;
 }
+
+std::span<const TaskType* const> task_types();
+
+/// One instance of a task type's template.
+struct TaskVariant {
+  TaskVariant() = default;
+  template <class Variant>
+  explicit TaskVariant(const Variant& variant) : fields(to_fields(variant)) {
+    for (const TaskType* each : task_types()) {
+      if (*each->variant == typeid(Variant)) type = each;
+    }
+  }
+
+  template <class Variant>
+  [[nodiscard]] bool is() const {
+    return *type->variant == typeid(Variant);
+  }
+  auto operator<=>(const TaskVariant&) const = default;
+
+  const TaskType* type = nullptr;
+  VariantFields fields;
+};
 
 /// What a host twin throws for such an index.
 struct BadIndex {
@@ -100,10 +111,6 @@ inline int checked_index(int index, int count) {
   if (index < 0 || index >= count) throw BadIndex{index};
   return index;
 }
-
-std::span<const TaskType* const> task_types();
-/// Null for an unknown name.
-const TaskType* find_task_type(std::string_view name);
 
 constexpr auto kNoFootprint = [](const auto& /*variant*/) { return Footprint{}; };
 
@@ -128,9 +135,21 @@ inline Access vector_access(int operand, DType type, i64 begin, i64 end, bool ve
   return tile_access(operand, false, type, {.rows = 1}, begin, end, vectorised);
 }
 
+/// Rows [begin, end) of an i32 tensor.
+inline Access integers_access(int operand, i64 begin, i64 end, bool early = false) {
+  return {operand, false, begin, end, 0, 4, 4, false, early};
+}
+
 /// The integers of the tile's sequences, each of which has this many rows.
 inline Access sequence_access(int operand, const Tile& tile, int rows) {
-  return {operand, false, tile.row / rows, ceil_div(i64{tile.row} + tile.rows, rows), 0, 4, 4};
+  return integers_access(operand, tile.row / rows, ceil_div(i64{tile.row} + tile.rows, rows));
+}
+
+/// The sequences that a tile's rows may belong to: the first, and the one after the last.
+inline std::pair<i64, i64> sequences_of(const Tile& tile, bool ragged, int sequence_rows,
+                                        int sequences) {
+  if (ragged) return {0, sequences};
+  return {tile.row / sequence_rows, ceil_div(i64{tile.row} + tile.rows, sequence_rows)};
 }
 
 inline float host_silu(float x) { return x / (1 + std::exp(-x)); }

@@ -50,6 +50,19 @@ void fill_integers(const Value& value, u64 stream, char* to) {
   std::memcpy(to, integers.data(), value.bytes());
 }
 
+/// Runs of any length up to the longest, among them many of one row.
+void fill_row_starts(const Value& value, u64 stream, char* to) {
+  for (i64 s = 0, start = 0; s < rows_of(value); ++s) {
+    set_integer(to + 4 * s, static_cast<int>(start));
+    const i64 left = value.shared_rows - start;
+    const i64 most = std::min(value.longest_run, left);
+    const i64 least = std::clamp<i64>(left - value.longest_run * (rows_of(value) - s - 1), 0, most);
+    const u64 bits = random_bits(stream, s);
+    start +=
+        std::clamp<i64>(bits % 3 == 0 ? 1 : static_cast<i64>(bits / 3 % (most + 1)), least, most);
+  }
+}
+
 /// Within a factor of two of the spread, so that a wrong index shows. One alone stays closer.
 void fill_scales(const Value& value, u64 stream, char* to) {
   const double octaves = value.elements() == 1 ? 1 : 2;
@@ -89,7 +102,7 @@ HostTensor random_tensor(const Value& value, u64 seed) {
   const std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(value.bytes());
   const u64 stream = random_bits(checksum(value.name), seed);
   if (value.dtype == DType::i32) {
-    fill_integers(value, stream, data.get());
+    (value.shared_rows > 0 ? fill_row_starts : fill_integers)(value, stream, data.get());
     return {value, data};
   }
   if (value.is_scale || is_narrow(value.dtype)) {

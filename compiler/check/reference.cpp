@@ -104,6 +104,7 @@ Reference::Reference(const Graph& graph, const DataSource& data, const Observed&
     : graph_(graph), data_(data), observed_(observed), producers_(graph.values.size()) {
   for (const Layer& layer : graph.layers) {
     for (const ValueId id : layer.writes()) producers_[id] = &layer;
+    for (const auto& [field, id] : layer.updates) producers_[id] = &layer;
   }
 }
 

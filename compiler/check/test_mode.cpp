@@ -19,12 +19,12 @@ constexpr size_t kPooledElements = 4096;
 constexpr double kJitterMargin = 4;
 constexpr int kJitters = 16;  ///< as an RMS over this many tries.
 
-size_t live_elements(const Graph& graph, const TensorInfo& tensor, int live_rows) {
-  if (graph.rows_per_item(tensor) == 0) return tensor.elements();
-  return tensor.elements() / graph.batch * live_rows;
+size_t live_elements(const Graph& graph, const Value& tensor, int live_rows) {
+  if (tensor.axis() != 0) return tensor.elements();
+  return tensor.elements() / graph.batch() * live_rows;
 }
 
-size_t live_bytes(const Graph& graph, const TensorInfo& tensor, int live_rows) {
+size_t live_bytes(const Graph& graph, const Value& tensor, int live_rows) {
   return live_elements(graph, tensor, live_rows) / columns_of(tensor) * row_bytes(tensor);
 }
 
@@ -166,7 +166,7 @@ class Tester {
       harness_.run_by_operation(live_rows_, [&](const Operation& operation) {
         for (const auto& [id, operand] : operation.values()) {
           if (is_activation(id))
-            observed[id] = live_part(harness_.result_of(operation, id, operand));
+            observed[id] = live_part(id, harness_.result_of(operation, id, operand));
         }
       });
       harness_.load_state(data);
@@ -174,17 +174,17 @@ class Tester {
     harness_.run(live_rows_);
     for (size_t i = 0; const HostTensor& output : harness_.outputs()) {
       const ValueId id = graph_.outputs[i];
-      observed[id] = live_part(output);
-      if (!harness_.untouched(i++, live_bytes(graph_, output.info, live_rows_)))
+      observed[id] = live_part(id, output);
+      if (!harness_.untouched(i++, live_bytes(graph_, value(id), live_rows_)))
         own_[id].total.stray_write = from_inputs_[id].total.stray_write = true;
     }
     return observed;
   }
 
   /// The reference computes every row, so the others become zeros, which are valid as indices too.
-  [[nodiscard]] HostTensor live_part(const HostTensor& tensor) const {
+  [[nodiscard]] HostTensor live_part(ValueId id, const HostTensor& tensor) const {
     const std::shared_ptr<char[]> data = std::make_unique<char[]>(tensor.info.bytes());
-    std::copy_n(tensor.data.get(), live_bytes(graph_, tensor.info, live_rows_), data.get());
+    std::copy_n(tensor.data.get(), live_bytes(graph_, value(id), live_rows_), data.get());
     return {tensor.info, data};
   }
 

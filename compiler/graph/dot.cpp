@@ -35,6 +35,11 @@ std::string to_dot(const Graph& graph) {
     for (const auto& [field, id] : layer.tensors) {
       dot += fmt::format("  v{} -> v{} [label=\"{}\"];\n", id, layer.output, field);
     }
+    for (const auto& [field, id] : layer.updates) {
+      if (id == layer.output || !graph.values[id].is_read) continue;
+      add_node(id, "state", "cylinder");
+      dot += fmt::format("  v{} -> v{} [style=dashed];\n", layer.output, id);
+    }
     for (const auto& [field, id] : layer.results) {
       add_node(id, field, "box");
       dot += fmt::format("  v{} -> v{} [style=dashed];\n", layer.output, id);

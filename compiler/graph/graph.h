@@ -14,6 +14,7 @@ namespace mpk {
 
 using ValueId = int;
 constexpr ValueId kNoValue = -1;
+constexpr int kNoAxis = -1;
 
 struct Value : TensorInfo {
   enum Kind { input, weight, state, computed };
@@ -24,10 +25,26 @@ struct Value : TensorInfo {
   std::optional<i64> bound;
   bool distinct = false;  ///< They also differ from each other, as far as the bound allows.
   bool ascending = false;
+  /// Of row starts: the rows that they share out, and the most that random ones give a sequence.
+  i64 shared_rows = 0, longest_run = 0;
+  /// Which of its sizes are axes of the graph, and so may be cut short by a run.
+  std::map<size_t, int> axes;
+  ValueId row_starts = kNoValue;  ///< Of positions whose sequences are ragged.
+  /// Each layer that writes a state makes a new version of it, in the same memory.
+  ValueId previous = kNoValue;
+  bool is_read = false;
   /// A narrow tensor stands for its codes times these two. See `scale_block`.
   ValueId scales = kNoValue;
   ValueId tensor_scale = kNoValue;
   bool is_scale = false;  ///< Its random values are positive, and lie around `spread`.
+
+  /// The axis that counts its rows, or kNoAxis.
+  [[nodiscard]] int axis() const {
+    const bool has_rows = shape.size() > 1 || dtype == DType::i32;
+    return has_rows && axes.contains(0) ? axes.at(0) : kNoAxis;
+  }
+  /// Whether no earlier layer has written it, so that a task may read it ahead of its event.
+  [[nodiscard]] bool is_settled() const { return kind != computed && previous == kNoValue; }
 
   void limit_to(i64 most) { bound = lesser(most, bound.value_or(most)); }
 };
@@ -39,11 +56,12 @@ inline std::vector<ValueId> scales_of(const Value& value) {
   return ids;
 }
 
-/// These values, and then the scales that reading them takes.
+/// These values, and then the scales and row starts that reading them takes.
 inline std::vector<ValueId> with_scales(std::vector<ValueId> ids,
                                         const std::vector<Value>& values) {
   for (size_t i = 0, given = ids.size(); i < given; ++i) {
     for (const ValueId scale : scales_of(values[ids[i]])) ids.push_back(scale);
+    if (values[ids[i]].row_starts != kNoValue) ids.push_back(values[ids[i]].row_starts);
   }
   return ids;
 }
@@ -52,14 +70,15 @@ inline std::string_view to_string(Value::Kind kind) {
   return kind == Value::input ? "input" : kind == Value::weight ? "weight" : "state";
 }
 
-/// Whether its first size counts rows.
-inline bool has_rows(const TensorInfo& tensor) {
-  return tensor.shape.size() > 1 || tensor.dtype == DType::i32;
+/// The rows that one item of its axis takes; 0 if all its rows are always live.
+inline int rows_per_item(const Value& value) {
+  return value.axis() == kNoAxis ? 0 : static_cast<int>(rows_of(value) / value.shape.front());
 }
 
-/// A tensor's rows belong to the sequences in equal runs, and `positions` has an entry for each.
-inline int sequence_rows(const TensorInfo& tensor, const TensorInfo& positions) {
-  return static_cast<int>(rows_of(tensor) / rows_of(positions));
+/// The most rows of a tensor that one sequence can have. Without row starts, each has that many.
+inline int sequence_rows(const TensorInfo& tensor, const Value& positions) {
+  return static_cast<int>(rows_of(tensor) /
+                          (positions.row_starts == kNoValue ? rows_of(positions) : 1));
 }
 
 struct Op;
@@ -72,7 +91,9 @@ struct Layer {
   std::map<std::string_view, double> numbers;
   std::map<std::string_view, std::string> words;
   ValueId output = kNoValue;
-  std::map<std::string_view, ValueId> results;  ///< Further outputs, by field.
+  std::map<std::string_view, ValueId> results;  ///< Extra outputs, by field.
+  std::map<std::string_view, ValueId> updates;  ///< The new versions of its state, by field.
+  int entry = 0;  ///< Its place in the graph's "layers", or that of its outermost repeat.
 
   /// kNoValue for an optional field that is absent.
   [[nodiscard]] ValueId operator[](std::string_view field) const {
@@ -109,8 +130,10 @@ struct Layer {
 struct Graph {
   std::string name;
   std::map<std::string, i64> dims;
-  /// A run may use fewer rows of each activation whose first size is this.
-  int batch = 1;
+  /// The size of each axis. A run says how much of each is live. The first is the batch.
+  std::vector<int> axes{1};
+  /// The output that says whether a loop runs the graph again, or kNoValue.
+  ValueId loop_flag = kNoValue;
   std::vector<Value> values;
   std::vector<Layer> layers;
   std::vector<ValueId> inputs, weights, states, outputs;
@@ -121,11 +144,7 @@ struct Graph {
     return with_scales(layer.operands(), values);
   }
 
-  /// The rows that one item of the batch takes in a tensor; 0 if it has no batch dimension.
-  [[nodiscard]] int rows_per_item(const TensorInfo& tensor) const {
-    const bool batched = has_rows(tensor) && tensor.shape.front() == batch;
-    return batched ? static_cast<int>(rows_of(tensor) / batch) : 0;
-  }
+  [[nodiscard]] int batch() const { return axes.front(); }
 };
 
 constexpr i64 kMaxLayers = 100'000;

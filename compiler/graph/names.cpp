@@ -22,11 +22,14 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
 Value Names::read_tensor(const std::string& name, const Json& json, Value::Kind kind) const {
   Value value{{as_name(name, "a tensor's name"), dtype_, {}}, kind};
   for (const Json& size : as_list(require(json, "shape"), "\"shape\"")) {
+    for (size_t axis = 0; axis < axes_.size(); ++axis) {
+      if (size == axes_[axis]) value.axes[value.shape.size()] = static_cast<int>(axis);
+    }
     value.shape.push_back(dims_.size(size, "a size"));
   }
   if (json.contains("dtype")) value.dtype = as_dtype(json["dtype"]);
   check_size(value);
-  if (value.dtype == DType::i32 && kind != Value::input) fail("only an input can be declared i32");
+  if (value.dtype == DType::i32 && kind == Value::weight) fail("a weight cannot be i32");
   if (is_narrow(value.dtype) && kind == Value::state) {
     fail("state cannot be {}", to_string(value.dtype));
   }
@@ -44,7 +47,7 @@ void Names::declare(const Json& tensors, Value::Kind kind) {
     const Json& json = entry.value();
     in_context(fmt::format("{} {}", to_string(kind), quote(name)), [&] {
       allow_keys(as_object(json, "a tensor"),
-                 {"shape", "dtype", "std", "scales", "tensor_scale", "if", "unless"});
+                 {"shape", "dtype", "std", "scales", "tensor_scale", "row_starts", "if", "unless"});
       if (latest_.contains(name) || patterns_.contains(name))
         fail("another tensor has the same name");
       if (!dims_.allow(json)) {
@@ -76,7 +79,22 @@ void Names::link_scales(ValueId id, const Json& json, const std::string& index) 
     };
     const ValueId scales = find("scales");
     attach_scales(graph_, id, scales, find("tensor_scale"));
+    if (json.contains("row_starts")) link_row_starts(id, json["row_starts"]);
   });
+}
+
+void Names::link_row_starts(ValueId id, const Json& name) {
+  const auto found = declared_.find(as_name(name, "\"row_starts\""));
+  if (found == declared_.end()) fail_unknown("input", name.get<std::string>(), keys_of(declared_));
+  Value& positions = graph_.values[id];
+  const Value& starts = graph_.values[found->second];
+  if (positions.dtype != DType::i32) fail("only positions, which are i32, can have row starts");
+  if (starts.kind != Value::input || starts.dtype != DType::i32 ||
+      starts.shape != positions.shape || found->second == id) {
+    fail("its row starts {} must be another input of i32 {}", quote(starts.name),
+         to_string(positions.shape));
+  }
+  positions.row_starts = found->second;
 }
 
 ValueId Names::find_scale(Value::Kind kind, const std::string& written, const std::string& index) {
@@ -113,6 +131,15 @@ ValueId Names::define(Value value) {
   }
   latest_[value.name] = id;
   graph_.values.push_back(std::move(value));
+  return id;
+}
+
+ValueId Names::update(ValueId state) {
+  Value next = graph_.values[state];
+  next.previous = state;
+  next.is_read = false;
+  const ValueId id = latest_[next.name] = static_cast<ValueId>(graph_.values.size());
+  graph_.values.push_back(std::move(next));
   return id;
 }
 

@@ -1,3 +1,4 @@
+#include "compiler/graph/axes.h"
 #include "compiler/graph/names.h"
 #include "compiler/ops/custom.h"
 #include "runtime/io/fail.h"
@@ -12,7 +13,9 @@ class Reader {
   Reader(const Json& root, const std::map<std::string, i64>& dims)
       : root_(root),
         dims_(root.value("dims", Json::object()), dims),
-        names_(graph_, dims_, root.contains("dtype") ? as_dtype(root["dtype"]) : DType::bf16) {}
+        axes_(axis_names(root)),
+        names_(graph_, dims_, root.contains("dtype") ? as_dtype(root["dtype"]) : DType::bf16,
+               axes_) {}
 
   Graph read() && {
     graph_.name = root_.contains("name") ? as_name(root_["name"], "\"name\"") : "graph";
@@ -22,31 +25,22 @@ class Reader {
       if (root_.contains(key)) names_.declare(as_object(root_[key], quote(key)), kind);
     }
     names_.link_declared();
-    choose_batch();
+    choose_axes(axes_, dims_, graph_);
     if (root_.contains("ops")) read_ops(as_object(root_["ops"], "\"ops\""));
     const Json& layers = as_list(require(root_, "layers"), "\"layers\"");
     count_layers(layers, "layers");
     read_layers(layers, "layers");
     // A graph with state has an effect without any output.
     const Json& outputs = require(root_, "outputs");
-    if (used_states_.empty() || outputs != Json::array())
-      read_outputs(as_list(outputs, "\"outputs\""));
+    if (!writes_state_ || outputs != Json::array()) read_outputs(as_list(outputs, "\"outputs\""));
     if (graph_.outputs.size() + graph_.inputs.size() > kMaxBindings) {
       fail("the graph has more than the limit of {} inputs and outputs", kMaxBindings);
     }
+    if (root_.contains("while")) in_context("\"while\"", [&] { read_loop_flag(root_["while"]); });
     return std::move(graph_);
   }
 
  private:
-  void choose_batch() {
-    std::set<i64> sizes;
-    for (const ValueId input : graph_.inputs) {
-      if (has_rows(graph_.values[input])) sizes.insert(graph_.values[input].shape.front());
-    }
-    if (graph_.dims.contains("batch")) sizes = {dims_.size("batch", "the batch")};
-    if (sizes.size() == 1) graph_.batch = static_cast<int>(*sizes.begin());
-  }
-
   void read_ops(const Json& ops) {
     if (ops.size() > kMaxCustomOps)
       fail("the graph has more than the limit of {} ops of its own", kMaxCustomOps);
@@ -85,6 +79,7 @@ class Reader {
     for (size_t i = 0; i < layers.size(); ++i) {
       const Json& layer = layers[i];
       const std::string here = fmt::format("{}[{}]", path, i);
+      if (!outer) entry_ = static_cast<int>(i);
       if (!layer.contains("repeat")) {
         read_layer(layer, outer ? fmt::format("{} at i={}", here, *outer) : here);
         continue;
@@ -98,7 +93,7 @@ class Reader {
   }
 
   void read_layer(const Json& json, const std::string& place) {
-    Layer layer;
+    Layer layer{.entry = entry_};
     const std::string output = in_context(place, [&] {
       if (!json.contains("op")) allow_keys(json, all_layer_keys());
       layer.op = &find_op(as_name(require(json, "op"), "\"op\""), graph_);
@@ -118,13 +113,34 @@ class Reader {
           fail("its output cannot be {}", to_string(type));
         result.dtype = type;
       }
-      layer.output = names_.define(std::move(result));
+      update_states(layer);
+      if (layer.updates.contains("output")) {
+        layer.output = layer.updates["output"];
+        if (result.dtype != graph_.values[layer.output].dtype)
+          fail("its output has the type of its state");
+      } else {
+        layer.output = names_.define(std::move(result));
+      }
+      inherit_axes(layer, layer.output, graph_);
       for (const Field& field : layer.op->fields) {
         if (field.kind == Field::result) read_result(json, field, layer);
       }
+      for (const auto& [field, id] : layer.results) inherit_axes(layer, id, graph_);
       if (layer.op->annotate != nullptr) layer.op->annotate(layer, graph_);
       graph_.layers.push_back(layer);
     });
+  }
+
+  void update_states(Layer& layer) {
+    for (const Field& field : layer.op->fields) {
+      if (field.kind != Field::state) continue;
+      const ValueId state = layer[field.name];
+      if (std::ranges::count(layer.operands(), state) > 1)
+        fail("it writes {} {}, and so cannot have it in another field too", field.name,
+             quote(graph_.values[state].name));
+      layer.updates[field.name] = names_.update(state);
+      writes_state_ = true;
+    }
   }
 
   void read_result(const Json& json, const Field& field, Layer& layer) {
@@ -178,7 +194,8 @@ class Reader {
 
   ValueId read_operand(const std::string& name, const Field& field) {
     const ValueId id = names_.look_up(name);
-    const Value& value = graph_.values[id];
+    Value& value = graph_.values[id];
+    value.is_read = true;
     const std::string subject = fmt::format("{} {}", field.name, quote(value.name));
     if (field.kind == Field::weight && value.kind != Value::weight) {
       fail("{} must be one of the graph's \"weights\", which are packed before a run", subject);
@@ -186,12 +203,8 @@ class Reader {
     if (field.kind == Field::input && value.kind != Value::input) {
       fail("{} must be one of the graph's \"inputs\"", subject);
     }
-    if ((field.kind == Field::state) != (value.kind == Value::state)) {
-      fail("{} {} be part of the graph's \"state\"", subject,
-           field.kind == Field::state ? "must" : "cannot");
-    }
-    if (value.kind == Value::state && !used_states_.insert(id).second) {
-      fail("{} is used twice, but state belongs to one field of one layer", subject);
+    if (field.kind == Field::state && value.kind != Value::state) {
+      fail("{} must be part of the graph's \"state\"", subject);
     }
     if (field.type == (is_narrow(value.dtype) ? kFloatOrNarrow : kAnyType)) return id;
     const bool any_float = field.type <= kAbsent;
@@ -221,11 +234,21 @@ class Reader {
     }
   }
 
+  void read_loop_flag(const Json& name) {
+    graph_.loop_flag = names_.look_up(as_name(name, "it"));
+    const Value& flag = graph_.values[graph_.loop_flag];
+    if (std::ranges::count(graph_.outputs, graph_.loop_flag) == 0 || flag.dtype != DType::i32 ||
+        flag.elements() != 1)
+      fail("{} must be an output that holds one i32", quote(flag.name));
+  }
+
   const Json& root_;
   Graph graph_;
   Dims dims_;
+  std::vector<std::string> axes_;
   Names names_;
-  std::set<ValueId> used_states_;
+  int entry_ = 0;
+  bool writes_state_ = false;
 };
 
 }  // namespace
@@ -240,8 +263,8 @@ Graph read_graph(std::string_view text, const std::map<std::string, i64>& dims) 
     fail("the graph has format version {}, and this mpk reads version 1",
          as_positive_integer(root["version"], "\"version\""));
   }
-  allow_keys(root, {"version", "name", "dtype", "dims", "ops", "inputs", "weights", "state",
-                    "layers", "outputs"});
+  allow_keys(root, {"version", "name", "dtype", "dims", "axes", "ops", "inputs", "weights", "state",
+                    "layers", "outputs", "while"});
   require(root, "version");
   return Reader(root, dims).read();
 }

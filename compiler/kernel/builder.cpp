@@ -51,34 +51,21 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> op
 }
 
 /// Defines kNAMEConfig and NAMEWorker.
-std::string worker_source(std::string_view name, const Config& config,
+std::string worker_source(std::string_view name, Config config,
                           std::span<const TaskVariant> variants) {
   std::string tasks;
   for (const TaskVariant& variant : variants) {
-    const TaskType& type = *find_task_type(variant.type);
-    std::vector<std::string> fields(variant.fields.size());
-    for (size_t i = 0; i < variant.fields.size(); ++i) {
-      fields[i] = type.fields[i] == 't' ? fmt::format("DType{{{}}}", variant.fields[i])
-                                        : std::to_string(variant.fields[i]);
-    }
-    tasks += fmt::format(",\n    {0}::Task<k{2}Config, {0}::Variant{{{1}}}>", type.name,
-                         fmt::join(fields, ", "), name);
+    tasks += fmt::format(",\n    {0}::Task<k{1}Config, {0}::Variant{2}>", variant.type->name, name,
+                         variant.type->initialiser(variant.fields));
   }
-  const std::array numbers{config.bulk_copy, config.ring_bytes,    config.bytes_in_flight,
-                           config.easing,    config.scratch_bytes, config.note_floats,
-                           config.bindings,  config.loops,         config.traces};
-  return fmt::format(R"(constexpr Config k{0}Config{{TaskSet::{1}, {2}, NarrowMma{{{3}}}}};
-using {0}Worker = Worker<k{0}Config{4}>;
-)",
-                     name, to_string(config.task_set), fmt::join(numbers, ", "),
-                     static_cast<int>(config.narrow_mma), tasks);
+  return fmt::format("constexpr Config k{0}Config{1};\nusing {0}Worker = Worker<k{0}Config{2}>;\n",
+                     name, initialiser(config), tasks);
 }
 
 std::string kernel_source(const PlanData& plan) {
   std::set<std::string> includes;
   for (const TaskVariant& variant : plan.table.variants) {
-    includes.insert(
-        fmt::format("#include \"tasks/{}/task.cuh\"\n", find_task_type(variant.type)->folder));
+    includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"\n", variant.type->folder));
   }
   const std::string source =
       fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}{}using namespace mpk;\n{}",
@@ -99,7 +86,7 @@ NarrowMma narrow_mma_of(const PlanData& plan) {
       std::min(find_rung(plan.cc).narrow_mma, find_rung(plan.kernel_cc).narrow_mma);
   NarrowMma used = NarrowMma::none;
   for (const TaskVariant& variant : plan.table.variants) {
-    const NarrowMma wanted = find_task_type(variant.type)->footprint(variant.fields).narrow_mma;
+    const NarrowMma wanted = variant.type->footprint(variant.fields).narrow_mma;
     if (wanted <= most && plan.config.task_set == TaskSet::ampere) used = std::max(used, wanted);
   }
   return used;

@@ -14,9 +14,8 @@ struct AttentionWork final : Work {
   int window = 0;
 
   [[nodiscard]] std::vector<ValueId> reads() const override {
-    return {query.input, key.input, value};
+    return {query.input, key.input, value, key_cache, value_cache, positions, pages};
   }
-  [[nodiscard]] bool changes_state() const override { return true; }
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 

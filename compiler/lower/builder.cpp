@@ -32,6 +32,7 @@ TableBuilder::TableBuilder(const Graph& graph, std::span<const Value> values,
       buffers_[id] = add_buffer({kind, index++, rows_of(values[id]), row_bytes(values[id])});
     }
   }
+  if (graph.loop_flag != kNoValue) tiled_.table.loop_flag = buffers_[graph.loop_flag];
 }
 
 int TableBuilder::add_buffer(const Buffer& buffer) {
@@ -51,8 +52,8 @@ Stored TableBuilder::stored(ValueId id) {
   if (id == kNoValue) return {};
   const Value& v = values_[id];
   if (buffers_[id] == kNoBuffer) {
-    buffers_[id] = v.kind == Value::weight ? packed({{.layout = Packing::plain, .weight = id}})
-                                           : temporary(rows_of(v), row_bytes(v));
+    buffers_[id] = v.kind != Value::computed ? packed({{.layout = Packing::plain, .weight = id}})
+                                             : temporary(rows_of(v), row_bytes(v));
   }
   return {buffers_[id], v.dtype};
 }
@@ -71,9 +72,14 @@ int TableBuilder::exact_output(ValueId id) {
 int TableBuilder::packed(std::vector<Packing> parts) {
   std::erase_if(parts, [](const Packing& part) { return part.weight == kNoValue; });
   if (parts.empty()) return kNoBuffer;
+  const Value& source = values_[parts[0].weight];
+  if (source.kind == Value::state) parts[0].weight = graph_.states[source.index];
   const auto [place, is_new] = packed_.try_emplace(parts);
   if (is_new) {
-    const Value& source = values_[parts[0].weight];
+    if (source.kind == Value::state && !packed_states_.insert(source.index).second) {
+      fail("state {} is a cache, so only attention layers of one head size can use it",
+           quote(source.name));
+    }
     Buffer buffer = packed_buffer(parts[0], source);
     if (source.kind == Value::state) buffer.kind = Buffer::state;
     place->second = add_buffer(buffer);
@@ -103,22 +109,27 @@ void TableBuilder::add_operation(OperationSpec operation) {
   Table& table = tiled_.table;
   const auto [variant, is_new] = variants_.try_emplace(operation.variant, variants_.size());
   if (is_new) table.variants.push_back(operation.variant);
-  const bool in_graph = operation.writes_value && operation.shape_of < std::ssize(graph_.values);
-  const auto result = std::ranges::find(operation.operands, buffers_[operation.shape_of]);
-  table.operations.push_back(
-      {.label = std::move(operation.label),
-       .variant = variant->second,
-       .rows_per_item = graph_.rows_per_item(values_[operation.shape_of]),
-       .operands = operation.operands,
-       .scalars = operation.scalars,
-       .first_task = static_cast<int>(table.tasks.size()),
-       .value = in_graph ? operation.shape_of : kNoValue,
-       .value_operand = in_graph ? static_cast<int>(result - operation.operands.begin()) : 0});
-  if (!in_graph || !with_extra_outputs_.contains(operation.shape_of)) return;
-  for (const auto& [field, id] : with_extra_outputs_[operation.shape_of]->results) {
-    const auto operand = std::ranges::find(operation.operands, buffers_[id]);
-    if (buffers_[id] == kNoBuffer || operand == operation.operands.end()) continue;
-    table.operations.back().extra_results.emplace_back(id, operand - operation.operands.begin());
+  const Value& shape = values_[operation.shape_of];
+  Operation& added = table.operations.emplace_back(
+      Operation{.label = std::move(operation.label),
+                .variant = variant->second,
+                .axis = greater(0, shape.axis()),
+                .rows_per_item = rows_per_item(shape),
+                .operands = std::vector(operation.operands.rbegin()->first + 1, kNoBuffer),
+                .first_task = static_cast<int>(table.tasks.size())});
+  for (const auto [place, buffer] : operation.operands) added.operands[place] = buffer;
+  for (const auto [place, scalar] : operation.scalars) added.scalars.at(place) = scalar;
+  if (!operation.writes_value || operation.shape_of >= std::ssize(graph_.values)) return;
+  const auto operand_of = [&](ValueId id) {
+    return static_cast<int>(std::ranges::find(added.operands, buffers_[id]) -
+                            added.operands.begin());
+  };
+  added.value = operation.shape_of;
+  added.value_operand = operand_of(added.value);
+  if (!with_extra_outputs_.contains(added.value)) return;
+  for (const auto& [field, id] : with_extra_outputs_[added.value]->results) {
+    if (buffers_[id] != kNoBuffer && operand_of(id) < std::ssize(added.operands))
+      added.extra_results.emplace_back(id, operand_of(id));
   }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "compiler/graph/graph.h"
 #include "runtime/plan/ladder.h"
@@ -29,10 +30,10 @@ struct Stored {
 struct OperationSpec {
   std::string label;
   TaskVariant variant;
-  ValueId shape_of;  ///< A value with the operation's rows.
-  std::vector<int> operands;
-  std::array<int, kMaxScalars> scalars{};
-  bool writes_value = true;  ///< Whether an operand receives that value.
+  ValueId shape_of;             ///< A value with the operation's rows.
+  std::map<int, int> operands;  ///< Buffers, by the task type's `Operands`.
+  std::map<int, int> scalars;   ///< By its `Scalars`. The others are 0.
+  bool writes_value = true;     ///< Whether an operand receives that value.
 };
 
 class TableBuilder {
@@ -80,6 +81,7 @@ class TableBuilder {
   std::map<ValueId, const Layer*>
       with_extra_outputs_;  ///< Layers of several outputs, by their first.
   std::map<std::vector<Packing>, int> packed_;
+  std::set<int> packed_states_;
   std::map<std::vector<float>, int> constants_;
   std::map<TaskVariant, int> variants_;
   Tiled tiled_;

@@ -20,17 +20,26 @@ void CastWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder
   const auto rows = static_cast<int>(rows_of(to));
   const auto columns = static_cast<int>(columns_of(to));
   const auto group = static_cast<int>(index.columns);
-  cast::Variant variant{in.type,          to.dtype, scales.type, 0, scaled.tensor_scale != kNoValue,
-                        columns % 8 != 0, copies};
+  cast::Variant variant{.input = in.type,
+                        .output = to.dtype,
+                        .scales = scales.type,
+                        .tensor_scale = scaled.tensor_scale != kNoValue,
+                        .unaligned = columns % 8 != 0,
+                        .copies = copies};
   if (!extra_results.empty()) variant.finds = index.per_row == 1 ? cast::kWholeRow : group;
-  builder.add_operation({label,
-                         {"cast", to_fields(variant)},
-                         result,
-                         {in.buffer, builder.stored(result).buffer, scales.buffer,
-                          builder.stored(scaled.tensor_scale).buffer,
-                          builder.stored(copies ? given_scales : kNoValue).buffer},
-                         {static_cast<int>(index.matrix_rows), static_cast<int>(index.rows), group,
-                          static_cast<int>(index_of(scaled.tensor_scale).rows)}});
+  builder.add_operation(
+      {.label = label,
+       .variant = TaskVariant(variant),
+       .shape_of = result,
+       .operands = {{cast::kInput, in.buffer},
+                    {cast::kOutput, builder.stored(result).buffer},
+                    {cast::kScales, scales.buffer},
+                    {cast::kTensorScale, builder.stored(scaled.tensor_scale).buffer},
+                    {cast::kGivenScales, builder.stored(copies ? given_scales : kNoValue).buffer}},
+       .scalars = {{cast::kMatrixRows, index.matrix_rows},
+                   {cast::kRowsPerScale, index.rows},
+                   {cast::kColumnsPerScale, group},
+                   {cast::kRowsPerTensorScale, index_of(scaled.tensor_scale).rows}}});
   if (variant.finds != cast::kWholeRow) {
     builder.add_small_tasks(rows, columns, kMathThreads * 8);
     return;

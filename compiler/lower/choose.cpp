@@ -1,5 +1,7 @@
 #include "compiler/lower/choose.h"
 
+#include <algorithm>
+
 #include "compiler/lower/builder.h"
 #include "compiler/lower/cost.h"
 #include "tasks/sampling/choose/params.h"
@@ -14,24 +16,39 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
   const int segment_width = round_up(ceil_div(width, kMaxSegments), 32);
   const int segments = ceil_div(width, segment_width);
   const bool samples = temperature != kNoValue;
-  choose::Variant variant{shape.dtype, lesser(segment_width / 32, kMaxLaneValues), samples, false};
-  OperationSpec operation{.label = label,
-                          .variant = {"choose", to_fields(variant)},
-                          .shape_of = result,
-                          .scalars = {width, segment_width,
-                                      samples ? sequence_rows(shape, builder.value(positions)) : 1},
-                          .writes_value = false};
-  for (const ValueId id : {logits, temperature, top_k, top_p, seed, positions}) {
-    operation.operands.push_back(builder.stored(id).buffer);
-  }
-  operation.operands.push_back(
-      builder.temporary(rows, segments * static_cast<i64>(sizeof(Segment))));
+  const ValueId starts = samples ? builder.value(positions).row_starts : kNoValue;
+  const auto is_written = [&](ValueId id) { return !builder.value(id).is_settled(); };
+  Variant variant{.type = shape.dtype,
+                  .lane_values = lesser(segment_width / 32, kMaxLaneValues),
+                  .samples = samples,
+                  .ragged_rows = starts != kNoValue,
+                  .waits = std::ranges::any_of(
+                      present({temperature, top_k, top_p, seed, positions}), is_written)};
+  const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
+  OperationSpec operation{
+      .label = label,
+      .variant = TaskVariant(variant),
+      .shape_of = result,
+      .operands = {{kLogits, buffer(logits)},
+                   {kTemperature, buffer(temperature)},
+                   {kTopK, buffer(top_k)},
+                   {kTopP, buffer(top_p)},
+                   {kSeed, buffer(seed)},
+                   {kPositions, buffer(positions)},
+                   {kRowStarts, buffer(starts)},
+                   {kSegments,
+                    builder.temporary(rows, segments * static_cast<i64>(sizeof(Segment)))}},
+      .scalars = {{kWidth, width},
+                  {kSegmentWidth, segment_width},
+                  {kSequenceRows, samples ? sequence_rows(shape, builder.value(positions)) : 1},
+                  {kSequences, samples ? rows_of(builder.value(positions)) : 1}},
+      .writes_value = false};
   builder.add_operation(operation);
   builder.add_small_tasks(rows, segments, kMathWarps);
 
   variant.picks = true;
-  operation.variant.fields = to_fields(variant);
-  operation.operands.push_back(builder.stored(result).buffer);
+  operation.variant = TaskVariant(variant);
+  operation.operands[kOutput] = buffer(result);
   operation.writes_value = true;
   builder.add_operation(operation);
   for (int row = 0; row < rows; ++row) builder.add_task({row, 1, 0, segments}, cost::kTaskNs);

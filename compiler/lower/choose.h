@@ -10,7 +10,9 @@ struct ChooseWork final : Work {
   ValueId temperature = kNoValue, top_k = kNoValue, top_p = kNoValue;
   ValueId seed = kNoValue, positions = kNoValue;
 
-  [[nodiscard]] std::vector<ValueId> reads() const override { return {logits}; }
+  [[nodiscard]] std::vector<ValueId> reads() const override {
+    return present({logits, temperature, top_k, top_p, seed, positions});
+  }
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 

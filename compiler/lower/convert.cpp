@@ -9,10 +9,10 @@ namespace mpk {
 
 ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label,
                 bool whole) {
-  TensorInfo info = lowering.value(value);
-  const bool narrow = is_narrow(std::exchange(info.dtype, type));
-  if (whole && info.shape.front() == lowering.batch()) info.shape.insert(info.shape.begin(), 1);
-  const ValueId copy = lowering.add_value(info);
+  Value converted{TensorInfo(lowering.value(value))};
+  const bool narrow = is_narrow(std::exchange(converted.dtype, type));
+  if (!whole) converted.axes = lowering.value(value).axes;
+  const ValueId copy = lowering.add_value(converted);
   const auto emit = [&](const auto& work) {
     work->input = value;
     lowering.emit(label, copy, work);

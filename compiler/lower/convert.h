@@ -5,7 +5,7 @@
 namespace mpk {
 
 /// Emits a copy of a value, times any scales, in the given float type. A `whole` copy has all its
-/// rows however few of the batch are live.
+/// rows however few are live.
 ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label,
                 bool whole = false);
 

@@ -15,10 +15,11 @@ struct DispatchWork final : Work {
 
   void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
     builder.add_operation({.label = label,
-                           .variant = {"dispatch", to_fields(variant)},
+                           .variant = TaskVariant(variant),
                            .shape_of = labels,
-                           .operands = {builder.stored(source).buffer,
-                                        builder.stored(result).buffer, builder.counters(1, 1)},
+                           .operands = {{dispatch::kLabels, builder.stored(source).buffer},
+                                        {dispatch::kSchedule, builder.stored(result).buffer},
+                                        {dispatch::kTally, builder.counters(1, 1)}},
                            .writes_value = false});
     builder.add_task({0, variant.rows}, cost::kTaskNs * (2 + 2.0 * variant.rows / kMathThreads));
   }
@@ -27,11 +28,13 @@ struct DispatchWork final : Work {
 }  // namespace
 
 void RouteWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
-  builder.add_operation({label,
-                         {"route", to_fields(variant)},
-                         result,
-                         {builder.stored(logits).buffer, builder.stored(result).buffer,
-                          builder.stored(extra_results.at(0)).buffer}});
+  builder.add_operation(
+      {.label = label,
+       .variant = TaskVariant(variant),
+       .shape_of = result,
+       .operands = {{route::kLogits, builder.stored(logits).buffer},
+                    {route::kIds, builder.stored(result).buffer},
+                    {route::kWeights, builder.stored(extra_results.at(0)).buffer}}});
   const auto tokens = static_cast<int>(rows_of(builder.value(logits)));
   const int turns = ceil_div(tokens, kMathWarps * builder.machine().workers);
   const int top_k = variant.choice.top_k;
@@ -51,7 +54,7 @@ ValueId schedule_for(Lowering& lowering, ValueId labels, int groups, const std::
   auto work = std::make_shared<DispatchWork>();
   work->source = work->labels = labels;
   const auto rows = static_cast<int>(rows_of(lowering.value(labels)));
-  work->variant = {groups, rows, {}};
+  work->variant = {.groups = groups, .rows = rows};
   const auto* route = lowering.producer<RouteWork>(labels);
   if (route != nullptr && route->variant.choice.experts == groups &&
       rows_of(lowering.value(route->logits)) <= dispatch::kMaxRoutedTokens) {
@@ -59,7 +62,7 @@ ValueId schedule_for(Lowering& lowering, ValueId labels, int groups, const std::
     work->variant.choice = route->variant.choice;
   }
   const ValueId schedule =
-      lowering.add_value({"schedule", DType::f32, {dispatch::schedule_bytes(groups, rows) / 4}});
+      lowering.add_value({{"schedule", DType::f32, {dispatch::schedule_bytes(groups, rows) / 4}}});
   lowering.emit("the schedule of " + label, schedule, work);
   return schedule;
 }

@@ -23,11 +23,16 @@ void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& b
   const LinearTiling tiling = choose_tiling(problem, builder.machine());
 
   ProductOperation product = product_operation(work, tiling, builder);
-  const grouped::Variant variant{work.form,           groups,         rows, lines, problem.blocks,
-                                 tiling.slice_blocks, product.variant};
+  const grouped::Variant variant{.form = work.form,
+                                 .groups = groups,
+                                 .rows = rows,
+                                 .lines = lines,
+                                 .blocks = problem.blocks,
+                                 .slice_blocks = tiling.slice_blocks,
+                                 .product = product.variant};
   if (variant.most_items() >= grouped::kMaxItems)
     fail("{} is past the limit of {} tiles", work.label, grouped::kMaxItems);
-  product.operation.variant = {"grouped", to_fields(variant)};
+  product.operation.variant = TaskVariant(variant);
   builder.add_operation(product.operation);
   const int workers = builder.machine().workers;
   const double rounds = std::ceil(1.0 * busy * variant.items({0, 0, problem.rows}) / workers);

@@ -12,14 +12,28 @@ void HeadsWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builde
   const Stored in = builder.stored(input);
   const Stored scale = builder.stored(gain);
   const Stored out = builder.stored(result);
+  using namespace heads;
+  const Value* positions = rotates() ? &builder.value(rotation.positions) : nullptr;
+  const ValueId starts = rotates() ? positions->row_starts : kNoValue;
+  const Variant variant{.input = in.type,
+                        .gain = scale.type,
+                        .rope = rotates(),
+                        .ragged_rows = starts != kNoValue,
+                        .output = out.type};
   builder.add_operation(
-      {label,
-       {"heads", to_fields(heads::Variant{in.type, scale.type, rotates(), out.type})},
-       result,
-       {in.buffer, scale.buffer, builder.stored(rotation.positions).buffer,
-        builder.constant(rotation.table), out.buffer},
-       {head_size, std::bit_cast<int>(epsilon),
-        rotates() ? sequence_rows(shape, builder.value(rotation.positions)) : 1}});
+      {.label = label,
+       .variant = TaskVariant(variant),
+       .shape_of = result,
+       .operands = {{kInput, in.buffer},
+                    {kGain, scale.buffer},
+                    {kPositions, builder.stored(rotation.positions).buffer},
+                    {kRowStarts, builder.stored(starts).buffer},
+                    {kFrequencies, builder.constant(rotation.table)},
+                    {kOutput, out.buffer}},
+       .scalars = {{kHeadSize, head_size},
+                   {kEpsilon, std::bit_cast<int>(epsilon)},
+                   {kSequenceRows, rotates() ? sequence_rows(shape, *positions) : 1},
+                   {kSequences, rotates() ? rows_of(*positions) : 1}}});
   builder.add_small_tasks(rows_of(shape), columns_of(shape) / head_size, kMathWarps);
 }
 

@@ -21,7 +21,9 @@ struct HeadsWork final : Work {
 
   [[nodiscard]] bool rotates() const { return rotation.positions != kNoValue; }
 
-  [[nodiscard]] std::vector<ValueId> reads() const override { return {input}; }
+  [[nodiscard]] std::vector<ValueId> reads() const override {
+    return present({input, rotation.positions});
+  }
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 

@@ -37,7 +37,6 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
   // A fused norm costs no hand-off, even where other layers need the normalised values too. In f16
   // each task reads its rows twice, which pays only for a few.
   const bool fuses = type == DType::bf16 || (rows_of(lowering.value(work.input)) <= kStagerSums &&
-
                                              lowering.value(layer["weight"]).shape.size() == 2);
   const auto* norm = lowering.producer<NormWork>(work.input);
   if (fuses && norm != nullptr && has_type(norm->input) && has_type(norm->gain)) {
@@ -87,7 +86,7 @@ ProductOperation product_operation(const LinearWork& work, const LinearTiling& t
   const int exact = split ? kNoBuffer : builder.exact_output(work.result);
 
   linear::Variant variant = tiling.variant;
-  variant.ragged = linear::is_ragged(input.type, depth);
+  variant.unaligned = linear::is_unaligned(input.type, depth);
   variant.norm = work.gain != kNoValue;
   variant.bias = !split && packed.bias != kNoBuffer;
   variant.gated = work.gated();
@@ -95,20 +94,31 @@ ProductOperation product_operation(const LinearWork& work, const LinearTiling& t
   variant.output = output.type;
   variant.exact_output = exact != kNoBuffer;
   variant.scaled = work.scale != 1;
-  return {variant,
-          {work.label,
-           {"linear", to_fields(variant)},
-           work.result,
-           {input.buffer, packed.weights, builder.stored(work.gain).buffer,
-            split ? kNoBuffer : packed.bias, residual.buffer, output.buffer, exact,
-            packed.line_scales[0], packed.line_scales[1], packed.line_scales[2],
-            builder.stored(source.scales).buffer, builder.stored(work.groups).buffer},
-           {depth, width, lines, std::bit_cast<int>(work.epsilon), static_cast<int>(scales.rows),
-            static_cast<int>(scales.columns), std::bit_cast<int>(work.scale),
-            static_cast<int>(rows_of(result)) - 1},
-           !split},
-          output,
-          packed.bias};
+  using namespace linear;
+  OperationSpec operation{.label = work.label,
+                          .variant = TaskVariant(variant),
+                          .shape_of = work.result,
+                          .operands = {{kInput, input.buffer},
+                                       {kWeights, packed.weights},
+                                       {kGain, builder.stored(work.gain).buffer},
+                                       {kBias, split ? kNoBuffer : packed.bias},
+                                       {kResidual, residual.buffer},
+                                       {kOutput, output.buffer},
+                                       {kExactOutput, exact},
+                                       {kInputScales, builder.stored(source.scales).buffer},
+                                       {kRows, builder.stored(work.groups).buffer}},
+                          .scalars = {{kDepth, depth},
+                                      {kWidth, width},
+                                      {kSliceStride, lines},
+                                      {kEpsilon, std::bit_cast<int>(work.epsilon)},
+                                      {kRowsPerScale, scales.rows},
+                                      {kColumnsPerScale, scales.columns},
+                                      {kScale, std::bit_cast<int>(work.scale)},
+                                      {kLastRow, rows_of(result) - 1}},
+                          .writes_value = !split};
+  for (int i = 0; i < kMaxLineScales; ++i)
+    operation.operands[kLineScales + i] = packed.line_scales[i];
+  return {variant, operation, output, packed.bias};
 }
 
 void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) const {

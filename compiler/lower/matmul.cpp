@@ -71,8 +71,8 @@ void MatmulWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
                               terms * ceil_div(depth, matmul::kBlockK)};
   MatmulTiling tiling = choose_matmul_tiling({.input = builder.value(input).dtype,
                                               .weight = matrices.dtype,
-                                              .ragged = depth % 8 != 0,
-                                              .early_weight = matrices.kind != Value::computed,
+                                              .unaligned = depth % 8 != 0,
+                                              .early_weight = matrices.is_settled(),
                                               .squares = squares != kNoValue},
                                              problem, builder.machine().workers);
   const bool split = tiling.slices > 1;
@@ -86,13 +86,23 @@ void MatmulWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
   const Stored added = split ? Stored{} : builder.most_exact(residual);
   tiling.variant.residual = added.type;
   tiling.variant.output = output.type;
-  builder.add_operation({label,
-                         {"matmul", to_fields(tiling.variant)},
-                         result,
-                         {builder.stored(input).buffer, builder.stored(weight).buffer, added.buffer,
-                          output.buffer, sums.buffer},
-                         {heads, problem.columns, depth, problem.rows, gap_at, gap, stride},
-                         !split});
+  using namespace matmul;
+  builder.add_operation({.label = label,
+                         .variant = TaskVariant(tiling.variant),
+                         .shape_of = result,
+                         .operands = {{kInput, builder.stored(input).buffer},
+                                      {kWeight, builder.stored(weight).buffer},
+                                      {kResidual, added.buffer},
+                                      {kOutput, output.buffer},
+                                      {kSquares, sums.buffer}},
+                         .scalars = {{kHeads, heads},
+                                     {kWidth, problem.columns},
+                                     {kDepth, depth},
+                                     {kTermRows, problem.rows},
+                                     {kGapAt, gap_at},
+                                     {kGap, gap},
+                                     {kSliceStride, stride}},
+                         .writes_value = !split});
   add_matmul_tasks(problem, tiling, builder);
   if (!split) return;
   add_pointwise_operation(*this, {output, tiling.slices, stride}, builder);

@@ -18,12 +18,20 @@ void AnyNormWork<Centred>::tile(std::span<const Work* const> /*wave*/,
   const Stored scale = builder.stored(gain);
   const Stored shift = builder.stored(bias);
   const Stored out = builder.stored(result);
-  const norm::Variant variant{in.type, scale.type, out.type, columns % 8 != 0, Centred, shift.type};
-  builder.add_operation({label,
-                         {"norm", to_fields(variant)},
-                         result,
-                         {in.buffer, scale.buffer, out.buffer, shift.buffer},
-                         {std::bit_cast<int>(epsilon)}});
+  const norm::Variant variant{.input = in.type,
+                              .gain = scale.type,
+                              .output = out.type,
+                              .unaligned = columns % 8 != 0,
+                              .centred = Centred,
+                              .bias = shift.type};
+  builder.add_operation({.label = label,
+                         .variant = TaskVariant(variant),
+                         .shape_of = result,
+                         .operands = {{norm::kInput, in.buffer},
+                                      {norm::kGain, scale.buffer},
+                                      {norm::kOutput, out.buffer},
+                                      {norm::kBias, shift.buffer}},
+                         .scalars = {{norm::kEpsilon, std::bit_cast<int>(epsilon)}}});
   const double row_ns =
       cost::kTaskNs + 4 * static_cast<double>(row_bytes(shape)) / cost::kL2BytesPerNs;
   const int step = ceil_div(rows, builder.machine().workers);

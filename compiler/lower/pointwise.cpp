@@ -31,7 +31,7 @@ void add_pointwise_operation(const Work& work, const PointwiseSource& source,
   const int exact = builder.exact_output(work.result);
   const pointwise::Variant variant{.input = source.input.type,
                                    .slices = source.slices,
-                                   .ragged = columns % 8 != 0,
+                                   .unaligned = columns % 8 != 0,
                                    .bias = source.bias != kNoBuffer,
                                    .up = source.up.type,
                                    .residual = residual.type,
@@ -40,12 +40,19 @@ void add_pointwise_operation(const Work& work, const PointwiseSource& source,
                                    .gate = source.factors.gate,
                                    .one_up_row = source.factors.one_up_row,
                                    .scaled = source.factors.constant != 1};
-  builder.add_operation(
-      {work.label,
-       {"pointwise", to_fields(variant)},
-       work.result,
-       {source.input.buffer, source.up.buffer, source.bias, residual.buffer, output.buffer, exact},
-       {source.slice_stride, source.up_column, std::bit_cast<int>(source.factors.constant)}});
+  using namespace pointwise;
+  builder.add_operation({.label = work.label,
+                         .variant = TaskVariant(variant),
+                         .shape_of = work.result,
+                         .operands = {{kInput, source.input.buffer},
+                                      {kUp, source.up.buffer},
+                                      {kBias, source.bias},
+                                      {kResidual, residual.buffer},
+                                      {kOutput, output.buffer},
+                                      {kExactOutput, exact}},
+                         .scalars = {{kSliceStride, source.slice_stride},
+                                     {kUpColumn, source.up_column},
+                                     {kFactor, std::bit_cast<int>(source.factors.constant)}}});
 
   // A task that gives each thread one group of eight takes a single trip to L2, so smaller ones
   // gain nothing. Tiles are tall and narrow, as a linear's are, and so wait for few of those.

@@ -1,23 +1,33 @@
 #include "compiler/lower/work.h"
 
+#include <algorithm>
+
 namespace mpk {
 
+std::vector<ValueId> Work::all_reads(const std::vector<Value>& values) const {
+  std::vector<ValueId> ids = reads();
+  if (residual != kNoValue) ids.push_back(residual);
+  return with_scales(std::move(ids), values);
+}
+
 Lowering::Lowering(const Graph& graph)
-    : batch_(graph.batch),
-      values_(graph.values),
-      uses_(values_.size()),
-      producers_(values_.size()) {
+    : values_(graph.values), uses_(values_.size()), producers_(values_.size()) {
   for (const Layer& layer : graph.layers) {
     for (const ValueId id : graph.reads(layer)) ++uses_[id];
   }
   for (const ValueId output : graph.outputs) ++uses_[output];
 }
 
-ValueId Lowering::add_value(const TensorInfo& info) {
-  values_.push_back({info});
+ValueId Lowering::add_value(const Value& value) {
+  values_.push_back(value);
   uses_.push_back(0);
   producers_.push_back(nullptr);
   return static_cast<ValueId>(values_.size()) - 1;
+}
+
+bool Lowering::reads_old_state(const Work& work) const {
+  return std::ranges::any_of(work.all_reads(values_),
+                             [&](ValueId id) { return overwritten_.contains(id); });
 }
 
 void Lowering::emit(const std::string& label, ValueId result, std::shared_ptr<Work> work) {

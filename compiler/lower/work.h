@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 
 #include "compiler/graph/graph.h"
@@ -10,6 +11,12 @@ namespace mpk {
 
 class TableBuilder;
 
+/// Those of the ids that are not kNoValue.
+inline std::vector<ValueId> present(std::vector<ValueId> ids) {
+  std::erase(ids, kNoValue);
+  return ids;
+}
+
 class Work {
  public:
   virtual ~Work() = default;
@@ -17,8 +24,8 @@ class Work {
   /// The activations that it reads, besides the residual and their scales.
   [[nodiscard]] virtual std::vector<ValueId> reads() const = 0;
 
-  /// Such work runs even if nothing reads its result.
-  [[nodiscard]] virtual bool changes_state() const { return false; }
+  /// Those, with the residual and the scales.
+  [[nodiscard]] std::vector<ValueId> all_reads(const std::vector<Value>& values) const;
 
   /// Independent works of one kind with the same non-empty key are tiled together, as one wave.
   [[nodiscard]] virtual std::vector<int> merge_key() const { return {}; }
@@ -30,6 +37,9 @@ class Work {
   std::string own_label;  ///< and the last of them.
   ValueId result = kNoValue;
   std::vector<ValueId> extra_results;  ///< Results that it writes besides.
+  /// The new versions of the state that it writes. With any, it runs even if nothing reads its
+  /// result.
+  std::vector<ValueId> updates;
   /// Added at the end, and read in f32 where its producer can write that: otherwise a deep
   /// residual stream would be rounded once for every layer.
   ValueId residual = kNoValue;
@@ -44,13 +54,13 @@ class Lowering {
   explicit Lowering(const Graph& graph);
 
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
-  [[nodiscard]] int batch() const { return batch_; }
-  ValueId add_value(const TensorInfo& info);
+  ValueId add_value(const Value& value);
 
-  /// The work whose `result` a value is, if it is of this kind.
+  /// The work whose `result` a value is, if it is of this kind and could still run here.
   template <class Kind>
   [[nodiscard]] const Kind* producer(ValueId id) const {
-    return dynamic_cast<const Kind*>(producers_[id]);
+    const auto* work = dynamic_cast<const Kind*>(producers_[id]);
+    return work == nullptr || reads_old_state(*work) ? nullptr : work;
   }
 
   /// The same, but only if the value is read once, so that it need not be stored, and is all
@@ -68,6 +78,10 @@ class Lowering {
     for (const auto& [field, id] : layer.results) {
       if (producers_[id] == nullptr) work.extra_results.push_back(id);
     }
+    for (const auto& [field, id] : layer.updates) {
+      work.updates.push_back(id);
+      overwritten_.insert(values_[id].previous);
+    }
     emit(layer.label, layer.output, std::make_shared<Kind>(std::move(work)));
   }
   void emit(const std::string& label, ValueId result, std::shared_ptr<Work> work);
@@ -76,9 +90,11 @@ class Lowering {
   [[nodiscard]] const std::vector<std::shared_ptr<const Work>>& works() const { return works_; }
 
  private:
-  int batch_;
+  [[nodiscard]] bool reads_old_state(const Work& work) const;
+
   std::vector<Value> values_;  ///< The graph's, then those that lowering added.
   std::vector<int> uses_;
+  std::set<ValueId> overwritten_;  ///< Versions of state.
   std::vector<const Work*> producers_;
   std::vector<std::shared_ptr<const Work>> works_;
 };

@@ -8,7 +8,7 @@
 #include "compiler/model/config.h"
 #include "compiler/model/narrow.h"
 #include "runtime/io/fail.h"
-#include "runtime/kernel/loop.h"
+#include "runtime/plan/model.h"
 #include "tasks/attention/paged/params.h"
 
 namespace mpk {
@@ -93,7 +93,7 @@ void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Js
                                "dim " + quote(name));
   };
   const i64 batch = size("batch", 1);
-  if (batch > kMaxLoopRows) fail("a batch has at most {} sequences, not {}", kMaxLoopRows, batch);
+  if (batch > kMaxSequences) fail("a batch has at most {} sequences, not {}", kMaxSequences, batch);
   const i64 context = size("context", std::min(model_context, kDefaultContext));
   if (context > model_context) {
     fail("a context of {} tokens is past the model's context limit of {}", context, model_context);

@@ -5,14 +5,19 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/plan/model.h"
+
 namespace mpk {
 
+struct ModelSlice {
+  TableRole role;
+  int rows;
+  std::string graph;
+};
+
 struct SlicedModel {
-  std::string decode;  ///< The whole graph, and a sampler.
-  /// Its layers through the last repeat, for chunks of one sequence.
-  std::vector<std::string> prefills;
-  std::string head;  ///< The layers after that, for one row.
-  int batch;
+  ModelLimits limits;
+  std::vector<ModelSlice> slices;  ///< In the order of Model::tables.
 };
 
 /// `text` is the graph of an ImportedModel.

@@ -7,7 +7,7 @@
 
 #include "compiler/lower/attention.h"
 #include "compiler/lower/convert.h"
-#include "compiler/ops/op.h"
+#include "compiler/ops/sequences.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "tasks/attention/paged/params.h"
@@ -35,9 +35,11 @@ void check_caches(const Layer& layer, const Graph& graph, i64 sequences, i64 row
   if (pages.shape.back() * kPageTokens > kMaxSize) {
     fail("pages {} has room for more than the limit of {} tokens", quote(pages.name), kMaxSize);
   }
-  if (std::min(pages.shape.back(), cache.shape.front() / sequences) * kPageTokens < rows) {
-    fail("its caches and page table have no room for {} sequences of {} new tokens", sequences,
-         rows);
+  const bool ragged = graph.values[layer["positions"]].row_starts != kNoValue;
+  const i64 pool = ragged ? cache.shape.front() : cache.shape.front() / sequences * sequences;
+  if (std::min(pages.shape.back() * sequences, pool) * kPageTokens < rows) {
+    fail("its caches and page table have no room for {} sequences with {} new tokens in all",
+         sequences, rows);
   }
 }
 
@@ -58,10 +60,12 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   for (const char* field : {"key", "value"})
     expect_shape(layer, graph, field, shape, "query " + quote(query.name));
   const i64 sequences = expect_sequences(layer, graph, query);
-  if (rows_of(query) / sequences * (columns_of(query) / columns_of(key)) > kMaxSize) {
+  if (sequence_rows(query, graph.values[layer["positions"]]) *
+          (columns_of(query) / columns_of(key)) >
+      kMaxSize) {
     fail("a sequence has more than the limit of {} queries for each key head", kMaxSize);
   }
-  check_caches(layer, graph, sequences, rows_of(query) / sequences);
+  check_caches(layer, graph, sequences, rows_of(query));
   return {{}, query.dtype, query.shape};
 }
 
@@ -69,56 +73,85 @@ void annotate(const Layer& layer, Graph& graph) {
   Value& pages = graph.values[layer["pages"]];
   Value& positions = graph.values[layer["positions"]];
   const i64 pool = graph.values[layer["key_cache"]].shape.front();
-  const i64 own_pages = std::min(pages.shape.back(), pool / pages.shape.front());
+  const i64 sequences = pages.shape.front();
+  const Value& query = graph.values[layer["query"]];
+  // Random data gives each sequence an equal share of the pool.
+  const i64 room = std::max(std::min(pages.shape.back(), pool / sequences) * kPageTokens,
+                            ceil_div(rows_of(query), sequences));
+  const i64 longest = std::min<i64>(sequence_rows(query, positions), room);
   pages.limit_to(pool);
   pages.distinct = true;
-  positions.limit_to(own_pages * kPageTokens -
-                     sequence_rows(graph.values[layer["query"]], positions) + 1);
+  positions.limit_to(room - longest + 1);
+  annotate_row_starts(layer, graph, rows_of(query), longest);
 }
 
 /// The keys or the values that one layer can see.
 class Tokens {
  public:
-  Tokens(const Layer& layer, Operands& operands, std::string_view fresh, std::string_view cache)
-      : fresh_(operands.doubles(layer[fresh])), cache_(operands.stored(layer[cache])) {}
+  Tokens(const Layer& layer, const Graph& graph, Operands& operands, std::string_view fresh,
+         std::string_view cache)
+      : fresh_(operands.doubles(layer[fresh])), info_(graph.values[layer[cache]]) {
+    if (info_.is_settled()) {
+      stored_ = operands.stored(layer[cache]);
+    } else {
+      updated_ = &operands.doubles(layer[cache]);
+    }
+  }
 
   [[nodiscard]] double in_row(i64 row, i64 column) const {
-    return fresh_[row * columns_of(cache_.info) + column];
+    return fresh_[row * columns_of(info_) + column];
   }
   [[nodiscard]] double in_slot(i64 slot, i64 column) const {
-    return get_element(cache_.info.dtype, cache_.data.get(),
-                       slot * columns_of(cache_.info) + column);
+    const i64 index = slot * columns_of(info_) + column;
+    return updated_ != nullptr ? (*updated_)[index]
+                               : get_element(info_.dtype, stored_.data.get(), index);
+  }
+
+  /// The cache with each row in its slot. A negative slot leaves the row out.
+  [[nodiscard]] Doubles appended(const std::vector<i64>& slots) const {
+    const i64 width = columns_of(info_);
+    Doubles cache(info_.elements());
+    for (i64 i = 0; i < std::ssize(cache); ++i) cache[i] = in_slot(i / width, i % width);
+    for (i64 row = 0; row < std::ssize(slots); ++row) {
+      if (slots[row] >= 0) std::copy_n(&fresh_[row * width], width, &cache[slots[row] * width]);
+    }
+    return cache;
   }
 
  private:
   const Doubles& fresh_;
-  HostTensor cache_;
+  const Value& info_;
+  HostTensor stored_;
+  const Doubles* updated_ =
+      nullptr;  ///< In its place, once an earlier layer has written the cache.
 };
 
 Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Value& shape = graph.values[layer["query"]];
   const Doubles& queries = operands.doubles(layer["query"]);
-  const Doubles& positions = operands.doubles(layer["positions"]);
+  const std::vector<RowPlace> places = place_rows(layer, graph, operands, shape);
   const Doubles& pages = operands.doubles(layer["pages"]);
-  const Tokens keys(layer, operands, "key", "key_cache");
-  const Tokens values(layer, operands, "value", "value_cache");
+  const Tokens keys(layer, graph, operands, "key", "key_cache");
+  const Tokens values(layer, graph, operands, "value", "value_cache");
   const auto size = static_cast<i64>(layer.number("head_size"));
   const auto window = static_cast<i64>(layer.number("window", kNoWindow));
   const i64 heads = columns_of(shape) / size;
   const i64 group = columns_of(shape) / columns_of(graph.values[layer["key"]]);
-  const i64 rows = rows_of(shape) / std::ssize(positions);
-  const i64 table = std::ssize(pages) / std::ssize(positions);
+  const i64 table = graph.values[layer["pages"]].shape.back();
+  const auto slot = [&](i64 row, i64 token) {
+    const auto page = static_cast<i64>(pages[places[row].sequence * table + token / kPageTokens]);
+    return page * kPageTokens + token % kPageTokens;
+  };
   Doubles output(queries.size());
   const auto attend = [&](i64 index) {
     const i64 row = index / heads;
-    const auto start = static_cast<i64>(positions[row / rows]);
+    const i64 start = places[row].start;
     if (start < 0) return;
-    const i64 own = start + row % rows;
+    const i64 own = places[row].position;
     const auto at = [&](const Tokens& tokens, i64 token, i64 d) {
       const i64 column = index % heads / group * size + d;
       if (token >= start) return tokens.in_row(row - (own - token), column);
-      const auto page = static_cast<i64>(pages[row / rows * table + token / kPageTokens]);
-      return tokens.in_slot(page * kPageTokens + token % kPageTokens, column);
+      return tokens.in_slot(slot(row, token), column);
     };
     Doubles scores(std::min(own + 1, window));  // The newest first.
     for (i64 age = 0; age < std::ssize(scores); ++age) {
@@ -140,6 +173,13 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   parallel_for(rows_of(shape) * heads, heads, [&](i64 begin, i64 end) {
     for (i64 index = begin; index < end; ++index) attend(index);
   });
+  for (const auto& [field, cache] : layer.updates) {
+    if (!graph.values[cache].is_read) continue;
+    std::vector<i64> slots(places.size());
+    for (i64 row = 0; row < std::ssize(slots); ++row)
+      slots[row] = places[row].start < 0 ? -1 : slot(row, places[row].position);
+    operands.give(cache, (field == "key_cache" ? keys : values).appended(slots));
+  }
   return output;
 }
 
@@ -189,8 +229,8 @@ Op attention() {
            {"value", Field::activation},
            {"key_cache", Field::state},
            {"value_cache", Field::state},
-           {"positions", Field::input, false, DType::i32},
-           {"pages", Field::input, false, DType::i32},
+           {"positions", Field::table, false, DType::i32},
+           {"pages", Field::table, false, DType::i32},
            {"head_size", Field::size},
            {"window", Field::size, true}},
           infer,

@@ -23,8 +23,8 @@ MatmulWork work_of(const Layer& layer, const Value& weight) {
   return work;
 }
 
-void check_terms(const Graph& graph, const Value& input, const Value& weight) {
-  expect_whole(graph, input);
+void check_terms(const Value& input, const Value& weight) {
+  expect_whole(input);
   if (weight.shape[0] * ceil_div(columns_of(weight), matmul::kBlockK) > kMaxSize) {
     fail("its sum is past the limit of {} blocks of {} values", kMaxSize, matmul::kBlockK);
   }
@@ -37,7 +37,7 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
     fail("weight {} is {}, but must be bf16 or f16 [matrices, out, in]", quote(weight.name),
          type_and_shape(weight));
   }
-  expect_whole(graph, weight);
+  expect_whole(weight);
   const bool reduces = layer.number("reduce") != 0;
   const i64 matrices = weight.shape[0];
   if (input.shape.size() < 3 || columns_of(input) != columns_of(weight) ||
@@ -55,7 +55,7 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   TensorInfo output{{}, input.dtype, input.shape};
   output.shape.back() = weight.shape[1] + work.gap;
   if (reduces) {
-    check_terms(graph, input, weight);
+    check_terms(input, weight);
     output.dtype = DType::f32;
     output.shape.erase(output.shape.begin());
   }
@@ -85,6 +85,17 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   return output;
 }
 
+/// A sum has the rows of its terms, which are the input's second size.
+void annotate(const Layer& layer, Graph& graph) {
+  if (layer.number("reduce") == 0) return;
+  auto& axes = graph.values[layer.output].axes;
+  axes = layer["residual"] == kNoValue ? std::map<size_t, int>()
+                                       : graph.values[layer["residual"]].axes;
+  for (const auto [size, axis] : graph.values[layer["input"]].axes) {
+    if (size > 0) axes[size - 1] = axis;
+  }
+}
+
 void lower(const Layer& layer, Lowering& lowering) {
   MatmulWork work = work_of(layer, lowering.value(layer["weight"]));
   if (const DType type = lowering.value(work.weight).dtype;
@@ -99,13 +110,14 @@ void lower(const Layer& layer, Lowering& lowering) {
 Op batched_linear() {
   return {"batched_linear",
           {{"input", Field::activation},
-           {"weight", Field::activation, false, kFloatOrNarrow},
+           {"weight", Field::table, false, kFloatOrNarrow},
            {"residual", Field::activation, true},
            {"reduce", Field::flag, true},
            {"gap", Field::group, true, kAbsent, {{"at", Field::size}, {"size", Field::size}}}},
           infer,
           reference,
-          lower};
+          lower,
+          annotate};
 }
 
 }  // namespace mpk::ops::in_batched_linear

@@ -40,7 +40,7 @@ TensorInfo infer_quantize(const Layer& layer, const Graph& graph) {
   const Value& given = graph.values[layer["given_scales"]];
   if (!scales_of(given).empty()) fail("given_scales {} has scales of its own", quote(given.name));
   check_scales(output, given);
-  if (graph.rows_per_item(output) == 0) expect_whole(graph, given);
+  if (graph.values[layer["input"]].axis() != given.axis()) expect_whole(given);
   return output;
 }
 
@@ -166,7 +166,7 @@ Op quantize() {
            {"group", Field::size, true},
            {"scale_dtype", Field::word, true},
            {"scales", Field::result, true},
-           {"given_scales", Field::activation, true, kFloatOrNarrow}},
+           {"given_scales", Field::table, true, kFloatOrNarrow}},
           infer_quantize,
           quantised,
           lower,

@@ -44,7 +44,6 @@ struct CustomWork final : Work {
   std::vector<float> numbers;
 
   [[nodiscard]] std::vector<ValueId> reads() const override { return inputs; }
-  [[nodiscard]] bool changes_state() const override { return !states.empty(); }
 
   void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
     const Value& first = builder.value(result);
@@ -56,14 +55,12 @@ struct CustomWork final : Work {
     OperationSpec operation{.label = label, .shape_of = result};
     for (const std::vector<ValueId>* ids : {&inputs, &states, &outputs}) {
       for (const ValueId id : *ids) {
+        operation.operands[variant.tensors] = builder.stored(id).buffer;
         variant.tensor[variant.tensors++] = matrix_of(builder.value(id));
-        operation.operands.push_back(ids == &states ? builder.packed({{.weight = id}})
-                                                    : builder.stored(id).buffer);
       }
     }
-    operation.variant = {"custom", to_fields(variant)};
-    for (size_t i = 0; i < numbers.size(); ++i)
-      operation.scalars[i] = std::bit_cast<int>(numbers[i]);
+    operation.variant = TaskVariant(variant);
+    for (int i = 0; i < variant.numbers; ++i) operation.scalars[i] = std::bit_cast<int>(numbers[i]);
     builder.add_operation(std::move(operation));
     builder.add_small_tasks(rows_of(first), op->parts, 1);
   }

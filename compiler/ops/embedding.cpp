@@ -50,15 +50,19 @@ struct EmbeddingWork final : Work {
     const Value& shape = builder.value(result);
     const auto table_rows = static_cast<int>(rows_of(builder.value(table)));
     const Stored output = builder.stored(result);
-    const mpk::embedding::Variant variant{builder.value(table).dtype, output.type,
-                                          columns_of(shape) % 8 != 0};
-    builder.add_operation(
-        {label,
-         {"embedding", to_fields(variant)},
-         result,
-         {builder.stored(ids).buffer, builder.packed({{Packing::matrix, table, 0, table_rows}}),
-          output.buffer},
-         {table_rows}});
+    using namespace mpk::embedding;
+    const Variant variant{.table = builder.value(table).dtype,
+                          .output = output.type,
+                          .unaligned = columns_of(shape) % 8 != 0};
+    builder.add_operation({.label = label,
+                           .variant = TaskVariant(variant),
+                           .shape_of = result,
+                           .operands = {{kIds, builder.stored(ids).buffer},
+                                        {kTable, builder.packed({{.layout = Packing::matrix,
+                                                                  .weight = table,
+                                                                  .count = table_rows}})},
+                                        {kOutput, output.buffer}},
+                           .scalars = {{kTableRows, table_rows}}});
     builder.add_small_tasks(rows_of(shape), columns_of(shape), kMathThreads * 8);
   }
 };

@@ -72,7 +72,11 @@ struct OuterWork final : Work {
     const auto columns = static_cast<int>(shape.shape[2]);
     const auto length = static_cast<int>(rows_of(builder.value(input)));
     const DType type = builder.value(input).dtype;
-    matmul::Variant v{type, type, rows > 64 ? 128 : 64, 64, (rows | columns) % 8 != 0};
+    matmul::Variant v{.input = type,
+                      .weight = type,
+                      .rows = rows > 64 ? 128 : 64,
+                      .columns = 64,
+                      .unaligned = (rows | columns) % 8 != 0};
     // Idle workers take slices of K, as long as a slice outlasts the hand-off that it costs.
     const i64 tiles = i64{groups} * ceil_div(rows, v.rows) * ceil_div(columns, v.columns);
     const double tile_ns =
@@ -87,13 +91,21 @@ struct OuterWork final : Work {
                    : builder.stored(result);
     v.residual = added.type;
     v.output = output.type;
-    builder.add_operation({label,
-                           {"outer", to_fields(outer::Variant{rows, length, slices, v})},
-                           result,
-                           {builder.stored(input).buffer, builder.stored(weight).buffer,
-                            added.buffer, output.buffer, builder.stored(lengths).buffer},
-                           {1, columns, 0, 0, 0, 0, stride, std::bit_cast<int>(scale)},
-                           slices == 1});
+    const outer::Variant variant{
+        .matrix_rows = rows, .length = length, .slices = slices, .product = v};
+    builder.add_operation({.label = label,
+                           .variant = TaskVariant(variant),
+                           .shape_of = result,
+                           .operands = {{matmul::kInput, builder.stored(input).buffer},
+                                        {matmul::kWeight, builder.stored(weight).buffer},
+                                        {matmul::kResidual, added.buffer},
+                                        {matmul::kOutput, output.buffer},
+                                        {outer::kLengths, builder.stored(lengths).buffer}},
+                           .scalars = {{matmul::kHeads, 1},
+                                       {matmul::kWidth, columns},
+                                       {matmul::kSliceStride, stride},
+                                       {outer::kScale, std::bit_cast<int>(scale)}},
+                           .writes_value = slices == 1});
     for (int row = 0; row < groups * rows; row += lesser(v.rows, rows - row % rows)) {
       for (int column = 0; column < columns; column += v.columns) {
         for (int slice = 0; slice < slices; ++slice) {
@@ -126,8 +138,8 @@ void lower(const Layer& layer, Lowering& lowering) {
 
 Op k_grouped_linear() {
   return {"k_grouped_linear",
-          {{"input", Field::activation, false, kFloatOrNarrow},
-           {"weight", Field::activation, false, kFloatOrNarrow},
+          {{"input", Field::table, false, kFloatOrNarrow},
+           {"weight", Field::table, false, kFloatOrNarrow},
            {"lengths", Field::input, false, DType::i32},
            {"scale", Field::real, true},
            {"residual", Field::activation, true}},

@@ -69,14 +69,14 @@ void check_layout(const Layer& layer, const Graph& graph) {
     fail("key {} is {}, but must be [pages, 32, 64, 128 or 256 tokens, head size]", quote(key.name),
          to_string(key.shape));
   }
-  expect_whole(graph, key);
+  expect_whole(key);
   const Value& pages = graph.values[layer["pages"]];
   const i64 rows = rows_of(graph.values[layer["head_weights"]]);
   if (pages.shape.size() != 2 || rows % pages.shape[0] != 0) {
     fail("pages {} is {}, but must be [sequences, pages], and those must share the {} rows equally",
          quote(pages.name), to_string(pages.shape), rows);
   }
-  if (graph.rows_per_item(graph.values[layer["query"]]) == 0) expect_whole(graph, pages);
+  if (graph.values[layer["query"]].axis() != pages.axis()) expect_whole(pages);
   if (pages.shape[1] * key.shape[1] > kMaxSize) {
     fail("pages {} has room for more than the limit of {} tokens", quote(pages.name), kMaxSize);
   }
@@ -214,14 +214,23 @@ struct LogitsWork final : Work {
     v.group_rows = static_cast<int>(lesser(s.sequence_rows, v.most_group_rows()));
     while (s.page != 0 && s.sequence_rows % v.group_rows != 0) --v.group_rows;
     const auto buffer = [&](std::string_view field) { return builder.stored(layer[field]).buffer; };
-    builder.add_operation({label,
-                           {"mqa", to_fields(v)},
-                           result,
-                           {buffer("query"), query_scales.buffer, buffer("key"), key_scales.buffer,
-                            buffer("head_weights"), buffer("starts"), buffer("ends"),
-                            buffer("pages"), buffer("blocks"), builder.stored(result).buffer},
-                           {static_cast<int>(s.columns), static_cast<int>(s.tokens),
-                            static_cast<int>(rows_of(key)), static_cast<int>(s.sequence_rows)}});
+    builder.add_operation({.label = label,
+                           .variant = TaskVariant(v),
+                           .shape_of = result,
+                           .operands = {{mqa::kQuery, buffer("query")},
+                                        {mqa::kQueryScales, query_scales.buffer},
+                                        {mqa::kKey, buffer("key")},
+                                        {mqa::kKeyScales, key_scales.buffer},
+                                        {mqa::kWeights, buffer("head_weights")},
+                                        {mqa::kStarts, buffer("starts")},
+                                        {mqa::kEnds, buffer("ends")},
+                                        {mqa::kPages, buffer("pages")},
+                                        {mqa::kBlocks, buffer("blocks")},
+                                        {mqa::kOutput, builder.stored(result).buffer}},
+                           .scalars = {{mqa::kColumns, s.columns},
+                                       {mqa::kTokens, s.tokens},
+                                       {mqa::kKeyRows, rows_of(key)},
+                                       {mqa::kSequenceRows, s.sequence_rows}}});
     add_tasks(v, s, builder);
   }
 };
@@ -237,11 +246,11 @@ void lower(const Layer& layer, Lowering& lowering) {
 Op mqa_logits() {
   return {"mqa_logits",
           {{"query", Field::activation, false, kFloatOrNarrow},
-           {"key", Field::activation, false, kFloatOrNarrow},
+           {"key", Field::table, false, kFloatOrNarrow},
            {"head_weights", Field::activation},
            {"starts", Field::input, true, DType::i32},
            {"ends", Field::input, false, DType::i32},
-           {"pages", Field::activation, true, DType::i32},
+           {"pages", Field::table, true, DType::i32},
            {"blocks", Field::activation, true, DType::i32},
            {"block_size", Field::size, true}},
           infer,

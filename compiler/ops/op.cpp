@@ -11,6 +11,7 @@ namespace mpk {
 // The registry: each op and its file. A file has a namespace, since all are compiled together.
 // clang-format off
 #define MPK_OPS(X) \
+  X(advance, advance) \
   X(argmax, argmax) \
   X(attention, attention) \
   X(batched_linear, batched_linear) \
@@ -35,6 +36,8 @@ namespace mpk {
   X(sample, sample) \
   X(scale, mul) \
   X(silu_mul, gated) \
+  X(store, copy) \
+  X(take_rows, copy) \
   /* In alphabetical order. */
 // clang-format on
 
@@ -102,22 +105,11 @@ void expect_shape(const Layer& layer, const Graph& graph, std::string_view field
        to_string(shape), because);
 }
 
-void expect_whole(const Graph& graph, const Value& value) {
-  if (value.kind != Value::computed || graph.batch == 1 || graph.rows_per_item(value) == 0) return;
+void expect_whole(const Value& value) {
+  if (value.kind != Value::computed || value.axis() == kNoAxis || value.shape.front() == 1) return;
   fail(
-      R"(it reads all of {}, whose first size a run may cut short as the batch; set "batch" in "dims" to another size)",
+      R"(it reads all of {}, whose first size a run may cut short; name the dim "batch" in the shapes of only the inputs that have it)",
       quote(value.name));
-}
-
-i64 expect_sequences(const Layer& layer, const Graph& graph, const Value& tensor) {
-  const Value& positions = graph.values[layer["positions"]];
-  if (positions.shape.size() != 1 || rows_of(tensor) % rows_of(positions) != 0) {
-    fail(
-        "positions {} is {}, but must be [sequences], and those must share the {} rows of {} "
-        "equally",
-        quote(positions.name), to_string(positions.shape), rows_of(tensor), quote(tensor.name));
-  }
-  return rows_of(positions);
 }
 
 }  // namespace mpk

@@ -18,17 +18,18 @@ constexpr DType kFloatOrNarrow{-2};
 
 struct Field {
   enum Kind {
-    activation,  ///< Any tensor but state.
+    activation,  ///< Any tensor. The result has its rows, and so its axis.
+    table,       ///< Any tensor, whose rows the op looks up or sums over.
     input,       ///< One of the graph's inputs.
     weight,
-    state,
+    state,   ///< One that the op writes. If the field is "output", that is all it writes.
     number,  ///< Positive.
     real,    ///< Any number.
     size,
     flag,
     word,
     group,   ///< An object, whose members count as the layer's own fields.
-    result,  ///< Names a extra output. An optional one is computed even if it gets no name.
+    result,  ///< Names an extra output. An optional one is computed even if it gets no name.
   };
   std::string_view name;
   Kind kind;
@@ -58,7 +59,7 @@ class Operands {
   virtual HostTensor stored(ValueId weight) = 0;
   /// The same together with its scales, to be widened a part of a row at a time.
   virtual ScaledTensor scaled(ValueId weight) = 0;
-  /// Takes the values of a extra output.
+  /// Takes the values of an extra output, or of a state's new version.
   virtual void give(ValueId result, Doubles values) = 0;
 };
 
@@ -73,7 +74,7 @@ struct Op {
   void (*lower)(const Layer&, Lowering&);
   /// Notes what it knows of its values: which random integers it can use, or an output's scales.
   void (*annotate)(const Layer&, Graph&) = nullptr;
-  /// The shape and type of a extra output, or nothing if this layer lacks it.
+  /// The shape and type of an extra output, or nothing if this layer lacks it.
   std::optional<TensorInfo> (*infer_result)(std::string_view field, const Layer&,
                                             const Graph&) = nullptr;
 };
@@ -97,9 +98,6 @@ void expect_shape(const Layer& layer, const Graph& graph, std::string_view field
                   const Shape& shape, std::string_view because);
 
 /// Throws if a run with fewer live rows would compute only part of a value that is read whole.
-void expect_whole(const Graph& graph, const Value& value);
-
-/// Throws unless the layer's "positions" share out the rows of `tensor`. Returns their number.
-i64 expect_sequences(const Layer& layer, const Graph& graph, const Value& tensor);
+void expect_whole(const Value& value);
 
 }  // namespace mpk

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "compiler/lower/heads.h"
-#include "compiler/ops/op.h"
+#include "compiler/ops/sequences.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_rope {
@@ -76,17 +76,21 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   return {{}, input.dtype, input.shape};
 }
 
+void annotate(const Layer& layer, Graph& graph) {
+  const i64 rows = rows_of(graph.values[layer["input"]]);
+  annotate_row_starts(layer, graph, rows, rows);
+}
+
 Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Value& input = graph.values[layer["input"]];
-  const Doubles& positions = operands.doubles(layer["positions"]);
-  const int rows = sequence_rows(input, graph.values[layer["positions"]]);
+  const std::vector<RowPlace> places = place_rows(layer, graph, operands, input);
   const Doubles table = table_of(layer);
   const i64 half = std::ssize(table) - 1;
   Doubles values = operands.doubles(layer["input"]);
   for (i64 head = 0; head < std::ssize(values); head += 2 * half) {
     const i64 row = head / columns_of(input);
     for (i64 i = 0; i < half; ++i) {
-      const double angle = (positions[row / rows] + static_cast<double>(row % rows)) * table[i];
+      const double angle = static_cast<double>(places[row].position) * table[i];
       const double low = values[head + i] * table.back();
       const double high = values[head + half + i] * table.back();
       values[head + i] = low * std::cos(angle) - high * std::sin(angle);
@@ -120,13 +124,14 @@ Op rope() {
   }
   return {"rope",
           {{"input", Field::activation},
-           {"positions", Field::input, false, DType::i32},
+           {"positions", Field::table, false, DType::i32},
            {"head_size", Field::size},
            {"theta", Field::number},
            scaling},
           infer,
           reference,
-          lower};
+          lower,
+          annotate};
 }
 
 }  // namespace mpk::ops::in_rope

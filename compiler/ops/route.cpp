@@ -60,7 +60,8 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
 void lower(const Layer& layer, Lowering& lowering) {
   RouteWork work;
   work.logits = layer["input"];
-  work.variant = {choice_of(layer, lowering.value(work.logits)), layer.number("normalize") != 0};
+  work.variant = {.choice = choice_of(layer, lowering.value(work.logits)),
+                  .normalises = layer.number("normalize") != 0};
   lowering.emit(layer, work);
 }
 

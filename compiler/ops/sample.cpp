@@ -6,6 +6,7 @@
 
 #include "compiler/lower/choose.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/sequences.h"
 #include "tasks/sampling/choose/params.h"
 
 namespace mpk::ops::in_sample {
@@ -19,7 +20,11 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   return one_id_per_row(layer, graph);
 }
 
-void annotate(const Layer& layer, Graph& graph) { graph.values[layer["top_k"]].limit_to(50); }
+void annotate(const Layer& layer, Graph& graph) {
+  graph.values[layer["top_k"]].limit_to(50);
+  const i64 rows = rows_of(graph.values[layer["input"]]);
+  annotate_row_starts(layer, graph, rows, rows);
+}
 
 /// The smallest logit that may be drawn. Those equal to it may be too.
 double least_allowed(std::span<const double> logits, double temperature, double top_k,
@@ -38,12 +43,12 @@ double least_allowed(std::span<const double> logits, double temperature, double 
 
 Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Value& input = graph.values[layer["input"]];
-  const int rows = sequence_rows(input, graph.values[layer["positions"]]);
+  const std::vector<RowPlace> places = place_rows(layer, graph, operands, input);
   const i64 width = columns_of(input);
   Doubles ids;
   for (int row = 0; row < rows_of(input); ++row) {
     const auto setting = [&](std::string_view field) {
-      return operands.doubles(layer[field])[row / rows];
+      return operands.doubles(layer[field])[places[row].sequence];
     };
     const auto logits = std::span(operands.doubles(layer["input"])).subspan(row * width, width);
     const double temperature = setting("temperature");
@@ -51,7 +56,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     if (ids.back() < 0 || !(temperature > 0)) continue;
     const double least = least_allowed(logits, temperature, setting("top_k"), setting("top_p"));
     const auto seed = static_cast<int>(setting("seed"));
-    const auto position = static_cast<int>(static_cast<i64>(setting("positions")) + row % rows);
+    const auto position = static_cast<int>(places[row].position);
     Doubles scores(width, -INFINITY);
     for (int id = 0; id < width; ++id) {
       if (logits[id] < least) continue;
@@ -79,11 +84,11 @@ void lower(const Layer& layer, Lowering& lowering) {
 Op sample() {
   return {"sample",
           {{"input", Field::activation},
-           {"temperature", Field::input, false, DType::f32},
-           {"top_k", Field::input, false, DType::i32},
-           {"top_p", Field::input, false, DType::f32},
-           {"seed", Field::input, false, DType::i32},
-           {"positions", Field::input, false, DType::i32}},
+           {"temperature", Field::table, false, DType::f32},
+           {"top_k", Field::table, false, DType::i32},
+           {"top_p", Field::table, false, DType::f32},
+           {"seed", Field::table, false, DType::i32},
+           {"positions", Field::table, false, DType::i32}},
           infer,
           reference,
           lower,

@@ -9,12 +9,13 @@ Config configure(const Table& table, const Rung& rung) {
   Config config{.task_set = rung.task_set,
                 .bulk_copy = rung.bulk_copy,
                 .bytes_in_flight = rung.bytes_in_flight,
-                .bindings = 1};
+                .bindings = 1,
+                .loops = table.loop_flag != kNoBuffer};
   for (const Buffer& buffer : table.buffers) {
     config.bindings += buffer.kind == Buffer::input || buffer.kind == Buffer::output ? 1 : 0;
   }
   for (const TaskVariant& variant : table.variants) {
-    const Footprint needs = find_task_type(variant.type)->footprint(variant.fields);
+    const Footprint needs = variant.type->footprint(variant.fields);
     config.scratch_bytes = std::max(config.scratch_bytes, round_up(needs.scratch_bytes, 16));
     config.note_floats = std::max(config.note_floats, needs.note_floats);
   }

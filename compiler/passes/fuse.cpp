@@ -9,22 +9,16 @@
 namespace mpk {
 namespace {
 
-std::vector<ValueId> all_reads(const Work& work, const std::vector<Value>& values) {
-  std::vector<ValueId> reads = work.reads();
-  if (work.residual != kNoValue) reads.push_back(work.residual);
-  return with_scales(std::move(reads), values);
-}
-
 std::vector<bool> find_needed(const Lowering& lowering, const std::vector<ValueId>& outputs) {
   std::vector<bool> needed(lowering.values().size());
   for (const ValueId output : outputs) needed[output] = true;
   for (size_t i = lowering.works().size(); i-- > 0;) {
     const Work& work = *lowering.works()[i];
     const auto is_needed = [&](ValueId result) { return needed[result]; };
-    if (work.changes_state() || std::ranges::any_of(work.extra_results, is_needed))
+    if (!work.updates.empty() || std::ranges::any_of(work.extra_results, is_needed))
       needed[work.result] = true;
     if (!needed[work.result]) continue;
-    for (const ValueId read : all_reads(work, lowering.values())) needed[read] = true;
+    for (const ValueId read : work.all_reads(lowering.values())) needed[read] = true;
   }
   return needed;
 }
@@ -53,12 +47,13 @@ Fused fuse(const Graph& graph) {
     if (const std::vector<int> key = work.merge_key(); !key.empty()) {
       int& open = open_waves.try_emplace({typeid(work), key}, wave).first->second;
       const auto is_ready = [&](ValueId read) { return wave_of[read] < open; };
-      wave = open = std::ranges::all_of(all_reads(work, fused.values), is_ready) ? open : wave;
+      wave = open = std::ranges::all_of(work.all_reads(fused.values), is_ready) ? open : wave;
     }
     if (wave == std::ssize(fused.waves)) fused.waves.emplace_back();
     fused.waves[wave].push_back(pointer);
     wave_of[work.result] = wave;
     for (const ValueId result : work.extra_results) wave_of[result] = wave;
+    for (const ValueId state : work.updates) wave_of[state] = wave;
   }
   return fused;
 }

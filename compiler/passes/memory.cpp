@@ -71,6 +71,7 @@ Table plan_memory(Table table) {
     }
   }
   for (Packing& packing : table.packings) packing.buffer = home[packing.buffer];
+  if (table.loop_flag != kNoBuffer) table.loop_flag = home[table.loop_flag];
   table.buffers = std::move(shared);
   return table;
 }

@@ -4,17 +4,17 @@
 
 #include "compiler/kernel/builder.h"
 #include "runtime/io/json.h"
+#include "runtime/plan/model.h"
 
 namespace mpk {
 
 Plan with_tracing(const Plan& plan) {
-  PlanData data = PlanData::of(plan);
-  data.config.traces = true;
-  attach_kernel(data);
-  for (Plan& companion : data.companions) {
-    if (PlanData::of(companion).config.loops) companion = with_tracing(companion);
-  }
-  return PlanData::wrap(std::move(data));
+  return change_tables(plan, [](const Plan& table) {
+    PlanData data = PlanData::of(table);
+    data.config.traces = true;
+    attach_kernel(data);
+    return PlanData::wrap(std::move(data));
+  });
 }
 
 std::vector<Span> to_spans(const Table& table, std::span<const TaskTimes> times) {

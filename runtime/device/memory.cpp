@@ -42,14 +42,18 @@ void check_room(Device device, double bytes, std::string_view what) {
        byte_count(static_cast<double>(room)));
 }
 
-void copy_bytes(Device device, void* to, const void* from, size_t bytes, Stream stream) {
+void queue_copy(Device device, void* to, const void* from, size_t bytes, Stream stream) {
   if (bytes == 0) return;
   if (device == Device::cpu) {
     std::memcpy(to, from, bytes);
-    return;
+  } else {
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy memory");
   }
-  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy memory");
-  check_cuda(cudaStreamSynchronize(stream), "copy memory");
+}
+
+void copy_bytes(Device device, void* to, const void* from, size_t bytes, Stream stream) {
+  queue_copy(device, to, from, bytes, stream);
+  if (device == Device::gpu && bytes > 0) check_cuda(cudaStreamSynchronize(stream), "copy memory");
 }
 
 Memory::Memory(Device device, size_t bytes) : device_(device), size_(std::max<size_t>(bytes, 1)) {

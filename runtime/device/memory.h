@@ -14,6 +14,9 @@ void check_room(Device device, double bytes, std::string_view what);
 /// `stream`. It is complete on return.
 void copy_bytes(Device device, void* to, const void* from, size_t bytes, Stream stream = nullptr);
 
+/// The same, but it may return first, so both sides must stay as they are until `stream` is done.
+void queue_copy(Device device, void* to, const void* from, size_t bytes, Stream stream);
+
 /// Whether the host can read what a caller gave for use on `device`.
 bool is_on_host(Device device, const void* data);
 

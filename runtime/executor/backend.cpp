@@ -16,6 +16,7 @@ Descriptor describe(const Table& table, int task, std::span<const Operand> buffe
                         .wait_count = t.wait == kNoEvent ? 0 : table.events[t.wait],
                         .first_signal = t.first_signal,
                         .signals = t.signals,
+                        .axis = static_cast<short>(operation.axis),
                         .tile = t.tile};
   std::ranges::copy(operation.scalars, descriptor.scalars);
   for (size_t i = 0; i < operation.operands.size(); ++i) {
@@ -34,7 +35,7 @@ std::string describe_bad_index(const Table& table, int task, int index) {
   const TaskVariant& variant =
       table.variants[table.operations[table.tasks[task].operation].variant];
   return fmt::format("{} read {} {}, which is out of range", table.name_of(task),
-                     find_task_type(variant.type)->index_name, index);
+                     variant.type->index_name, index);
 }
 
 }  // namespace mpk

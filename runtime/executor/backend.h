@@ -23,9 +23,11 @@ class Backend {
   /// The job's source may be host memory. It is complete on return.
   virtual void pack(const linear::PackJob& job, Stream stream) = 0;
 
-  virtual void launch(std::span<const u64> bindings, int live_items, const Loop& loop,
+  virtual void launch(std::span<const u64> bindings, const LiveItems& live_items, const Loop& loop,
                       Stream stream) = 0;
   [[nodiscard]] virtual bool is_running(Stream stream) const = 0;
+  /// Whether a run has met a fault, which `synchronize` will throw. It does not wait.
+  [[nodiscard]] virtual bool faulted() const = 0;
   virtual void synchronize(Stream stream) = 0;
   [[nodiscard]] virtual std::vector<TaskTimes> times() const = 0;
 };

@@ -24,7 +24,7 @@ void Executor::bind_output(const TensorInfo& tensor, void* data) {
   session_->bind(Buffer::output, tensor, data);
 }
 
-void Executor::run(Stream stream) { run(stream, session_->plan().batch); }
+void Executor::run(Stream stream) { run(stream, session_->plan().batch()); }
 void Executor::run(Stream stream, int live_rows) { session_->run(stream, live_rows); }
 void Executor::synchronize(Stream stream) { session_->synchronize(stream); }
 

@@ -14,6 +14,18 @@ namespace {
 /// Weights reach the packing kernel in pieces of this size, so no second whole copy exists.
 constexpr i64 kStagingBytes = i64{32} << 20;
 
+/// The counter that aborts a run, and then the two at which the workers meet after a step.
+constexpr int kFixedCounters = 3;
+
+bool writes_flag(const Table& table, const Task& task) {
+  const std::vector<int>& operands = table.operations[task.operation].operands;
+  if (table.loop_flag == kNoBuffer || std::ranges::count(operands, table.loop_flag) == 0)
+    return false;
+  return std::ranges::any_of(table.accesses_of(task), [&](const Access& access) {
+    return access.write && operands[access.operand] == table.loop_flag;
+  });
+}
+
 void check_fits(const PlanData& plan, const Gpu& gpu) {
   if (plan.cubin.empty()) fail("the plan was compiled for the host executor, and has no kernel");
   if (plan.kernel_cc != gpu.cc) {
@@ -107,11 +119,14 @@ class GpuBackend final : public Backend {
                        signalling_operation[task.wait] < previous_operation[task.worker];
       previous_operation[task.worker] = task.operation;
       for (const int event : table.signals_of(task)) signalling_operation[event] = task.operation;
+      if (writes_flag(table, task)) flag_worker_ = task.worker;
     }
+    if (table.loop_flag != kNoBuffer) flag_binding_ = buffers[table.loop_flag].binding;
     tasks_ = upload(lists);
     signals_ = upload(table.signals);
     if (traces_) times_ = Memory(Device::gpu, table.tasks.size() * sizeof(TaskTimes));
-    counters_ = Memory(Device::gpu, (1 + workers + table.events.size()) * sizeof(Counter));
+    counters_ =
+        Memory(Device::gpu, (kFixedCounters + workers + table.events.size()) * sizeof(Counter));
   }
 
   void check_pointer(const void* pointer) const override {
@@ -144,20 +159,25 @@ class GpuBackend final : public Backend {
     check_cuda(cudaStreamSynchronize(stream), "pack a weight");
   }
 
-  void launch(std::span<const u64> bindings, int live_items, const Loop& loop,
+  void launch(std::span<const u64> bindings, const LiveItems& live_items, const Loop& loop,
               Stream stream) override {
     check_device();
     if (faulted()) synchronize(stream);
     auto* counters = reinterpret_cast<Counter*>(counters_.data());
+    if (loop.steps > 1)
+      check_cuda(cudaMemsetAsync(counters + 1, 0, 2 * sizeof(Counter), stream), "start a loop");
     Launch launch{.tasks = reinterpret_cast<const Descriptor*>(tasks_.data()),
                   .signals = reinterpret_cast<const int*>(signals_.data()),
-                  .events = counters + 1 + table_->workers,
-                  .runs = counters + 1,
+                  .events = counters + kFixedCounters + table_->workers,
+                  .runs = counters + kFixedCounters,
                   .aborted = counters,
                   .faults = faults().data(),
                   .live_items = live_items,
                   .deadline_ms = deadline_ms_,
                   .loop = loop,
+                  .flag = reinterpret_cast<const int*>(bindings[flag_binding_]),
+                  .flag_worker = flag_worker_,
+                  .arrivals = counters + 1,
                   .times = reinterpret_cast<TaskTimes*>(times_.data())};
     void* arguments[] = {&launch, const_cast<u64*>(bindings.data())};
     // A cooperative launch starts all workers together, or fails.
@@ -168,6 +188,10 @@ class GpuBackend final : public Backend {
 
   [[nodiscard]] bool is_running(Stream stream) const override {
     return cudaStreamQuery(stream) == cudaErrorNotReady;
+  }
+
+  [[nodiscard]] bool faulted() const override {
+    return std::ranges::any_of(faults(), [](const Fault& f) { return f.kind != Fault::none; });
   }
 
   void synchronize(Stream stream) override {
@@ -191,10 +215,6 @@ class GpuBackend final : public Backend {
  private:
   [[nodiscard]] std::span<Fault> faults() const {
     return {reinterpret_cast<Fault*>(faults_.data()), static_cast<size_t>(table_->workers)};
-  }
-
-  [[nodiscard]] bool faulted() const {
-    return std::ranges::any_of(faults(), [](const Fault& f) { return f.kind != Fault::none; });
   }
 
   /// One stall makes later tasks late too, so the earliest is the cause.
@@ -223,6 +243,8 @@ class GpuBackend final : public Backend {
   int deadline_ms_;
   bool traces_;
   const Table* table_ = nullptr;
+  u32 flag_binding_ = 0;
+  int flag_worker_ = 0;
   cudaKernel_t worker_ = nullptr;
   cudaKernel_t pack_ = nullptr;
   Memory faults_, tasks_, signals_, counters_, times_, staging_;

@@ -95,7 +95,7 @@ class HostBackend final : public Backend {
 
   void load(const Table& table, std::span<const Operand> buffers) override {
     for (const Operation& operation : table.operations) {
-      if (find_task_type(table.variants[operation.variant].type)->run == nullptr)
+      if (table.variants[operation.variant].type->run == nullptr)
         fail("{} is CUDA code, which needs a GPU: the host executor cannot run it",
              operation.label);
     }
@@ -112,29 +112,26 @@ class HostBackend final : public Backend {
     });
   }
 
-  void launch(std::span<const u64> bindings, int live_items, const Loop& loop,
+  void launch(std::span<const u64> bindings, const LiveItems& live_items, const Loop& loop,
               Stream /*stream*/) override {
     const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(loop.slice_ms);
     std::vector<u64> moving(bindings.begin(), bindings.end());
-    for (int step = 0;; ++step) {
+    for (int step = 1;; ++step) {
       run_table(moving, live_items);
-      bool goes_on = false;
-      for (int row = 0; row < live_items && loop.steps > 0; ++row) {
-        const Loop::Fed fed = loop.feed(row);
-        loop.outbox[step * live_items + row] = fed.token;
-        goes_on |= fed.goes_on;
-      }
-      if (!goes_on || step + 1 == loop.steps || std::chrono::steady_clock::now() > end) return;
-      moving[loop.kept_binding] += loop.kept_bytes;
+      if (step == loop.steps || *loop.interrupted != 0 || std::chrono::steady_clock::now() > end ||
+          *reinterpret_cast<const int*>(moving[buffers_[table_->loop_flag].binding]) == 0)
+        return;
+      for (const MovingOutput& output : loop.moving) moving[output.binding] += output.bytes;
     }
   }
 
+  [[nodiscard]] bool faulted() const override { return false; }
   [[nodiscard]] bool is_running(Stream /*stream*/) const override { return false; }
   void synchronize(Stream /*stream*/) override {}
   [[nodiscard]] std::vector<TaskTimes> times() const override { return times_; }
 
  private:
-  void run_table(std::span<const u64> bindings, int live_items) {
+  void run_table(std::span<const u64> bindings, const LiveItems& live_items) {
     Scheduler scheduler(*table_, order_seed_);
     parallel_for(order_seed_ ? 1 : table_->workers, 1, [&](i64 /*begin*/, i64 /*end*/) {
       while (const std::optional<int> task = scheduler.take()) {
@@ -152,12 +149,12 @@ class HostBackend final : public Backend {
     scheduler.check_finished();
   }
 
-  void run_task(int index, std::span<const u64> bindings, int live_items) const try {
+  void run_task(int index, std::span<const u64> bindings, const LiveItems& live_items) const try {
     Descriptor task = describe(*table_, index, buffers_);
     for (Operand& operand : task.operands) operand.address += bindings[operand.binding];
     task.tile.rows = task.live_rows(live_items);
     const TaskVariant& variant = table_->variants[task.variant];
-    if (task.tile.rows > 0) find_task_type(variant.type)->run(variant.fields, task);
+    if (task.tile.rows > 0) variant.type->run(variant.fields, task);
   } catch (const BadIndex& bad) {
     throw RunError(describe_bad_index(*table_, index, bad.index));
   }

@@ -22,7 +22,6 @@ Session::Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store
       device_(resolve(options.device)),
       inputs_("input", held_->plan.inputs()),
       outputs_("output", held_->plan.outputs()),
-
       bindings_(this->plan().config.bindings) {
   const PlanData& data = this->plan();
   held_->backend = device_ == Device::cpu
@@ -84,6 +83,15 @@ Operand Session::locate(int buffer) const {
   return {operand.address + bindings_[operand.binding], operand.pitch, 0};
 }
 
+char* Session::locate_state(std::string_view name) const {
+  for (const Packing& packing : plan().table.packings) {
+    if (plan().table.buffers[packing.buffer].kind == Buffer::state &&
+        packing.layout == Packing::plain && plan().source_of(packing).name == name)
+      return buffers_[packing.buffer].row(0);
+  }
+  return nullptr;
+}
+
 void Session::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Stream stream) {
   if (kind == Buffer::weight || kind == Buffer::state) {
     held_->store->bind(kind, tensor, data, *held_->backend, stream);
@@ -132,10 +140,22 @@ void Session::recovering(const Action& action) try {
   throw;
 }
 
-void Session::run(Stream stream, int live_rows, const Loop& loop) {
-  if (live_rows < 0 || live_rows > plan().batch) {
-    fail("{} live rows were asked for, but the plan's batch is {}", live_rows, plan().batch);
+void Session::run(Stream stream, int live_rows) {
+  LiveItems live{};
+  std::ranges::copy(plan().axes, live.of);
+  live.of[0] = live_rows;
+  run(stream, live);
+}
+
+void Session::run(Stream stream, const LiveItems& live, Loop loop) {
+  for (size_t axis = 0; axis < plan().axes.size(); ++axis) {
+    if (live.of[axis] < 0 || live.of[axis] > plan().axes[axis]) {
+      fail("{} live rows were asked for, but the plan's {} is {}", live.of[axis],
+           axis == 0 ? "batch" : "axis", plan().axes[axis]);
+    }
   }
+  // With no live row, nothing would write the flag.
+  if (!plan().config.loops || live.of[0] == 0) loop.steps = 1;
   if (!checked_) {
     held_->store->weights().check_all_bound();
     inputs_.check_all_bound();
@@ -144,7 +164,7 @@ void Session::run(Stream stream, int live_rows, const Loop& loop) {
     checked_ = true;
   }
   if (device_ == Device::gpu) share_with_capture(stream, held_);
-  recovering([&] { held_->backend->launch(bindings_, live_rows, loop, stream); });
+  recovering([&] { held_->backend->launch(bindings_, live, loop, stream); });
 }
 
 void Session::synchronize(Stream stream) {

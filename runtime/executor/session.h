@@ -24,7 +24,11 @@ class Session {
   /// The kernel's number for an input or an output.
   [[nodiscard]] size_t binding_of(Buffer::Kind kind, size_t tensor) const;
 
-  void run(Stream stream, int live_rows, const Loop& loop = {});
+  /// Only a plan with a loop flag can run more than one step.
+  void run(Stream stream, const LiveItems& live, Loop loop = {});
+  /// With all items of the axes besides the batch.
+  void run(Stream stream, int live_rows);
+  [[nodiscard]] bool faulted() const { return held_->backend->faulted(); }
   [[nodiscard]] bool is_running(Stream stream) const { return held_->backend->is_running(stream); }
   void synchronize(Stream stream);
   /// Of the latest run of the table, if the plan traces.
@@ -36,6 +40,8 @@ class Session {
   void poison() { held_->workspace.fill(0xff); }
   /// Where a buffer lies on the device.
   [[nodiscard]] Operand locate(int buffer) const;
+  /// Where a state lies, if it has the layout that it was declared with, unlike a cache. Else null.
+  [[nodiscard]] char* locate_state(std::string_view name) const;
 
  private:
   void allocate();

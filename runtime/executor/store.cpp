@@ -5,6 +5,15 @@
 #include "runtime/plan/packing.h"
 
 namespace mpk {
+namespace {
+
+/// A state may have another shape in each plan, and is then each one's own.
+TensorInfo identity_of(Buffer::Kind kind, TensorInfo tensor) {
+  if (kind == Buffer::state) tensor.name += " " + type_and_shape(tensor);
+  return tensor;
+}
+
+}  // namespace
 
 Store::Store(std::span<const PlanData* const> plans) {
   std::map<Contents, u64> placed;
@@ -14,12 +23,12 @@ Store::Store(std::span<const PlanData* const> plans) {
 void Store::add(const PlanData& plan, std::map<Contents, u64>& placed) {
   const Table& table = plan.table;
   for (const TensorInfo& weight : plan.weights) weights_.role.add(weight);
-  for (const TensorInfo& state : plan.states) state_.role.add(state);
+  for (const TensorInfo& state : plan.states) state_.role.add(identity_of(Buffer::state, state));
   std::vector<std::vector<Packing>> packings(table.buffers.size());
   for (const Packing& packing : table.packings) {
     Packing& own = packings[packing.buffer].emplace_back(packing);
-    own.weight = static_cast<int>(
-        part(table.buffers[packing.buffer].kind).role.add(plan.source_of(packing)));
+    const Buffer::Kind kind = table.buffers[packing.buffer].kind;
+    own.weight = static_cast<int>(part(kind).role.add(identity_of(kind, plan.source_of(packing))));
     own.buffer = 0;
   }
   std::vector<u64>& offsets = offsets_[&plan];
@@ -54,7 +63,7 @@ u64 Store::address(const PlanData& plan, int buffer) const {
 void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Backend& backend,
                  Stream stream) {
   Part& home = part(kind);
-  const size_t index = home.role.find(tensor, data);
+  const size_t index = home.role.find(identity_of(kind, tensor), data);
   const auto on_host = [&](const void* from, size_t bytes) {
     std::vector<char> values(bytes);
     copy_bytes(device_, values.data(), from, bytes, stream);

@@ -7,7 +7,8 @@
 namespace mpk {
 
 /// The packed weights and the state of one plan, or of several plans of one graph. Packing does not
-/// depend on the batch, so those hold each tensor once.
+/// depend on the batch, so those hold each tensor once. They share a state that has the same name
+/// and shape.
 class Store {
  public:
   /// Lays the buffers out, but allocates nothing. The plans outlive the store.

@@ -1,12 +1,16 @@
 // What the host passes to the persistent kernel. A stored cubin was built against this layout and
-// that of Descriptor, so a change to either is a new plan format version. A field added at the end
-// of Launch is no change: an older kernel does not read it.
+// that of Descriptor, so a change to either is a new plan format version.
 #pragma once
 
 #include "runtime/kernel/loop.h"
 #include "tasks/common/descriptor.h"
 
 namespace mpk {
+
+/// Each counter has a cache line to itself.
+struct alignas(128) Counter {
+  u32 value;
+};
 
 /// The first thing that went wrong in a worker. One kind can cause those after it.
 struct Fault {
@@ -40,9 +44,13 @@ struct Launch {
   Counter* runs;     ///< One for each worker.
   Counter* aborted;  ///< Set once any worker's wait for another has missed its deadline.
   Fault* faults;     ///< One for each worker, in host memory.
-  int live_items;
+  LiveItems live_items;
   int deadline_ms;
   Loop loop;
+  const int* flag;  ///< The output that says whether the loop goes on,
+  int flag_worker;  ///< and the worker that writes it.
+  /// Two counters, zero at the launch, at which the workers meet after even and after odd steps.
+  Counter* arrivals;
   TaskTimes* times;  ///< One for each task, in a kernel that traces.
 };
 

@@ -78,8 +78,8 @@ class Sentinel {
     for (Stopwatch watch; !__all_sync(
              kAllLanes, ptx::poll<C.bulk_copy != 0>(barriers[turn.slot()], turn.parity()));) {
       if (__any_sync(kAllLanes, watch.tick() && watch.elapsed_ms() > launch_.deadline_ms)) {
+        give_up({Fault::pipeline, latest_});
         *static_cast<volatile int*>(&Pipe::control().stalled) = 1;
-        fault_ = {Fault::pipeline, latest_};
         return false;
       }
     }
@@ -94,6 +94,14 @@ class Sentinel {
                   {Fault::event, task.id});
       if constexpr (C.traces) launch_.times[task.id].fired = ptx::nanoseconds();
     }
+  }
+
+  /// The host reads a loop's results as they come, so it learns of a missed deadline before any
+  /// task goes on without its inputs.
+  MPK_DEVICE void give_up(Fault fault) {
+    fault_ = fault;
+    if (lane_index() == 0) launch_.faults[blockIdx.x] = fault;
+    ptx::fence_system();
   }
 
   MPK_DEVICE void report() {
@@ -113,8 +121,8 @@ class Sentinel {
       if (late.seen >= count) return late.seen;
       if (!watch.tick() || watch.elapsed_ms() == 1) continue;
       if (watch.elapsed_ms() > launch_.deadline_ms || aborted()) {
+        give_up(late);
         ptx::increment_release(launch_.aborted);
-        fault_ = late;
       }
     }
     return 0;
@@ -124,51 +132,30 @@ class Sentinel {
     return *static_cast<volatile u32*>(&launch_.aborted->value) != 0;
   }
 
-  /// Tells the loader whether the table runs again.
+  /// Meets the other workers, and tells the loader whether the table runs again. A worker that
+  /// wants to stop adds more than all arrivals do. One that goes on may be a step ahead of another,
+  /// so the steps take two counters in turn.
   MPK_DEVICE void end_step() {
-    bool goes_on = false;
-    if (lane_index() == 0) ptx::increment_release(launch_.loop.arrivals);
-    if (blockIdx.x == 0) {
-      goes_on = decide();
-    } else if (lane_index() == 0) {
-      goes_on = await_count(*launch_.loop.decisions, 2 * step_, 1, {Fault::step}) == 2;
+    constexpr int kStop = 1 << 20;
+    if (lane_index() == 0) {
+      Counter& arrivals = launch_.arrivals[step_ % 2];
+      const int workers = static_cast<int>(gridDim.x);
+      ptx::increment_release(&arrivals, wants_to_stop() ? kStop : 1);
+      const bool goes_on =
+          await_count(arrivals, step_ / 2 * workers, workers, {Fault::step}) == workers;
+      Pipe::control().goes_on = goes_on;
+      runs_ += goes_on ? 1 : 0;
     }
-    if (lane_index() == 0) Pipeline<C>::control().goes_on = goes_on;
-    runs_ += goes_on ? 1 : 0;
     ++step_;
   }
 
-  /// The first worker feeds the tokens back, once all have finished the step.
-  MPK_DEVICE bool decide() {
-    const Loop& loop = launch_.loop;
-    const int lane = lane_index();
-    bool has_time = false;
-    if (lane == 0) {
-      has_time = *loop.interrupted == 0 && step_ + 1 < loop.steps &&
-                 ptx::ticks_since(started_) < loop.slice_ms;
-      await_count(*loop.arrivals, step_ * gridDim.x, static_cast<int>(gridDim.x), {Fault::step});
-    }
-    __syncwarp();
-    const bool failed = aborted();
-    Loop::Fed fed[kMaxLoopRows / 32];
-    bool any_row = false;
-#pragma unroll
-    for (int i = 0; i < kMaxLoopRows / 32; ++i) {
-      fed[i] = lane + 32 * i < launch_.live_items ? loop.feed(lane + 32 * i)
-                                                  : Loop::Fed{kNoToken, false};
-      any_row |= fed[i].goes_on;
-    }
-    const bool goes_on = __any_sync(kAllLanes, any_row) && has_time && !failed;
-    __syncwarp();
-    if (lane == 0) ptx::increment_release(loop.decisions, goes_on ? 2 : 1);
-    __syncwarp();
-    // After the release, which would otherwise wait for these to cross the bus.
-#pragma unroll
-    for (int i = 0; i < kMaxLoopRows / 32; ++i) {
-      if (fed[i].token == kNoToken || failed) continue;
-      loop.outbox[step_ * launch_.live_items + lane + 32 * i] = fed[i].token;
-    }
-    return goes_on;
+  /// The worker that has written the flag is the last to finish, so another asks the host.
+  [[nodiscard]] MPK_DEVICE bool wants_to_stop() const {
+    const u32 flag_worker = launch_.flag_worker;
+    if (fault_.kind != Fault::none) return true;
+    if (blockIdx.x == flag_worker && ptx::load32(launch_.flag) == 0) return true;
+    return blockIdx.x == (flag_worker + 1 == gridDim.x ? 0 : flag_worker + 1) &&
+           (*launch_.loop.interrupted != 0 || ptx::ticks_since(started_) >= launch_.loop.slice_ms);
   }
 
   const Launch& launch_;

@@ -95,16 +95,15 @@ class Worker {
     const int lane = lane_index();
     u32 index = 0;  // In the list.
     u32 step = 0;
-    bool loops = C.loops && launch.loop.steps > 0;
+    bool loops = C.loops && launch.loop.steps > 1;
     for (Loader<C> loader;; ++loader.task.number) {
       Descriptor& task = loader.free_task();
       if (__any_sync(kAllLanes, Pipe::stalled())) break;
       if (lane < kDescriptorPieces) reinterpret_cast<ptx::Bits128*>(&task)[lane] = piece;
       __syncwarp();
       if (const u32 binding = lane < kMaxOperands ? task.operands[lane].binding : 0; binding != 0) {
-        const bool kept = C.loops && binding == launch.loop.kept_binding;
         task.operands[lane].address +=
-            bindings.address[binding] + (kept ? step * launch.loop.kept_bytes : 0);
+            bindings.address[binding] + (C.loops ? launch.loop.offset(binding, step) : 0);
       }
       const bool at_end = __any_sync(kAllLanes, task.variant == kEndOfList);
       if (lane == 0) task.tile.rows = task.live_rows(launch.live_items);
@@ -121,7 +120,7 @@ class Worker {
         if (!loops) continue;  // To post the end of the list after all.
         piece = first;
         index = 0;
-        ++step;
+        loops = ++step + 1 < static_cast<u32>(launch.loop.steps);
       }
     }
     if constexpr (!C.bulk_copy) ptx::wait_for_copies();

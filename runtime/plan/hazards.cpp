@@ -16,7 +16,7 @@ struct Region {
   bool write;  // First, so that an operation's reads sort before its writes.
   int buffer;
   i64 row_begin, row_end, byte_begin, byte_end;
-  bool sparse = false;
+  bool sparse = false, early = false;
 
   auto operator<=>(const Region&) const = default;
 };
@@ -105,14 +105,15 @@ class Tracker {
   }
 
  private:
-  /// Only outputs and activations order anything. State and counters belong to one operation.
+  /// Only what tasks write orders anything. Counters belong to one operation.
   template <class Visit>
   void for_each_region(const Task& task, Visit visit) const {
     for (const Access& a : table_.accesses_of(task)) {
       const int buffer = table_.operations[task.operation].operands[a.operand];
       const Buffer::Kind kind = table_.buffers[buffer].kind;
-      if (kind != Buffer::output && kind != Buffer::workspace) continue;
-      visit(Region{a.write, buffer, a.row_begin, a.row_end, a.byte_begin, a.byte_end, a.sparse});
+      if (kind != Buffer::output && kind != Buffer::workspace && kind != Buffer::state) continue;
+      visit(Region{a.write, buffer, a.row_begin, a.row_end, a.byte_begin, a.byte_end, a.sparse,
+                   a.early});
     }
   }
 
@@ -131,12 +132,16 @@ class Tracker {
     std::set<Group> conflicts;
     if (region.write && !region.sparse && group->size() > 1) conflicts.insert(group);
     grids_[region.buffer].for_each_cell(region, [&](Cell& cell) {
+      if (cell.writer && region.early) {
+        fail("{} reads ahead of its event what {} writes", table_.name_of(group->front()),
+             table_.name_of(cell.writer->front()));
+      }
       if (cell.writer) conflicts.insert(cell.writer);
       if (region.write) {
         conflicts.insert(cell.readers.begin(), cell.readers.end());
         cell = {group, {}};
       } else {
-        if (!cell.writer)
+        if (!cell.writer && table_.buffers[region.buffer].kind != Buffer::state)
           fail("{} reads memory that no task wrote", table_.name_of(group->front()));
         cell.readers.push_back(group);
       }

@@ -25,8 +25,9 @@ inline bool covers(const Clock& known, const Clock& needed) {
 /// Calls `visit(task, needs)` for each task in table order. `needs` holds the last writers of what
 /// the task touches, and the readers since then of what it writes.
 ///
-/// Throws InputError if a task reads what nothing wrote, if two tasks of an operation write the
-/// same bytes, or if part of an output is never written.
+/// Throws InputError if a task reads an activation that nothing wrote, if it reads ahead of its
+/// event what an earlier task writes, if two tasks of an operation write the same bytes, or if part
+/// of an output is never written.
 void for_each_hazard(const Table& table, const std::function<void(int, const Clock&)>& visit);
 
 }  // namespace mpk

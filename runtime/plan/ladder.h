@@ -22,8 +22,8 @@ struct Rung {
   int stage_weight_bytes;
   /// Just over what the full bandwidth needs.
   int bytes_in_flight;
-  /// Config::easing for a plan whose average step fills the ring once. It is 0 where the ring is
-  /// too small to spare any of the stream, and on GPUs where it was not measured.
+  /// Config::easing for a plan whose average operation fills the ring once. It is 0 where the ring
+  /// is too small to spare any of the stream, and on GPUs where it was not measured.
   int easing;
 };
 

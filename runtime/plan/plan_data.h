@@ -25,25 +25,25 @@ struct CustomCode {
   std::string name, signature, file, text;
 };
 
+/// One graph, compiled.
 struct PlanData {
   std::string name;
   std::string source;               ///< The graph's JSON text,
   std::map<std::string, i64> dims;  ///< and the dims it was compiled with.
   std::vector<CustomCode> custom;   ///< So that its kernel can be built again.
   std::vector<TensorInfo> inputs, weights, states, outputs;
-  int batch = 1;
+  std::vector<int> axes{1};  ///< The size of each. The first is the batch.
 
   int cc = 0;         ///< The rung that the table was made for.
   int kernel_cc = 0;  ///< The GPU that the cubin was built for; 0 without a cubin.
   Config config{};
+  int stage_weight_bytes = 0;  ///< The rung's, or what tuning chose.
   Table table;
   double estimate_us = 0;  ///< The cost model's time for one run.
   std::string cubin;
   std::shared_ptr<LoadedKernel> loaded = std::make_shared<LoadedKernel>();
-  /// Of a model: a JSON object with the values that its config.json must have.
-  std::string settings;
-  /// Of a model: the same graph for smaller batches, and its parts for a prompt.
-  std::vector<Plan> companions;
+
+  [[nodiscard]] int batch() const { return axes.front(); }
 
   [[nodiscard]] const TensorInfo& source_of(const Packing& packing) const {
     return (table.buffers[packing.buffer].kind == Buffer::state ? states : weights)[packing.weight];

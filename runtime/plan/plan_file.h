@@ -4,8 +4,18 @@
 #include <string>
 
 #include "runtime/plan/plan_data.h"
+#include "runtime/plan/records.h"
 
 namespace mpk {
+
+/// A stored table and its kernel follow this version's task types and launch.h. A change to those
+/// after a release is a new version.
+constexpr u64 kPlanVersion = 2;
+
+/// Makes a plan of this version from the records of an earlier one. The compiler's library gives
+/// its own as it is loaded.
+using PlanUpgrader = Plan (*)(const PlanRecords&);
+void set_plan_upgrader(PlanUpgrader upgrader) noexcept;
 
 /// Whether the file is named or starts like a plan.
 bool is_plan_file(const std::filesystem::path& path);

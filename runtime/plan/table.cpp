@@ -9,7 +9,7 @@ namespace mpk {
 std::vector<Access> Table::accesses_of(const Task& task) const {
   const Operation& operation = operations[task.operation];
   const TaskVariant& variant = variants[operation.variant];
-  return find_task_type(variant.type)->accesses(variant.fields, task.tile, operation.scalars);
+  return variant.type->accesses(variant.fields, task.tile, operation.scalars);
 }
 
 double Table::bytes_of(Buffer::Kind kind) const {

@@ -18,8 +18,8 @@ constexpr int kBufferAlign = 1024;
 
 /// Two-dimensional memory. Buffers never overlap.
 struct Buffer {
-  /// State is packed as a weight is, but one operation writes it, and it lasts from run to run.
-  /// Counters belong to one operation too, which finds them at zero and leaves them so, but for
+  /// State is packed as a weight is, but tasks may write it, and it lasts from run to run.
+  /// Counters belong to one operation, which finds them at zero and leaves them so, but for
   /// a tally that only the host reads.
   enum Kind : int { input, output, weight, workspace, state, constant, counters };
   Kind kind = workspace;
@@ -65,20 +65,13 @@ struct Packing {
   auto operator<=>(const Packing&) const = default;
 };
 
-/// One instance of a task type's template.
-struct TaskVariant {
-  std::string type;
-  VariantFields fields;
-
-  auto operator<=>(const TaskVariant&) const = default;
-};
-
 /// One fused operation, cut into tasks. Of two conflicting accesses, the earlier operation's is
 /// first.
 struct Operation {
   std::string label;  ///< The layers that it computes.
   int variant = 0;
-  int rows_per_item = 0;
+  int axis = 0;               ///< That counts its rows,
+  int rows_per_item = 0;      ///< and the rows of one item; 0 if all are always live.
   std::vector<int> operands;  ///< Buffers, in the task type's order.
   std::array<int, kMaxScalars> scalars{};
   int first_task = 0, tasks = 0;
@@ -110,9 +103,10 @@ struct Table {
   std::vector<std::vector<float>> constants;  ///< Tables that follow from the graph alone.
   std::vector<TaskVariant> variants;
   std::vector<Operation> operations;
-  std::vector<Task> tasks;   ///< In the order of their operations.
-  std::vector<int> signals;  ///< The events that tasks add one to.
-  std::vector<int> events;   ///< The count at which each fires.
+  std::vector<Task> tasks;    ///< In the order of their operations.
+  std::vector<int> signals;   ///< The events that tasks add one to.
+  std::vector<int> events;    ///< The count at which each fires.
+  int loop_flag = kNoBuffer;  ///< The output that says whether a loop runs the table again.
 
   [[nodiscard]] std::span<const int> signals_of(const Task& task) const {
     return std::span(signals).subspan(task.first_signal, task.signals);

@@ -30,7 +30,20 @@ void check_config(const PlanData& plan) {
     fail("its kernel takes another number of inputs and outputs");
   }
   if (!within(plan.table.workers, 1, kMaxWorkers)) fail("it has {} workers", plan.table.workers);
-  if (!within(plan.batch, 1, kMaxSize)) fail("its batch is {}", plan.batch);
+  if (!within(std::ssize(plan.axes), 1, kMaxAxes)) fail("it has {} axes", plan.axes.size());
+  for (const int size : plan.axes) {
+    if (!within(size, 1, kMaxSize)) fail("it has an axis of {}", size);
+  }
+}
+
+/// The steps of a loop need no events between them, since all workers meet after each.
+void check_loop(const PlanData& plan) {
+  const Table& table = plan.table;
+  const bool has_flag = indexes(table.loop_flag, table.buffers) &&
+                        table.buffers[table.loop_flag].kind == Buffer::output &&
+                        table.buffers[table.loop_flag].pitch == sizeof(int);
+  if (plan.config.loops ? !has_flag : table.loop_flag != kNoBuffer)
+    fail("its kernel and its table disagree on the flag of a loop");
 }
 
 void check_buffers(const PlanData& plan) {
@@ -102,12 +115,6 @@ void check_task(const Table& table, int index, const TaskType& type) {
 
 void check_operations(const PlanData& plan) {
   const Table& table = plan.table;
-  for (const TaskVariant& variant : table.variants) {
-    const TaskType* type = find_task_type(variant.type);
-    if (type == nullptr || type->fields.size() != variant.fields.size()) {
-      fail("it uses an unknown kind of task, {}", quote(variant.type));
-    }
-  }
   const auto is_operand = [&](int b) { return b == kNoBuffer || indexes(b, table.buffers); };
   int next = 0;
   for (int s = 0; s < std::ssize(table.operations); ++s) {
@@ -115,11 +122,12 @@ void check_operations(const PlanData& plan) {
     if (!indexes(operation.variant, table.variants) || operation.operands.size() > kMaxOperands ||
         !std::ranges::all_of(operation.operands, is_operand) || operation.first_task != next ||
         !within(operation.tasks, 1, std::ssize(table.tasks) - next) ||
-        !within(operation.rows_per_item, 0, kMaxSize / plan.batch)) {
+        !indexes(operation.axis, plan.axes) ||
+        !within(operation.rows_per_item, 0, kMaxSize / plan.axes[operation.axis])) {
       fail("operation {} is malformed", s);
     }
     const TaskVariant& variant = table.variants[operation.variant];
-    const TaskType& type = *find_task_type(variant.type);
+    const TaskType& type = *variant.type;
     for (; next < operation.first_task + operation.tasks; ++next) {
       if (table.tasks[next].operation != s) fail("task {} is not in its operation", next);
       check_task(table, next, type);
@@ -134,17 +142,13 @@ void check_operations(const PlanData& plan) {
   if (next != std::ssize(table.tasks)) fail("task {} belongs to no operation", next);
 }
 
-/// The loader reads state ahead of any event, so no other operation may write it. Nor does any
-/// event guard counters.
-void check_state_owners(const Table& table) {
+/// No event guards counters.
+void check_counter_owners(const Table& table) {
   std::set<int> owned;
   for (const Operation& operation : table.operations) {
     for (const int b : operation.operands) {
-      if (b == kNoBuffer) continue;
-      const Buffer::Kind kind = table.buffers[b].kind;
-      if ((kind == Buffer::state || kind == Buffer::counters) && !owned.insert(b).second) {
-        fail("{} uses state that another operand has too", operation.label);
-      }
+      if (b != kNoBuffer && table.buffers[b].kind == Buffer::counters && !owned.insert(b).second)
+        fail("{} uses counters that another operand has too", operation.label);
     }
   }
 }
@@ -209,7 +213,8 @@ void verify(const PlanData& plan) {
     check_config(plan);
     check_buffers(plan);
     check_operations(plan);
-    check_state_owners(plan.table);
+    check_loop(plan);
+    check_counter_owners(plan.table);
     check_finishes(plan.table);
     check_order(plan.table);
   });

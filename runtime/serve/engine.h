@@ -3,11 +3,12 @@
 #include <deque>
 
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/serve/feed.h"
+#include "runtime/serve/runner.h"
+#include "runtime/serve/sequences.h"
 
 namespace mpk {
 
-/// Generator's inside: a model's plans on one store, and the launches that advance its sequences.
+/// Generator's inside: a model's tables on one store, and the launches that advance its sequences.
 class Engine {
  public:
   using OnToken = std::function<void(const Token&)>;
@@ -23,37 +24,19 @@ class Engine {
   bool run(const OnToken& on_token);
 
  private:
-  struct Runner {
-    Runner(const Plan& plan, Device device, const std::shared_ptr<Store>& store)
-        : session(plan, {.device = device}, store), feed(session) {}
-    Session session;
-    Feed feed;
-  };
-
-  /// One launch of the decode loop.
-  struct Flight {
-    Runner& runner;
-    std::vector<Sequence*> rows;
-    Loop loop;
-    std::vector<int> failed;  ///< Sequences whose logits were NaN.
-  };
-
-  Runner& find_runner(Duty duty, int rows);
-  Runner& find_decoder();
-  Runner& find_prefiller(int tokens);
+  [[nodiscard]] StepPart part_of(const Sequence& sequence, int rows) const;
   void prefill(const OnToken& on_token);
-  void decode(Runner& runner, std::vector<Sequence*> rows, int steps, const OnToken& on_token);
-  void receive(Flight& flight, const OnToken& on_token);
-  /// kNoToken if the launch ended without it.
-  int await_token(Flight& flight, int step, int row);
-  volatile int& interrupted() { return *reinterpret_cast<volatile int*>(mailbox_.data()); }
+  /// Runs the parts, and passes on the tokens that `choosers` get.
+  void launch(size_t table, std::span<const StepPart> parts, const std::vector<Sequence*>& choosers,
+              int steps, const OnToken& on_token);
+  /// Returns the sequences whose logits were NaN.
+  std::vector<int> receive(Runner& runner, const std::vector<Sequence*>& choosers, int steps,
+                           const OnToken& on_token);
 
-  Device device_;
-  Stream stream_;
+  Model model_;
   Sequences sequences_;
-  std::deque<Runner> runners_;
+  std::deque<Runner> runners_;  ///< For each table.
   const Session* latest_ = nullptr;
-  Memory mailbox_;  ///< The flag that interrupts a loop, then its outbox.
 };
 
 }  // namespace mpk

@@ -8,10 +8,9 @@ namespace mpk {
 
 Generator::Generator(const Plan& plan, const std::filesystem::path& checkpoint,
                      const GeneratorOptions& options) {
-  const PlanData& data = PlanData::of(plan);
-  read_model_limits(data);
+  const Model& model = Model::of(plan);
   engine_ = std::make_unique<Engine>(
-      plan, checkpoint_weights(checkpoint, options.base, data.settings, data.weights),
+      plan, checkpoint_weights(checkpoint, options.base, model.settings, plan.weights()),
       read_stop_tokens(checkpoint, options.base), options);
 }
 Generator::Generator(Generator&&) noexcept = default;

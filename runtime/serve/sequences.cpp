@@ -5,10 +5,12 @@
 
 #include "runtime/io/fail.h"
 #include "tasks/attention/paged/params.h"
+#include "tasks/sampling/advance/params.h"
 
 namespace mpk {
 namespace {
 
+using advance::kMaxStopTokens;
 using attention::kPageTokens;
 
 void check_settings(const Request& request) {
@@ -46,15 +48,15 @@ int Sequences::open() {
   for (;;) {
     const int number = next_number_;
     next_number_ = number == INT32_MAX ? 0 : number + 1;
-    if (Sequence& slot = slots_[number % kMaxLoopRows]; slot.number < 0)
+    if (Sequence& slot = slots_[number % kMaxSequences]; slot.number < 0)
       return slot.number = number;
   }
 }
 
 Sequence& Sequences::find(int number) {
-  if (number < 0 || slots_[number % kMaxLoopRows].number != number)
+  if (number < 0 || slots_[number % kMaxSequences].number != number)
     fail("sequence {} is not open", number);
-  return slots_[number % kMaxLoopRows];
+  return slots_[number % kMaxSequences];
 }
 
 void Sequences::close(int number) {
@@ -95,16 +97,16 @@ void Sequences::submit(int number, const Request& request) {
   sequence.request = request;
   sequence.request.prompt = std::vector<int>();
   sequence.left = end - static_cast<int>(length) + 1;
-  live_[number % kMaxLoopRows] = number;
+  live_[number % kMaxSequences] = number;
 }
 
 void Sequences::cancel(int number) noexcept {
   int uncancelled = number;
-  if (number >= 0) live_[number % kMaxLoopRows].compare_exchange_strong(uncancelled, -1);
+  if (number >= 0) live_[number % kMaxSequences].compare_exchange_strong(uncancelled, -1);
 }
 
 bool Sequences::is_replying(Sequence& sequence) {
-  if (sequence.left > 0 && live_[sequence.number % kMaxLoopRows] != sequence.number)
+  if (sequence.left > 0 && live_[sequence.number % kMaxSequences] != sequence.number)
     end_reply(sequence);
   return sequence.left > 0;
 }
@@ -119,7 +121,7 @@ std::vector<Sequence*> Sequences::replying() {
 }
 
 Finish Sequences::accept(Sequence& sequence, int token) {
-  ++sequence.cached;
+  sequence.cached = static_cast<int>(sequence.tokens.size());
   sequence.tokens.push_back(token);
   const bool stops = sequence.request.stop_at_eos && std::ranges::count(stop_tokens_, token) > 0;
   if (--sequence.left > 0 && !stops) return Finish::not_yet;

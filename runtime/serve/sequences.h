@@ -5,16 +5,9 @@
 #include <atomic>
 
 #include "mpk/generator.h"
-#include "runtime/kernel/loop.h"
+#include "runtime/plan/model.h"
 
 namespace mpk {
-
-struct ModelLimits {
-  int batch;
-  int context;  ///< Tokens in one sequence.
-  int pool_pages;
-  int vocabulary;
-};
 
 struct Sequence {
   int number = -1;  ///< Of an open one.
@@ -60,8 +53,8 @@ class Sequences {
   std::vector<int> stop_tokens_;
   std::vector<int> free_pages_;
   /// A sequence's slot is its number modulo the size, so a closed number is not valid again.
-  std::array<Sequence, kMaxLoopRows> slots_;
-  std::array<std::atomic<int>, kMaxLoopRows>
+  std::array<Sequence, kMaxSequences> slots_;
+  std::array<std::atomic<int>, kMaxSequences>
       live_;  ///< The number of a reply that is not cancelled.
   int next_number_ = 0;
 };

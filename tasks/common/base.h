@@ -3,6 +3,7 @@
 #pragma once
 
 #include "mpk/dtype.h"
+#include "tasks/common/fields.h"
 
 #ifdef __CUDACC__
 #define MPK_HOST_DEVICE __attribute__((host)) __attribute__((device))

@@ -7,6 +7,12 @@ namespace mpk {
 
 constexpr int kMaxOperands = 14;
 constexpr int kMaxScalars = 8;
+constexpr int kMaxAxes = 4;
+
+/// How many items of each of the graph's axes a run computes. The first axis is the batch.
+struct LiveItems {
+  int of[kMaxAxes];
+};
 
 /// The part of an operation that one task computes. A task type defines the units of all but the
 /// rows.
@@ -34,7 +40,7 @@ constexpr int kEndOfStep = -2;  ///< Takes the place of the end of the list whil
 
 struct alignas(16) Descriptor {
   int variant;        ///< kEndOfList after a worker's last task.
-  int rows_per_item;  ///< Rows that one item of the batch takes; 0 when all rows are always live.
+  int rows_per_item;  ///< Rows that one item of its axis takes; 0 when all rows are always live.
   int id;             ///< Index in the plan's table.
   int wait_event;
   int wait_count;
@@ -42,15 +48,16 @@ struct alignas(16) Descriptor {
   /// Its event needs nothing of its worker's previous task or of that task's operation, so it may
   /// start to read before that task has signalled.
   int overlaps;
-  int goes_on;  ///< The loader has cut the task into parts, and this is not the last.
+  short axis;
+  short goes_on;  ///< The loader has cut the task into parts, and this is not the last.
   Tile tile;
   int scalars[kMaxScalars];
   Operand operands[kMaxOperands];
 
-  /// How many of the tile's rows belong to the first `items` items of the batch.
-  [[nodiscard]] MPK_HOST_DEVICE int live_rows(int items) const {
+  /// How many of the tile's rows belong to live items.
+  [[nodiscard]] MPK_HOST_DEVICE int live_rows(const LiveItems& items) const {
     if (rows_per_item == 0) return tile.rows;
-    return greater(0, lesser(tile.rows, items * rows_per_item - tile.row));
+    return greater(0, lesser(tile.rows, items.of[axis] * rows_per_item - tile.row));
   }
 };
 static_assert(sizeof(Descriptor) == 320);

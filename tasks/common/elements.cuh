@@ -32,7 +32,7 @@ MPK_DEVICE int load_integer(const Operand& integers, int row) {
 
 MPK_DEVICE float infinity() { return __uint_as_float(0x7f800000U); }
 
-/// Eight neighbouring values of a row. `Ragged` rows are not aligned to 16 bytes, and only the
+/// Eight neighbouring values of a row. `Unaligned` rows are not aligned to 16 bytes, and only the
 /// first `count` of the values exist; the others read as zero.
 struct Eight {
   float at[8];
@@ -56,11 +56,11 @@ struct Eight {
     return bits;
   }
 
-  template <DType T, bool Ragged>
+  template <DType T, bool Unaligned>
   static MPK_DEVICE Eight load(const char* row, int column, int count) {
     Eight v{};
     const char* first = row + i64{column} * size_of(T);
-    if constexpr (Ragged) {
+    if constexpr (Unaligned) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) v.at[i] = i < count ? load_element<T>(first, i) : 0;
     } else if constexpr (T == DType::f32) {
@@ -73,10 +73,10 @@ struct Eight {
     return v;
   }
 
-  template <DType T, bool Ragged>
+  template <DType T, bool Unaligned>
   MPK_DEVICE void store(char* row, int column, int count) const {
     char* first = row + i64{column} * size_of(T);
-    if constexpr (Ragged) {
+    if constexpr (Unaligned) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         if (i < count) store_element<T>(first, i, at[i]);

@@ -11,21 +11,17 @@ bool is_valid(const Matrix& matrix) {
          matrix.columns > 0;
 }
 
-bool accepts(const VariantFields& fields, const Tile& tile, std::span<const int> /*scalars*/) {
-  const auto v = from_fields<Variant>(fields);
+bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return v.row_step > 0 && v.inputs >= 0 && v.inputs < v.tensors && v.tensors <= kMaxOperands &&
          v.numbers >= 0 && v.numbers <= kMaxScalars && tile.column + tile.columns <= v.parts &&
          std::all_of(v.tensor, v.tensor + v.tensors, is_valid);
 }
 
-Footprint footprint(const VariantFields& /*fields*/) {
-  return {.scratch_bytes = kSharedFloats * 4};
-}
+Footprint footprint(const Variant& /*v*/) { return {.scratch_bytes = kSharedFloats * 4}; }
 
 /// The function chooses its elements, so every task declares all of each tensor.
-std::vector<Access> accesses(const VariantFields& fields, const Tile& /*tile*/,
+std::vector<Access> accesses(const Variant& v, const Tile& /*tile*/,
                              std::span<const int> /*scalars*/) {
-  const auto v = from_fields<Variant>(fields);
   std::vector<Access> all;
   for (int i = 0; i < v.tensors; ++i) {
     const auto [type, rows, columns] = v.tensor[i];
@@ -37,13 +33,10 @@ std::vector<Access> accesses(const VariantFields& fields, const Tile& /*tile*/,
   return all;
 }
 
-constexpr std::string_view kFields = "iiiiiitiitiitiitiitiitiitiitiitiitiitiitiitiitii";
-static_assert(kFields.size() * sizeof(int) == sizeof(Variant));
-
 }  // namespace
 
 // It has no host twin.
-extern const TaskType kTaskType{"custom",  "custom", kFields, accepts,
-                                footprint, accesses, nullptr, "row or column"};
+extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, nullptr>(
+    "custom", "custom", "row or column");
 
 }  // namespace mpk::custom

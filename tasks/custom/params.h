@@ -15,6 +15,7 @@ struct Matrix {
   DType type;
   int rows, columns;
 };
+MPK_FIELDS(Matrix, type, rows, columns);
 
 struct Variant {
   int op;  ///< Among the graph's own.
@@ -25,5 +26,6 @@ struct Variant {
   int numbers;
   Matrix tensor[kMaxOperands];
 };
+MPK_FIELDS(Variant, op, parts, row_step, inputs, tensors, numbers, tensor);
 
 }  // namespace mpk::custom

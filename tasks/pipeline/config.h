@@ -40,11 +40,13 @@ struct Config {
   int scratch_bytes = 0;
   int note_floats = 0;  ///< Floats that a stager may attach to each stage.
   int bindings = 0;     ///< Caller's buffers, plus one.
-  int loops = 0;        ///< Whether the kernel holds the decode loop.
+  int loops = 0;        ///< Whether the kernel can repeat its table.
   int traces = 0;       ///< Whether it records a timeline.
   /// The most that its tasks use. With any, the cubin also holds a kernel that uses none.
   NarrowMma narrow_mma{};
 };
+MPK_FIELDS(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight, easing, scratch_bytes,
+           note_floats, bindings, loops, traces, narrow_mma);
 
 /// Barriers and task queue. Shared memory is: ring, scratch, notes, control.
 struct Control {

@@ -116,6 +116,9 @@ MPK_DEVICE bool count_arrival(void* counter, int count) {
   return before == count - 1;
 }
 
+/// Orders this thread's stores before its later ones, as the host sees them too.
+MPK_DEVICE void fence_system() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+
 MPK_DEVICE void increment_release(void* counter, u32 by = 1) {
   asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(by) : "memory");
 }

@@ -22,7 +22,7 @@ std::string refusal(const std::string& name, const std::string& pointer, const s
 TEST_CASE("repeats expand, and a name means its latest value") {
   const Graph graph = read_graph(contents(shipped("mlp_stack")), {{"layers", 2}, {"batch", 3}});
   REQUIRE(graph.layers.size() == 12);
-  CHECK(graph.batch == 3);
+  CHECK(graph.batch() == 3);
   CHECK(graph.weights.size() == 8);
   CHECK(graph.layers[0]["input"] == graph.inputs[0]);
   CHECK(graph.layers[6]["input"] == graph.layers[5].output);
@@ -50,9 +50,21 @@ TEST_CASE("scales are found though an input of their name is left out") {
             R"(scales "s" are [5, 7])");
 }
 
+TEST_CASE("a size that only equals the batch is not the batch") {
+  const int batch = GENERATE(4, 5);
+  const Graph graph = read_graph(R"({"version": 1, "dims": {"batch": 1},
+    "inputs": {"x": {"shape": ["batch", 4, 64]}, "w": {"shape": [4, 8, 64]}},
+    "layers": [{"op": "scale", "input": "w", "factor": 2, "output": "w2"},
+               {"op": "batched_linear", "input": "x", "weight": "w2", "output": "y"}],
+    "outputs": ["w2", "y"]})",
+                                 {{"batch", batch}});
+  CHECK(rows_per_item(graph.values[graph.outputs[0]]) == 0);
+  CHECK(rows_per_item(graph.values[graph.outputs[1]]) == 4);
+}
+
 TEST_CASE("scales that a run may cut short are refused") {
   check_has(refusal(R"({"version": 1, "dims": {"batch": 2},
-    "inputs": {"x": {"shape": [256, 256]}, "s": {"shape": [2, 2]}},
+    "inputs": {"x": {"shape": [256, 256]}, "s": {"shape": ["batch", 2]}},
     "layers": [{"op": "scale", "input": "s", "factor": 2, "output": "t"},
                {"op": "quantize", "input": "x", "dtype": "fp8_e4m3", "given_scales": "t", "output": "q"}],
     "outputs": ["q"]})"),

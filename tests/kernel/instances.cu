@@ -12,9 +12,11 @@
 #include "tasks/moe/dispatch/task.cuh"
 #include "tasks/moe/route/task.cuh"
 #include "tasks/rowwise/cast/task.cuh"
+#include "tasks/rowwise/copy/task.cuh"
 #include "tasks/rowwise/embedding/task.cuh"
 #include "tasks/rowwise/norm/task.cuh"
 #include "tasks/rowwise/pointwise/task.cuh"
+#include "tasks/sampling/advance/task.cuh"
 #include "tasks/sampling/choose/task.cuh"
 
 using namespace mpk;
@@ -47,10 +49,11 @@ using AllTasks = Worker<
     cast::Task<C, cast::Variant{bf16, fp6_e2m3, ue8m0, 32, 0, 1}>,
     cast::Task<C, cast::Variant{fp4_e2m1, f16, f32, 0, 1, 0}>,
     route::Task<C, route::Variant{{f32, 8, 2}, 1}>,
-    attention::Task<C, attention::Variant{bf16, 128, 4, 1, 2, 16, 1, 1, f32}>,
-    attention::Task<C, attention::Variant{f16, 96, 3, 128, 2, 2, 0, 0, f16}>,
+    attention::Task<C, attention::Variant{bf16, 128, 4, 1, 8, 0, 0, 2, 16, 1, 1, f32}>,
+    attention::Task<C, attention::Variant{f16, 80, 3, 128, 4, 1, 1, 2, 2, 0, 0, f16}>,
     choose::Task<C, choose::Variant{f32, 4, 1, 0}>, choose::Task<C, choose::Variant{f32, 4, 1, 1}>,
     custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
+    advance::Task<C, advance::Variant{16}>, copy::Task<C, copy::Variant{16, 1}>,
     embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
     heads::Task<C, heads::Variant{bf16, bf16, 1, bf16}>,
     matmul::Task<C, matmul::Variant{bf16, f32, 32, 32, 1, 1, 1, kAbsent, f32}>,

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "compiler/kernel/cache.h"
-#include "compiler/recompile.h"
+#include "compiler/recipe.h"
 #include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
 #include "tests/kernel/sass.h"
@@ -28,11 +28,9 @@ void check_models(int context) {
   for (const auto& [cc, name] : {std::pair{90, "Qwen3-0.6B"}, {120, "Llama-3.2-1B"}}) {
     const Plan plan = compile_model(MPK_SOURCE_DIR "/graphs/models/" + std::string(name),
                                     {.cc = cc, .sms = 132, .dims = {{"context", context}}});
-    std::vector<Plan> plans = PlanData::of(plan).companions;
-    plans.push_back(plan);
-    for (const Plan& each : plans) {
-      CAPTURE(cc, name, each.batch());
-      Sass(each).check_is_clean();
+    for (const ModelTable& table : mpk::Model::of(plan).tables) {
+      CAPTURE(cc, name, table.rows());
+      Sass(table.plan).check_is_clean();
     }
   }
 }
@@ -143,7 +141,7 @@ TEST_CASE("a custom op is built into the kernel, and its errors name its file an
             "define __device__ void token_shift(mpk::Block block, mpk::Input input,");
   // The file is broken by now, but the plan has its own copy.
   const Plan loaded = Plan::load(dir / "plan");
-  CHECK(recompile(PlanData::of(loaded), find_rung(90)).cubin.size() ==
+  CHECK(PlanData::of(compile(recipe_of(PlanData::of(loaded)))).cubin.size() ==
         PlanData::of(plan).cubin.size());
 }
 

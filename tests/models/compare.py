@@ -197,14 +197,14 @@ def expert_cases(work, args):
 
 
 def quantised_case(work, name, config, quantiser, lengths):
-    twin, folder = work / f"{name}, twin", work / name
-    model = write_random(twin, config)
+    plain, folder = work / f"{name}, plain", work / name
+    model = write_random(plain, config)
     with torch.no_grad():
         weights = quantiser(copy.deepcopy(model), folder)
     assert weights
     model.float().load_state_dict(model.state_dict() | weights)
-    model.save_pretrained(twin)
-    return Case(name, twin, random_prompts(lengths, 1003), 8, other_form=folder)
+    model.save_pretrained(plain)
+    return Case(name, plain, random_prompts(lengths, 1003), 8, other_form=folder)
 
 
 def quantised_cases(work, args):

@@ -25,13 +25,13 @@ def block_fp8(model, folder):
 
     scheme = transformers.FineGrainedFP8Config(modules_to_not_convert=["lm_head", LEFT_ALONE])
     quantiser = Fp8Quantize(SimpleNamespace(quantization_config=scheme))
-    tensors, twin = model.state_dict(), {}
+    tensors, plain = model.state_dict(), {}
     for name in [name for name in tensors if "_proj" in name and LEFT_ALONE not in name]:
         tensors |= quantiser.convert({name: tensors[name]})
         scales = tensors[name + "_scale_inv"].repeat_interleave(128, -1).repeat_interleave(128, -2)
-        twin[name] = tensors[name].float() * scales
+        plain[name] = tensors[name].float() * scales
     save(model, folder, tensors, scheme.to_dict())
-    return twin
+    return plain
 
 
 def calibrate(module):
@@ -77,28 +77,28 @@ def modelopt_nvfp4(model, folder):
 
     mtq.quantize(model, mtq.NVFP4_DEFAULT_CFG, lambda m: m(torch.arange(64, device=m.device)[None]))
     export_hf_checkpoint(model, torch.bfloat16, export_dir=folder)
-    tensors, twin = load_file(folder / "model.safetensors"), {}
+    tensors, plain = load_file(folder / "model.safetensors"), {}
     for name in [name for name in tensors if name + "_scale_2" in tensors]:
         rows, pairs = tensors[name].shape
         codes = NVFP4QTensor(torch.Size([rows, 2 * pairs]), torch.float32, tensors[name])
         scales = {"scale": tensors[name + "_scale"], "double_scale": tensors[name + "_scale_2"]}
-        twin[name] = codes.dequantize(torch.float32, block_sizes={-1: 16}, **scales)
-    return twin
+        plain[name] = codes.dequantize(torch.float32, block_sizes={-1: 16}, **scales)
+    return plain
 
 
 def mxfp4_blocks(model, folder):
     """No library writes this layout for these architectures. transformers decodes it."""
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-    tensors, twin = model.state_dict(), {}
+    tensors, plain = model.state_dict(), {}
     for name in [name for name in tensors if "_proj" in name]:
         rows, columns = tensors.pop(name).shape
         blocks = torch.randint(256, (rows, columns // 32, 16), dtype=torch.uint8)
         scales = torch.randint(120, 122, (rows, columns // 32), dtype=torch.uint8)
         tensors |= {name + "_blocks": blocks, name + "_scales": scales}
-        twin[name] = convert_moe_packed_tensors(blocks[None], scales[None])[0].T
+        plain[name] = convert_moe_packed_tensors(blocks[None], scales[None])[0].T
     save(model, folder, tensors, {"quant_method": "mxfp4"})
-    return twin
+    return plain
 
 
 PRESETS = ["FP8", "FP8_DYNAMIC", "FP8_BLOCK", "NVFP4", "MXFP4", "MXFP8"]

@@ -2,6 +2,7 @@
 
 #include "compiler/check/reference.h"
 #include "runtime/io/json.h"
+#include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/device.h"
 
@@ -83,6 +84,26 @@ TEST_CASE("attention matches the reference in every layout", "[attention]") {
     cases.push_back(attention_case(shape));
   }
   check_graphs(cases);
+}
+
+TEST_CASE("attention matches the reference over ragged rows", "[attention]") {
+  std::vector<GraphCase> cases;
+  for (const AttentionShape& shape : std::vector<AttentionShape>{
+           {64, 3, 2, 5, 1, 6},
+           {128, 4, 2, 4, 32, 9},
+           {96, 1, 3, 40, 3, 3, 50, true, "f16"},
+           {128, 2, 1, 2, 70, 40, 0, false, "bf16", 7},
+       }) {
+    Json graph = Json::parse(cases.emplace_back(attention_case(shape)).json);
+    graph["inputs"]["starts"] = graph["inputs"]["positions"];
+    graph["inputs"]["positions"]["row_starts"] = "starts";
+    cases.back().json = graph.dump();
+  }
+  check_graphs(cases);
+}
+
+TEST_CASE("attention sees what an earlier layer has added to its cache", "[attention]") {
+  check_graphs({shared_cache_case()});
 }
 
 TEST_CASE("a value that is not finite spoils only the rows that attend to it", "[attention]") {

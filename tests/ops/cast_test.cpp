@@ -108,7 +108,7 @@ void check_nan_stays(DType codes, const Json& fields, const Json& given, int gro
     return tensor_of(value, [&](i64 i) { return i == kRow * 300 + kColumn ? NAN : drawn[i]; });
   };
   Harness harness(compile_text(graph.dump(), device_options()), on_device());
-  CHECK(run_test(harness, std::array{data}, harness.graph().batch).passed());
+  CHECK(run_test(harness, std::array{data}, harness.graph().batch()).passed());
   const i64 spoiled = has_nan(codes) ? 1 : group;
   int wrong = 0;
   for (i64 i = 0; const double y : to_doubles(harness.outputs()[0])) {

@@ -52,7 +52,8 @@ TEST_CASE("the grouped cases cover both ways to split K", "[grouped]") {
   std::set<std::string> types;
   for (const GraphCase& graph : grouped_cases()) {
     const Plan plan = compile_text(graph.json, host_options(graph.workers));
-    for (const TaskVariant& variant : PlanData::of(plan).table.variants) types.insert(variant.type);
+    for (const TaskVariant& variant : PlanData::of(plan).table.variants)
+      types.emplace(variant.type->name);
   }
   // These finish the two kinds of split.
   CHECK(types.contains("combine"));

@@ -23,7 +23,14 @@ TEST_CASE("batched_linear refuses a gap past its columns, and a sum over the bat
   check_has(
       error_of([] { compile_file(shipped("batched_linear"), host_options(7, {{"out", 100}})); }),
       R"(its gap is at 128, but weight "w" gives only 100 columns)");
-  check_has(error_of([] { compile_text(matmul_cases()[0].json, host_options(7, {{"batch", 6}})); }),
+  check_has(error_of([] {
+              compile_text(R"({"version": 1, "dims": {"batch": 6},
+                "inputs": {"a": {"shape": ["batch", 4, 64]}, "w": {"shape": [6, 8, 64]}},
+                "layers": [{"op": "scale", "input": "a", "factor": 2, "output": "b"},
+                  {"op": "batched_linear", "input": "b", "weight": "w", "reduce": true, "output": "y"}],
+                "outputs": ["y"]})",
+                           host_options(7));
+            }),
             R"(it reads all of "b")");
 }
 

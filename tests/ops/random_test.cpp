@@ -17,4 +17,13 @@ TEST_CASE("random graphs match the reference", "[random]") {
   check_graphs(graphs);
 }
 
+TEST_CASE("random graphs with state and ragged rows match the reference", "[random]") {
+  std::vector<GraphCase> graphs(on_device().device == Device::gpu ? 14 : 56);
+  for (int seed = 0; GraphCase& graph : graphs) {
+    graph = random_stateful_case(seed);
+    graph.host_cc = ladder()[seed++ / 3 % ladder().size()].cc;
+  }
+  check_graphs(graphs);
+}
+
 }  // namespace mpk::test

@@ -20,12 +20,6 @@ TEST_CASE("a saved plan opens whole") {
   check_passes(loaded, {.device = Device::cpu}, 8);
 }
 
-TEST_CASE("a plan stored in format version 1 still runs") {
-  const Plan plan = Plan::load(MPK_SOURCE_DIR "/tests/data/version1.plan");
-  CHECK(plan.batch() == 3);
-  check_passes(plan, {.device = Device::cpu}, 3);
-}
-
 TEST_CASE("a truncated or altered plan is refused") {
   const TempDir dir;
   small_stack().save(dir / "a");

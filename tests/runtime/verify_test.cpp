@@ -3,6 +3,8 @@
 #include <random>
 
 #include "compiler/passes/passes.h"
+#include "tasks/attention/paged/params.h"
+#include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/graphs.h"
 
@@ -72,6 +74,37 @@ TEST_CASE("the verifier rejects a buffer that is reused too early") {
   CHECK_NOTHROW(verify(data));
 }
 
+TEST_CASE("the verifier rejects a dropped wait on state") {
+  const auto drop_wait = [](const std::string& layers) {
+    PlanData data = PlanData::of(compile_text(R"({"version": 1, "outputs": ["y"],
+      "inputs": {"x": {"shape": [8, 2048]}}, "state": {"s": {"shape": [8, 2048]}},
+      "weights": {"w": {"shape": [64, 2048]}}, "layers": [)" +
+                                                  layers + "]}",
+                                              host_options(7)));
+    CHECK_NOTHROW(verify(data));
+    const Operation& last = data.table.operations.back();
+    for (int t = last.first_task; t < last.first_task + last.tasks; ++t)
+      data.table.tasks[t].wait = kNoEvent;
+    return error_of([&] { verify(data); });
+  };
+  const std::string write = R"({"op": "store", "input": "x", "output": "s"})";
+  const std::string read = R"({"op": "linear", "input": "s", "weight": "w", "output": "y"})";
+  check_has(drop_wait(write + "," + read), "no event orders them");
+  check_has(drop_wait(read + "," + write), "no event orders them");
+}
+
+TEST_CASE("the verifier rejects an early read of what an earlier task writes") {
+  PlanData data = PlanData::of(compile_text(shared_cache_case().json, host_options(7)));
+  CHECK_NOTHROW(verify(data));
+  for (TaskVariant& variant : data.table.variants) {
+    if (!variant.is<attention::Variant>()) continue;
+    auto hasty = from_fields<attention::Variant>(variant.fields);
+    hasty.waits = false;
+    variant = TaskVariant(hasty);
+  }
+  check_has(error_of([&] { verify(data); }), "reads ahead of its event");
+}
+
 TEST_CASE("the verifier survives any number in any field") {
   const Plan plan = small_stack();
   std::mt19937 random(1);
@@ -98,6 +131,8 @@ TEST_CASE("the verifier survives any number in any field") {
                             &t.tile.slice,
                             &s.variant,
                             &s.rows_per_item,
+                            &s.axis,
+                            &table.loop_flag,
                             &s.first_task,
                             &s.tasks,
                             &s.operands[random() % s.operands.size()],
@@ -108,7 +143,7 @@ TEST_CASE("the verifier survives any number in any field") {
                             &p.buffer,
                             &table.workers,
                             &variant[random() % variant.size()],
-                            &data.batch,
+                            data.axes.data(),
                             &data.config.note_floats};
     *fields[random() % fields.size()] = values[random() % values.size()];
     rejected += error_of([&] { verify(data); }).starts_with("the plan fails") ? 1 : 0;

@@ -6,6 +6,7 @@
 #include "compiler/check/test_mode.h"
 #include "compiler/model/import.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/plan/model.h"
 
 namespace mpk::test {
 
@@ -41,8 +42,8 @@ HostTensor& Model::tensor(const std::string& name) {
 
 std::vector<double> Model::reference(const std::vector<int>& tokens) const {
   const Plan plan = compile_model(folder(), host_options(1));
-  const Graph graph = read_graph(PlanData::of(plan).source, {{"batch", std::ssize(tokens)}});
-  const Checkpoint checkpoint(folder(), {}, LoadSettings(PlanData::of(plan).settings));
+  const Graph graph = read_graph(mpk::Model::of(plan).graph, {{"batch", std::ssize(tokens)}});
+  const Checkpoint checkpoint(folder(), {}, LoadSettings(mpk::Model::of(plan).settings));
   const DataSource data = [&](const Value& value) {
     if (value.kind == Value::weight) return checkpoint.tensor(value.name);
     return tensor_of(value, [&](i64 i) { return value.name == "tokens" ? tokens[i] : 0; });

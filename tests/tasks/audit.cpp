@@ -73,7 +73,7 @@ std::string run_audited(const Table& table, const Descriptor& task,
                         const std::vector<Access>& accesses) {
   const Operation& operation = table.operations[table.tasks[task.id].operation];
   const TaskVariant& variant = table.variants[task.variant];
-  const auto run = find_task_type(variant.type)->run;
+  const auto run = variant.type->run;
   std::map<int, Shadow> shadows;
   Descriptor copy = task;
   for (int i = 0; i < std::ssize(operation.operands); ++i) {
@@ -120,21 +120,24 @@ void Audit::add(const GraphCase& graph) {
   const Table& table = harness.session().plan().table;
   std::vector<Operand> buffers(table.buffers.size());
   for (int b = 0; b < std::ssize(buffers); ++b) buffers[b] = harness.session().locate(b);
+  LiveItems live{};
+  std::ranges::copy(harness.graph().axes, live.of);
+  live.of[0] = graph.live_rows;
 
   for (int t = 0; t < std::ssize(table.tasks); ++t) {
     Descriptor task = describe(table, t, buffers);
-    task.tile.rows = task.live_rows(graph.live_rows);
+    task.tile.rows = task.live_rows(live);
     if (task.tile.rows == 0) continue;
     const TaskVariant& variant = table.variants[task.variant];
     if (!is_audited(t, table.operations[table.tasks[t].operation])) {
-      find_task_type(variant.type)->run(variant.fields, task);
+      variant.type->run(variant.fields, task);
       continue;
     }
     std::vector<Access> accesses = table.accesses_of(table.tasks[t]);
     std::ranges::for_each(accesses, alter);
-    types.insert(variant.type);
+    types.emplace(variant.type->name);
     if (const std::string fault = run_audited(table, task, accesses); !fault.empty())
-      faults.try_emplace(variant.type, table.name_of(t) + " " + fault);
+      faults.try_emplace(std::string(variant.type->name), table.name_of(t) + " " + fault);
   }
 }
 

@@ -13,7 +13,10 @@ constexpr const char* kUnfusedOps = R"({"version": 1, "dims": {"batch": 6},
              "logits": {"shape": ["batch", 9001], "dtype": "f32"},
              "temperature": {"shape": ["batch"], "dtype": "f32"},
              "top_p": {"shape": ["batch"], "dtype": "f32"}, "top_k": {"shape": ["batch"], "dtype": "i32"},
-             "seed": {"shape": ["batch"], "dtype": "i32"}, "place": {"shape": ["batch"], "dtype": "i32"}},
+             "seed": {"shape": ["batch"], "dtype": "i32"}, "place": {"shape": ["batch"], "dtype": "i32"},
+             "stops": {"shape": ["batch", 3], "dtype": "i32"}},
+  "state": {"tokens": {"shape": ["batch"], "dtype": "i32"}, "positions": {"shape": ["batch"], "dtype": "i32"},
+            "kept": {"shape": ["batch", 2100]}},
   "weights": {"table": {"shape": [103, 2100]}, "gain": {"shape": [20]}},
   "layers": [
     {"op": "embedding", "input": "ids", "weight": "table", "output": "e"},
@@ -21,7 +24,11 @@ constexpr const char* kUnfusedOps = R"({"version": 1, "dims": {"batch": 6},
     {"op": "rope", "input": "normed", "positions": "at", "head_size": 20, "theta": 500, "output": "turned"},
     {"op": "argmax", "input": "logits", "output": "best"},
     {"op": "sample", "input": "logits", "temperature": "temperature", "top_k": "top_k",
-     "top_p": "top_p", "seed": "seed", "positions": "place", "output": "drawn"}],
+     "top_p": "top_p", "seed": "seed", "positions": "place", "output": "drawn"},
+    {"op": "take_rows", "input": "table", "rows": "ids", "output": "taken"},
+    {"op": "store", "input": "taken", "output": "kept"},
+    {"op": "advance", "input": "drawn", "tokens": "tokens", "positions": "positions",
+     "last_positions": "place", "stop_tokens": "stops", "output": "next"}],
   "outputs": ["normed", "turned", "best", "drawn"]})";
 
 GraphCase decoder_with(const std::string& name, const Json& dims, int workers, int live_rows) {
@@ -82,7 +89,7 @@ TEST_CASE("the twins keep to their declarations in decoders", "[audit]") {
 TEST_CASE("the twins keep to their declarations in random graphs", "[audit]") {
   std::vector<GraphCase> graphs(56);
   for (int seed = 0; GraphCase& graph : graphs) {
-    graph = random_case(seed);
+    graph = seed % 4 == 3 ? random_stateful_case(seed) : random_case(seed);
     graph.host_cc = ladder()[seed++ / 3 % ladder().size()].cc;
   }
   audit_of(graphs);

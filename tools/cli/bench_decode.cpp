@@ -25,12 +25,12 @@ void count_experts(const Session& session, DecodeTiming& timing) {
   int total = 0;
   for (const Operation& operation : table.operations) {
     const TaskVariant& variant = table.variants[operation.variant];
-    if (variant.type == "dispatch") {
+    if (variant.is<dispatch::Variant>()) {
       copy_bytes(session.device(), &chosen,
                  session.locate(operation.operands[dispatch::kTally]).row(0), sizeof chosen);
       total += chosen;
       ++layers;
-    } else if (variant.type == "grouped") {
+    } else if (variant.is<grouped::Variant>()) {
       const Buffer& stack = table.buffers[operation.operands[linear::kWeights]];
       timing.bytes += static_cast<double>(stack.rows * stack.pitch) * chosen /
                       from_fields<grouped::Variant>(variant.fields).groups;
@@ -53,7 +53,7 @@ void check_timing(const ModelLimits& limits, int batch, int context) {
 DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int context,
                            Request settings) {
   const PlanData& data = PlanData::of(plan);
-  const ModelLimits limits = read_model_limits(data);
+  const ModelLimits limits = Model::of(plan).limits;
   Sequences& sequences = engine.sequences();
   settings.stop_at_eos = false;
   const bool keeps_logits = std::exchange(settings.keep_logits, false);

@@ -78,8 +78,10 @@ Timing benchmark(const Plan& plan, Harness& harness, const DataSource& data) {
   }
   const Timing timing = device == Device::gpu ? time_on_gpu(copies, plan.batch())
                                               : time_on_host(harness, plan.batch());
-  // Only a custom op can make one run's results depend on the run before.
-  if (!PlanData::of(plan).custom.empty() && !PlanData::of(plan).states.empty()) return timing;
+  // A cache gets the same entries again, but other state makes a run depend on the one before.
+  for (const TensorInfo& state : PlanData::of(plan).states) {
+    if (harness.session().locate_state(state.name) != nullptr) return timing;
+  }
   for (const Harness* copy : copies) {
     if (copy->outputs() != expected)
       fail<RunError>("a timed run gave other outputs than the first");

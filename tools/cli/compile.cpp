@@ -43,11 +43,11 @@ void print_json(const PlanData& plan) {
 void print_summary(const PlanData& plan) {
   const Table& table = plan.table;
   const Rung& rung = find_rung(plan.cc);
-  fmt::print("graph          {}, batch {}\n", quote(plan.name), plan.batch);
+  fmt::print("graph          {}, batch {}\n", quote(plan.name), plan.batch());
   fmt::print("rung           {}\n", describe_target(plan));
   fmt::print("shared memory  {} of {} bytes, {} of them the weight ring\n",
              shared_bytes(plan.config), rung.shared_bytes, plan.config.ring_bytes);
-  fmt::print("tasks          {} in {} steps\n", table.tasks.size(), table.operations.size());
+  fmt::print("tasks          {} in {} operations\n", table.tasks.size(), table.operations.size());
   fmt::print("events         {}\n", table.events.size());
   fmt::print("memory         {} of weights, {} of state, {} of activations\n",
              byte_count(table.bytes_of(Buffer::weight)), byte_count(table.bytes_of(Buffer::state)),
@@ -66,7 +66,9 @@ int compile(const Arguments& arguments) {
   }
   std::error_code missing;
   const bool is_model = std::filesystem::is_directory(arguments.graph, missing);
-  Plan plan = (is_model ? compile_model : compile_file)(arguments.graph, arguments.options);
+  Plan plan = is_model                        ? compile_model(arguments.graph, arguments.options)
+              : is_plan_file(arguments.graph) ? load_plan(arguments.graph, arguments.options)
+                                              : compile_file(arguments.graph, arguments.options);
   check_sources(plan, outputs);
   if (arguments.tune) plan = tune(plan);
   const PlanData& data = PlanData::of(plan);
@@ -88,7 +90,8 @@ int main(int argc, char** argv) {
     app.name("mpk-compile")
         ->description(
             "Compiles a JSON layer graph or a checkpoint into a plan. Only --tune needs a GPU.");
-    app.add_option("GRAPH", arguments.graph, "A JSON graph, or a Hugging Face checkpoint's folder")
+    app.add_option("GRAPH", arguments.graph,
+                   "A JSON graph, a Hugging Face checkpoint's folder, or a plan to upgrade or tune")
         ->required();
     add_output(app, "-o,--output", arguments.plan, "Write the plan")->type_name("PLAN");
     add_compile_flags(app, arguments.options);

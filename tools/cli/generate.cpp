@@ -67,7 +67,7 @@ std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Devic
       plan,
       arguments.random_weights
           ? random_weights(plan)
-          : checkpoint_weights(arguments.model, base, PlanData::of(plan).settings, plan.weights()),
+          : checkpoint_weights(arguments.model, base, Model::of(plan).settings, plan.weights()),
       read_stop_tokens(arguments.model, base),
       GeneratorOptions{.device = device, .progress = show_progress});
 }
@@ -87,7 +87,7 @@ void conclude(const Arguments& arguments, const Engine& engine, const Reply& rep
 void bench(const Arguments& arguments, Device device, Report& report) {
   if (arguments.context < 1) fail("--context must be at least 1, but it is {}", arguments.context);
   const Plan plan = get_plan(arguments, device, i64{arguments.context} + kTimedSteps);
-  check_timing(read_model_limits(PlanData::of(plan)), arguments.batch, arguments.context);
+  check_timing(Model::of(plan).limits, arguments.batch, arguments.context);
   report.add_device(PlanData::of(plan), device);
   const auto engine = load(arguments, plan, device);
   const DecodeTiming timing =
@@ -113,7 +113,7 @@ void generate(const Arguments& arguments, Device device, Report& report) {
   request.stop_at_eos = !arguments.ignore_eos;
   const Plan plan = get_plan(arguments, device, std::ssize(request.prompt) + request.max_new);
   // Loading can take minutes, so a bad request is refused first.
-  check_request(read_model_limits(PlanData::of(plan)), request);
+  check_request(Model::of(plan).limits, request);
 
   report.add_device(PlanData::of(plan), device);
   const auto engine = load(arguments, plan, device);

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "compiler/recompile.h"
+#include "compiler/recipe.h"
 #include "tasks/formats/numbers.h"
 #include "tools/cli/bench_graph.h"
 
@@ -32,6 +32,12 @@ HostTensor trial_data(const Value& value) {
   return {value, data};
 }
 
+Plan with_rung(const Plan& plan, const Rung& rung) {
+  Recipe recipe = recipe_of(PlanData::of(plan));
+  recipe.target.rung = rung;
+  return compile(recipe);
+}
+
 struct Trial {
   Trial(const Plan& compiled, const Rung& values) : plan(compiled), rung(values) {
     Harness harness(plan, {.device = Device::gpu});
@@ -54,7 +60,7 @@ bool climb(Trial& best, const Knob& knob, int direction) {
   for (Rung rung = best.rung;;) {
     const int value = rung.*knob.value += direction * knob.step;
     if (value < knob.least || value > knob.most) return helped;
-    const Plan plan = PlanData::wrap(recompile(PlanData::of(best.plan), rung));
+    const Plan plan = with_rung(best.plan, rung);
     if (PlanData::of(plan).cubin == PlanData::of(best.plan).cubin) continue;
     const Trial trial(plan, rung);
     if (trial.microseconds > best.microseconds * (1 - kLeastGain)) return helped;
@@ -63,18 +69,26 @@ bool climb(Trial& best, const Knob& knob, int direction) {
   }
 }
 
-}  // namespace
-
-Plan tune(const Plan& plan) {
+Rung best_rung(const Plan& plan) {
   Trial best(plan, find_rung(PlanData::of(plan).cc));
   for (const Knob knob : kKnobs) {
     if (!climb(best, knob, 1)) climb(best, knob, -1);
   }
-  PlanData tuned = PlanData::of(best.plan);
-  tuned.settings = PlanData::of(plan).settings;
-  tuned.companions = PlanData::of(plan).companions;
-  for (Plan& companion : tuned.companions) companion = tune(companion);
-  return PlanData::wrap(std::move(tuned));
+  return best.rung;
+}
+
+}  // namespace
+
+Plan tune(const Plan& plan) {
+  const Model* model = Model::find(plan);
+  return change_tables(plan, [&](const Plan& table) {
+    const PlanData& data = PlanData::of(table);
+    if (model == nullptr || !data.config.loops) return with_rung(table, best_rung(table));
+    // Timed runs would end a decode table's sequences, so the model's own graph stands in for it.
+    Recipe step = recipe_of(data);
+    step.source = model->graph;
+    return with_rung(table, best_rung(compile(step)));
+  });
 }
 
 }  // namespace mpk::cli

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tasks/attention/heads/params.h"
+#include "tasks/common/sequences.h"
 #include "tasks/formats/numbers.h"
 #include "tasks/task_type.h"
 
@@ -43,7 +44,10 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
                           tile_access(kOutput, true, v.output, tile, begin, end, false)};
   if (v.gain != kAbsent) all.push_back(vector_access(kGain, v.gain, 0, size, false));
   if (v.rope) {
-    all.push_back(sequence_access(kPositions, tile, scalars[kSequenceRows]));
+    const auto [first, last] =
+        sequences_of(tile, v.ragged_rows, scalars[kSequenceRows], scalars[kSequences]);
+    all.push_back(integers_access(kPositions, first, last));
+    if (v.ragged_rows) all.push_back(integers_access(kRowStarts, first, last));
     all.push_back(vector_access(kFrequencies, DType::f32, 0, table_floats(size), false));
   }
   return all;
@@ -52,7 +56,6 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
 void run(const Variant& v, const Descriptor& task) {
   const Tile& tile = task.tile;
   const int size = task.scalars[kHeadSize];
-  const int rows = task.scalars[kSequenceRows];
   std::vector<float> values(size);
   for (int r = tile.row; r < tile.row + tile.rows; ++r) {
     for (i64 head = tile.column; head < tile.column + tile.columns; ++head) {
@@ -62,8 +65,11 @@ void run(const Variant& v, const Descriptor& task) {
                   std::bit_cast<float>(task.scalars[kEpsilon]));
       }
       if (v.rope) {
+        const auto [sequence, offset] =
+            SequenceRow::of(r, v.ragged_rows, task.scalars[kSequenceRows], task.scalars[kSequences],
+                            [&](int s) { return get_integer(task.operands[kRowStarts].row(s)); });
         rotate(values, task.operands[kFrequencies].row(0),
-               i64{get_integer(task.operands[kPositions].row(r / rows))} + r % rows);
+               i64{get_integer(task.operands[kPositions].row(sequence))} + offset);
       }
       set_elements(v.output, task.operands[kOutput].row(r), head * size, values);
     }
@@ -73,6 +79,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, kNoFootprint, accesses, run>("heads", "attention/heads", "ttit");
+    task_type_of<Variant, accepts, kNoFootprint, accesses, run>("heads", "attention/heads");
 
 }  // namespace mpk::heads

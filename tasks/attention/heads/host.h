@@ -1,4 +1,4 @@
-// One head's norm and rotation on the host, which attention's twin needs too.
+// One head's norm and rotation on the host, which attention's host twin needs too.
 #pragma once
 
 #include <span>

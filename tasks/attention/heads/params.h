@@ -7,8 +7,8 @@
 
 namespace mpk::heads {
 
-enum Operands { kInput, kGain, kPositions, kFrequencies, kOutput };
-enum Scalars { kHeadSize, kEpsilon, kSequenceRows };
+enum Operands { kInput, kGain, kPositions, kRowStarts, kFrequencies, kOutput };
+enum Scalars { kHeadSize, kEpsilon, kSequenceRows, kSequences };
 
 /// Values i and i + size / 2 of a head turn together, by position x frequency i. The table holds
 /// size / 2 frequencies in f32, and then the length that every pair is scaled by.
@@ -18,7 +18,9 @@ struct Variant {
   DType input;
   DType gain;
   int rope;
+  int ragged_rows;  ///< The positions have row starts.
   DType output;
 };
+MPK_FIELDS(Variant, input, gain, rope, ragged_rows, output);
 
 }  // namespace mpk::heads

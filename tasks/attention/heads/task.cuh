@@ -3,6 +3,7 @@
 #include "tasks/attention/heads/params.h"
 #include "tasks/attention/heads/rotate.cuh"
 #include "tasks/common/elements.cuh"
+#include "tasks/common/sequences.h"
 #include "tasks/pipeline/math_only.cuh"
 
 namespace mpk::heads {
@@ -31,9 +32,11 @@ struct Task : MathOnly<C> {
       return x;
     };
     if constexpr (V.rope) {
-      const int rows = task.scalars[kSequenceRows];
+      const auto [sequence, offset] =
+          SequenceRow::of(row, V.ragged_rows, task.scalars[kSequenceRows], task.scalars[kSequences],
+                          [&](int s) { return load_integer(task.operands[kRowStarts], s); });
       const auto position =
-          static_cast<float>(i64{load_integer(task.operands[kPositions], row / rows)} + row % rows);
+          static_cast<float>(i64{load_integer(task.operands[kPositions], sequence)} + offset);
       const char* table = task.operands[kFrequencies].row(0);
       const float length = load_element<DType::f32>(table, size / 2);
 #pragma unroll 1

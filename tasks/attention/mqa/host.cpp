@@ -130,7 +130,7 @@ void run(const Variant& v, const Descriptor& task) {
 
 }  // namespace
 
-extern const TaskType kTaskType = task_type_of<accepts, footprint, accesses, run>(
-    "mqa", "attention/mqa", "ttttttiiiiii", "end, block or page");
+extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, run>(
+    "mqa", "attention/mqa", "end, block or page");
 
 }  // namespace mpk::mqa

@@ -68,5 +68,7 @@ struct Variant {
     return scales == DType::f32 ? 4 : head_size / kScaleGroup;
   }
 };
+MPK_FIELDS(Variant, query, query_scales, key, key_scales, weights, output, heads, head_size,
+           group_rows, has_starts, page_tokens, block_tokens);
 
 }  // namespace mpk::mqa

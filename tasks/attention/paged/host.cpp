@@ -25,8 +25,13 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
       !within(scalars[kPoolPages], kMost / kPageTokens)) {
     return false;
   }
-  return tile.row % v.sequence_rows == 0 && tile.rows <= kTileSequences * v.sequence_rows &&
-         tile.slice < tile.depth && i64{tile.column} * v.group * v.width() < kMost;
+  const Share share = Share::of(tile);
+  if (!within(v.sequences, kMost / (v.ragged_rows ? 1 : v.sequence_rows)) ||
+      share.first_sequence >= v.sequences)
+    return false;
+  return tile.row == share.tile(v).row && tile.rows == share.tile(v).rows &&
+         share.turn < share.turns && share.head < share.heads &&
+         i64{share.heads} * v.group * v.width() <= 4 * kMost;
 }
 
 Footprint footprint(const Variant& v) {
@@ -34,32 +39,41 @@ Footprint footprint(const Variant& v) {
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
+  const Share share = Share::of(tile);
+  const i64 head = share.head;
   const auto heads = [&](int operand, bool write, DType type, i64 count) {
-    Access access = tile_access(operand, write, type, tile, tile.column * count * v.head_size,
-                                (tile.column + 1) * count * v.head_size, !v.padded());
+    Access access = tile_access(operand, write, type, tile, head * count * v.head_size,
+                                (head + 1) * count * v.head_size, !v.padded());
     access.sparse = write;
     return access;
   };
-  const Access positions = sequence_access(kPositions, tile, v.sequence_rows);
-  std::vector<Access> all{positions,
-                          {kPages, false, positions.row_begin * scalars[kTablePages],
-                           positions.row_end * scalars[kTablePages], 0, 4, 4},
-                          heads(kQueries, false, v.type, v.group),
-                          heads(kKeys, false, v.type, 1),
-                          heads(kValues, false, v.type, 1),
-                          heads(kOutput, true, v.output, v.group)};
+  const i64 first = share.first_sequence;
+  const i64 end = share.end_sequence(v);
+  const bool early = !v.waits;
+  std::vector<Access> all{
+      integers_access(kPositions, first, end, early),
+      integers_access(kPages, first * scalars[kTablePages], end * scalars[kTablePages], early),
+      heads(kQueries, false, v.type, v.group),
+      heads(kKeys, false, v.type, 1),
+      heads(kValues, false, v.type, 1),
+      heads(kOutput, true, v.output, v.group)};
+  if (v.ragged_rows)
+    all.push_back(integers_access(kRowStarts, first, lesser(end + 1, v.sequences), early));
   if (v.most_splits > 1) {
     all.push_back({kPartials, true, tile.row, i64{tile.row} + tile.rows,
-                   4 * v.partial_column(tile.column * v.group, 0),
-                   4 * v.partial_column((tile.column + 1) * v.group, 0), 16, true});
+                   4 * v.partial_column(share.head * v.group, 0),
+                   4 * v.partial_column((share.head + 1) * v.group, 0), 16, true});
     const i64 bytes = i64{4} * v.query_blocks();
-    all.push_back({kArrivals, true, positions.row_begin, positions.row_end, tile.column * bytes,
-                   (tile.column + 1) * bytes, 4, true});
+    all.push_back({kArrivals, true, first, end, head * bytes, (head + 1) * bytes, 4, true});
   }
-  const i64 block = i64{tile.column} * v.width() / linear::kBlockK;
+  // Two heads of 96 have a block in common, so both declare all three.
+  const i64 together = v.width() % linear::kBlockK == 0 ? 1 : 2;
+  const i64 first_head = head / together * together;
+  const i64 end_head = lesser(first_head + together, share.heads);
   for (const int cache : {kKeyCache, kValueCache}) {
-    all.push_back({cache, true, block, block + v.blocks(), 0,
-                   i64{scalars[kPoolPages]} * kPageTokens * linear::kLineBytes, 16, true});
+    all.push_back({cache, true, first_head * v.width() / linear::kBlockK,
+                   ceil_div(end_head * v.width(), linear::kBlockK), 0,
+                   i64{scalars[kPoolPages]} * kPageTokens * linear::kLineBytes, 16, true, early});
   }
   for (const int gain : {kQueryGain, kKeyGain}) {
     if (v.norm) all.push_back(vector_access(gain, v.type, 0, v.head_size, !v.padded()));
@@ -120,7 +134,7 @@ class ItemRun {
   /// Calls `visit(first dimension, count, bytes)` for each chunk of a token's head in a cache.
   template <class Visit>
   void for_each_chunk(int cache, int token, Visit visit) const {
-    const int row = item_.table_row(v_, task_.scalars[kTablePages], token);
+    const int row = item_.table_row(task_.scalars[kTablePages], token);
     const int page =
         checked_index(get_integer(task_.operands[kPages].row(row)), task_.scalars[kPoolPages]);
     const int half = v_.head_size / 2;
@@ -226,16 +240,23 @@ class ItemRun {
 };
 
 void run(const Variant& v, const Descriptor& task) {
-  const Tile& tile = task.tile;
+  const Share share = Share::of(task.tile);
   const int window = task.scalars[kWindow];
-  int index = tile.slice;
-  for (int row = tile.row; row < tile.row + tile.rows; row += v.sequence_rows) {
-    const int rows = lesser(v.sequence_rows, tile.row + tile.rows - row);
-    const int position = get_integer(task.operands[kPositions].row(row / v.sequence_rows));
-    if (position > task.scalars[kTablePages] * kPageTokens - rows) throw BadIndex{position};
-    const int count = Item::count(v, rows, position, window);
-    for (; index < count; index += tile.depth) {
-      ItemRun(v, task, Item::at(index, v, row, rows, tile.column, position, window)).run();
+  int index = share.turn;
+  for (int sequence = share.first_sequence; sequence < share.end_sequence(v); ++sequence) {
+    const Run own = Share::run_of(v, sequence, task.tile.row + task.tile.rows, [&](int s) {
+      return get_integer(task.operands[kRowStarts].row(s));
+    });
+    if (!own.valid) throw BadIndex{own.row};
+    if (own.rows == 0) continue;
+    const int position = get_integer(task.operands[kPositions].row(sequence));
+    if (position > task.scalars[kTablePages] * kPageTokens - own.rows && position >= 0)
+      throw BadIndex{position};
+    const int count = Item::count(v, own.rows, position, window);
+    for (; index < count; index += share.turns) {
+      ItemRun(v, task,
+              Item::at(index, v, sequence, own.row, own.rows, share.head, position, window))
+          .run();
     }
     index -= count;
   }
@@ -243,7 +264,7 @@ void run(const Variant& v, const Descriptor& task) {
 
 }  // namespace
 
-extern const TaskType kTaskType = task_type_of<accepts, footprint, accesses, run>(
-    "attention", "attention/paged", "tiiiiiiit", "position or page");
+extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, run>(
+    "attention", "attention/paged", "position, page or row start");
 
 }  // namespace mpk::attention

@@ -1,5 +1,5 @@
 // The loader cuts a task into items, posts a descriptor for each, and streams its old keys and
-// values. Those were written in earlier runs, so they wait for no event.
+// values. As a rule those were written in earlier steps, so they wait for no event.
 #pragma once
 
 #include "tasks/attention/paged/params.h"
@@ -10,36 +10,39 @@ namespace mpk::attention {
 
 template <Config C, Variant V>
 struct ItemLoader {
-  static MPK_DEVICE void run(Loader<C>& loader, Descriptor& task) {
-    const Tile tile = task.tile;
-    const int window = task.scalars[kWindow];
+  static MPK_DEVICE void run(Loader<C>& loader, Descriptor& first) {
+    const Share share = Share::of(first.tile);
+    const int live_end = first.tile.row + first.tile.rows;
+    const int window = first.scalars[kWindow];
+    Descriptor& task = V.waits ? await_event(loader, first) : first;
+    // Lane s looks after the share's sequence s.
     const int lane = lane_index();
-    // Lane s looks after the tile's sequence s.
-    const int rows = lesser(V.sequence_rows, greater(0, tile.rows - lane * V.sequence_rows));
-    int position =
-        rows > 0 ? load_integer(task.operands[kPositions], tile.row / V.sequence_rows + lane) : -1;
-    if (position > task.scalars[kTablePages] * kPageTokens - rows) {
+    const int own = share.first_sequence + lane;
+    const Run run = Share::run_of(constant<V>(), own, live_end, [&](int s) {
+      return load_integer(task.operands[kRowStarts], s);
+    });
+    if (!run.valid) Pipeline<C>::report_index(task, run.row);
+    int position = run.rows > 0 ? load_integer(task.operands[kPositions], own) : -1;
+    if (position > task.scalars[kTablePages] * kPageTokens - run.rows && position >= 0) {
       Pipeline<C>::report_index(task, position);
       position = -1;
     }
-    const int count = Item::count(constant<V>(), rows, position, window);
+    const int count = Item::count(constant<V>(), run.rows, position, window);
     const LaneRuns items(count);
 
     __syncwarp();
-    if (tile.slice >= items.total) {
-      if (lane == 0) task.tile.rows = 0;
-      loader.post();
-    }
-    for (int index = tile.slice; index < items.total; index += tile.depth) {
-      const int sequence = items.owner(index);
-      const auto its = [&](int value) { return __shfl_sync(kAllLanes, value, sequence); };
-      const Item item = Item::at(index - its(items.end - count), constant<V>(),
-                                 tile.row + sequence * V.sequence_rows, its(rows), tile.column,
-                                 its(position), window);
-      Descriptor& part = index == tile.slice ? task : loader.repeat_task();
+    if (share.turn >= items.total) post_nothing(loader, task, false);
+    for (int index = share.turn; index < items.total; index += share.turns) {
+      const int owner = items.owner(index);
+      const auto its = [&](int value) { return __shfl_sync(kAllLanes, value, owner); };
+      const int sequence = share.first_sequence + owner;
+      const Item item = Item::at(index - its(items.end - count), constant<V>(), sequence,
+                                 V.ragged_rows ? its(run.row) : sequence * V.sequence_rows,
+                                 its(run.rows), share.head, its(position), window);
+      Descriptor& part = index == share.turn ? task : loader.repeat_task();
       if (lane == 0) {
         item.put_in(part);
-        part.goes_on = index + tile.depth < items.total;
+        part.goes_on = index + share.turns < items.total;
       }
       loader.post();
       stream(loader, part, item);
@@ -47,6 +50,24 @@ struct ItemLoader {
   }
 
  private:
+  static MPK_DEVICE void post_nothing(Loader<C>& loader, Descriptor& task, bool goes_on) {
+    if (lane_index() == 0) {
+      task.tile.rows = 0;
+      task.goes_on = goes_on;
+    }
+    loader.post();
+  }
+
+  /// The sentinel waits only for a task that is posted, so an empty part goes ahead. Returns the
+  /// next part.
+  static MPK_DEVICE Descriptor& await_event(Loader<C>& loader, Descriptor& task) {
+    __syncwarp();
+    post_nothing(loader, task, true);
+    loader.await_inputs();
+    if constexpr (C.bulk_copy) ptx::fence_async_global();
+    return loader.repeat_task();
+  }
+
   /// The stages are the queries, the new keys and then the old ones. The stagers' come first, as a
   /// stager may not wait for a stage that is far ahead of the loader.
   static MPK_DEVICE void stream(Loader<C>& loader, const Descriptor& task, const Item& item) {
@@ -54,7 +75,7 @@ struct ItemLoader {
     const int end = item.first_key + item.old_keys;
     const auto load_pages = [&](int key) {
       const int own = key + lane_index() * kPageTokens;
-      const int row = item.table_row(constant<V>(), task.scalars[kTablePages], own);
+      const int row = item.table_row(task.scalars[kTablePages], own);
       return own < end ? load_integer(task.operands[kPages], row) : 0;
     };
     int pages = load_pages(item.first_key);

@@ -1,8 +1,7 @@
 // Causal attention of new rows over their sequences' paged caches and over each other.
 //
-// It also adds the new keys and values to the caches. A tile is up to 32 whole sequences and one
-// key head (`column`). That work is cut into items as the positions say, and of `depth` tasks
-// number `slice` takes every `depth`th item.
+// It also adds the new keys and values to the caches. The work of up to 32 sequences and one key
+// head is cut into items as the positions say, and several tasks take those in turn.
 //
 // A cache is packed as a weight with a row for each token, so old keys stream as weights do.
 #pragma once
@@ -17,6 +16,7 @@ enum Operands {
   kKeys,
   kValues,
   kPositions,
+  kRowStarts,
   kPages,
   kKeyCache,
   kValueCache,
@@ -36,6 +36,7 @@ enum Scalars {
   kPoolPages,   ///< In a cache.
   kPosition,    ///< Of an item's first row; the table holds 0.
   kSplits,      ///< Of an item's history; the table holds 0.
+  kSequence,    ///< Of an item; the table holds 0.
 };
 
 constexpr int kPageTokens = 64;
@@ -57,8 +58,13 @@ struct Variant {
   DType type;  ///< Of queries, keys, values, caches and gains.
   int head_size;
   int group;          ///< Query heads for each key head.
-  int sequence_rows;  ///< New rows of each sequence.
-  int least_pages;    ///< That are worth a split of their own.
+  int sequence_rows;  ///< New rows of each sequence or, if they are ragged, of all together.
+  int sequences;
+  int ragged_rows;  ///< The positions have row starts.
+  /// An earlier task writes the positions, the pages or the caches, so the loader waits for the
+  /// event.
+  int waits;
+  int least_pages;  ///< That are worth a split of their own.
   int most_splits;
   int norm;
   int rope;
@@ -129,6 +135,54 @@ struct Variant {
     return kMathWarps * shared_queries() * (round_size() + 4) * 4;
   }
 };
+MPK_FIELDS(Variant, type, head_size, group, sequence_rows, sequences, ragged_rows, waits,
+           least_pages, most_splits, norm, rope, output);
+
+/// The rows of one sequence that are live.
+struct Run {
+  int row, rows;
+  bool valid = true;  ///< If not, `row` is the row start that is out of order.
+};
+
+/// A task of the table. Its tile has the rows of its sequences or, if they are ragged, all rows.
+struct Share {
+  int first_sequence;
+  int head, heads;  ///< Of the keys.
+  int turn, turns;  ///< It takes every `turns`th item, from number `turn` on.
+
+  static MPK_HOST_DEVICE Share of(const Tile& t) {
+    return {t.k, t.column, t.columns, t.slice, t.depth};
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE int end_sequence(const Variant& v) const {
+    return lesser(v.sequences, first_sequence + kTileSequences);
+  }
+
+  [[nodiscard]] Tile tile(const Variant& v) const {
+    return {.row = v.ragged_rows ? 0 : first_sequence * v.sequence_rows,
+            .rows = (v.ragged_rows ? 1 : end_sequence(v) - first_sequence) * v.sequence_rows,
+            .column = head,
+            .columns = heads,
+            .k = first_sequence,
+            .depth = turns,
+            .slice = turn};
+  }
+
+  /// Rows from `live_end` on are not live. `start(s)` loads a row start.
+  template <class Start>
+  static MPK_HOST_DEVICE Run run_of(const Variant& v, int sequence, int live_end, Start start) {
+    if (!v.ragged_rows) {
+      const int row = sequence * v.sequence_rows;
+      return {row, lesser(v.sequence_rows, greater(0, live_end - row))};
+    }
+    if (sequence >= v.sequences) return {0, 0};
+    const int row = start(sequence);
+    const int end = sequence + 1 < v.sequences ? start(sequence + 1) : row;
+    if (row < 0 || (sequence == 0 && row != 0)) return {row, 0, false};
+    if (end < row) return {end, 0, false};
+    return {row, greater(0, (sequence + 1 < v.sequences ? lesser(end, live_end) : live_end) - row)};
+  }
+};
 
 /// The cached pages that a sequence's new rows can see, and the splits that share them. These
 /// follow from its own position alone, so its results do not depend on other sequences.
@@ -161,21 +215,22 @@ struct Item {
   int first_key, old_keys;
   int split, splits;
   int position;
+  int sequence;
 
   /// How many items a sequence has. One with a negative position sees no key, and gives zeros.
   static MPK_HOST_DEVICE int count(const Variant& v, int rows, int position, int window) {
     return ceil_div(rows * v.group, v.item_queries()) * History(v, position, window).splits;
   }
 
-  static MPK_HOST_DEVICE Item at(int index, const Variant& v, int row, int rows, int head,
-                                 int position, int window) {
+  static MPK_HOST_DEVICE Item at(int index, const Variant& v, int sequence, int row, int rows,
+                                 int head, int position, int window) {
     const History history(v, position, window);
     const int split = index % history.splits;
     const int first_key = history.first_key(split);
     const int old_keys = lesser(history.first_key(split + 1), greater(position, 0)) - first_key;
     return {row,       rows,     head,  index / history.splits * v.item_queries(),
             first_key, old_keys, split, history.splits,
-            position};
+            position,  sequence};
   }
 
   static MPK_HOST_DEVICE Item of(const Descriptor& task) {
@@ -188,13 +243,15 @@ struct Item {
             t.depth,
             t.slice,
             task.scalars[kSplits],
-            task.scalars[kPosition]};
+            task.scalars[kPosition],
+            task.scalars[kSequence]};
   }
 
   MPK_HOST_DEVICE void put_in(Descriptor& task) const {
     task.tile = {row, rows, head, first_query, first_key, old_keys, split};
     task.scalars[kPosition] = position;
     task.scalars[kSplits] = splits;
+    task.scalars[kSequence] = sequence;
   }
 
   [[nodiscard]] MPK_HOST_DEVICE int queries(const Variant& v) const {
@@ -210,8 +267,8 @@ struct Item {
     return first_query + queries(v) == rows * v.group;
   }
   /// The row of the page table that holds the page of a token.
-  [[nodiscard]] MPK_HOST_DEVICE int table_row(const Variant& v, int table_pages, int token) const {
-    return row / v.sequence_rows * table_pages + token / kPageTokens;
+  [[nodiscard]] MPK_HOST_DEVICE int table_row(int table_pages, int token) const {
+    return sequence * table_pages + token / kPageTokens;
   }
 
   // Addresses for the item's query number `query`.
@@ -228,7 +285,7 @@ struct Item {
            v.partial_column(head * v.group + query % v.group, of_split) * 4;
   }
   [[nodiscard]] MPK_HOST_DEVICE int* arrivals(const Variant& v, const Descriptor& task) const {
-    return reinterpret_cast<int*>(task.operands[kArrivals].row(row / v.sequence_rows)) +
+    return reinterpret_cast<int*>(task.operands[kArrivals].row(sequence)) +
            head * v.query_blocks() + first_query / v.item_queries();
   }
 };

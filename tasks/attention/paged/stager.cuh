@@ -74,10 +74,9 @@ class Stager {
       const int line = start + own_head_;
       const int token = item_.position + first + line;
       const bool appends = line < count && item_.appends(constant<V>());
-      const int page =
-          appends ? load_integer(task_.operands[kPages],
-                                 item_.table_row(constant<V>(), task_.scalars[kTablePages], token))
-                  : 0;
+      const int page = appends ? load_integer(task_.operands[kPages],
+                                              item_.table_row(task_.scalars[kTablePages], token))
+                               : 0;
       if (start == 0) pipe.await_inputs();
       Part key = load(head_of(kKeys, first + line, item_.head), line < count);
       Part value = load(head_of(kValues, first + line, item_.head), line < count);

@@ -59,7 +59,7 @@ void run(const Variant& v, const Descriptor& task) {
 
 }  // namespace
 
-extern const TaskType kTaskType = task_type_of<accepts, footprint, accesses, run>(
-    "grouped", "gemm/grouped", "iiiiii" MPK_LINEAR_FIELDS, "a group's count or end of");
+extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, run>(
+    "grouped", "gemm/grouped", "a group's count or end of");
 
 }  // namespace mpk::grouped

@@ -94,5 +94,6 @@ struct Variant {
     }
   }
 };
+MPK_FIELDS(Variant, form, groups, rows, lines, blocks, slice_blocks, product);
 
 }  // namespace mpk::grouped

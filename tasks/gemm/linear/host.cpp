@@ -39,7 +39,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   return exists(v) && tile.rows <= v.batch_tile && tile.columns <= v.weight_rows &&
          tile.column % group == 0 && tile.columns % group == 0 && tile.depth > 0 &&
          (i64{tile.k} + tile.depth - 1) * v.format().block_k() < scalars[kDepth] &&
-         (v.ragged || !is_ragged(v.type, scalars[kDepth])) && scalars[kSliceStride] >= 0 &&
+         (v.unaligned || !is_unaligned(v.type, scalars[kDepth])) && scalars[kSliceStride] >= 0 &&
          (v.input_scales == kAbsent ||
           (scalars[kRowsPerScale] > 0 && scalars[kColumnsPerScale] > 0));
 }
@@ -56,11 +56,11 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const auto [begin, end] = output_range(v, tile, scalars[kWidth]);
   const i64 shift = i64{tile.slice} * scalars[kSliceStride];
   std::vector<Access> all{
-      tile_access(kInput, false, v.type, tile, k_begin, k_end, !v.ragged),
+      tile_access(kInput, false, v.type, tile, k_begin, k_end, !v.unaligned),
       {kWeights, false, tile.k, i64{tile.k} + tile.depth, i64{tile.column} * format.line_bytes(),
        last_line * format.line_bytes(), 16},
       tile_access(kOutput, true, v.output, tile, shift + begin, shift + end, false)};
-  if (v.norm) all.push_back(vector_access(kGain, v.type, 0, scalars[kDepth], !v.ragged));
+  if (v.norm) all.push_back(vector_access(kGain, v.type, 0, scalars[kDepth], !v.unaligned));
   if (v.bias) all.push_back(vector_access(kBias, DType::f32, tile.column, last_line, false));
   for (int s = 0; s < v.line_scales; ++s) {
     all.push_back(vector_access(kLineScales + s, DType::f32, tile.column, last_line, false));
@@ -81,7 +81,7 @@ constexpr auto kAcceptsAlone = [](const Variant& v, const Tile& tile,
   return v.gathers == 0 && accepts(v, tile, scalars);
 };
 
-extern const TaskType kTaskType = task_type_of<kAcceptsAlone, footprint, accesses, run_on_host>(
-    "linear", "gemm/linear", MPK_LINEAR_FIELDS);
+extern const TaskType kTaskType =
+    task_type_of<Variant, kAcceptsAlone, footprint, accesses, run_on_host>("linear", "gemm/linear");
 
 }  // namespace mpk::linear

@@ -4,9 +4,6 @@
 #include "tasks/gemm/linear/params.h"
 #include "tasks/task_type.h"
 
-/// See TaskType::fields.
-#define MPK_LINEAR_FIELDS "tiiiiiiittittiitiii"
-
 namespace mpk::linear {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars);

@@ -13,7 +13,7 @@ class Stager<true, C, V> {
   static constexpr Format kInputs{V.type, kFormat.lane_bits, kAbsent, 0};
   static constexpr int kChunkValues = 128 / kInputs.lane_bits;
   static constexpr int kBlockChunks = 8 * kFormat.sections();
-  static constexpr bool kCopies = !V.ragged && kInputs.bits() == kInputs.lane_bits;
+  static constexpr bool kCopies = !V.unaligned && kInputs.bits() == kInputs.lane_bits;
 
  public:
   static constexpr int kAtOnce = 1;

@@ -32,12 +32,12 @@ MPK_DEVICE float find_norm_scales(const Pipeline<C>& pipe, const Descriptor& tas
   const int depth = task.scalars[kDepth];
   float squares[V.batch_tile] = {};
   pipe.await_inputs();
-#pragma unroll V.ragged ? 1 : ceil_div(4, V.batch_tile)
+#pragma unroll V.unaligned ? 1 : ceil_div(4, V.batch_tile)
   for (int column = (me.index() - kMathThreads) * 8; column < depth; column += kStagerWarps * 256) {
 #pragma unroll
     for (int r = 0; r < V.batch_tile; ++r) {
       const char* row = task.operands[kInput].row(task.tile.row + lesser(r, task.tile.rows - 1));
-      const Eight values = Eight::load<V.type, V.ragged != 0>(row, column, depth - column);
+      const Eight values = Eight::load<V.type, V.unaligned != 0>(row, column, depth - column);
 #pragma unroll
       for (const float value : values.at) squares[r] = fmaf(value, value, squares[r]);
     }

@@ -42,7 +42,7 @@ constexpr int kMaxAccumulators = 64;
 constexpr int kMaxStageBlocks = 16;
 
 /// Whether rows of this many inputs are not whole, aligned 16-byte chunks.
-MPK_HOST_DEVICE constexpr bool is_ragged(DType type, i64 values) {
+MPK_HOST_DEVICE constexpr bool is_unaligned(DType type, i64 values) {
   return values * bits_of(type) % 128 != 0;
 }
 
@@ -51,7 +51,7 @@ struct Variant {
   int batch_tile;    ///< Activation rows of a tile: a power of two.
   int weight_rows;   ///< Packed weight rows of a tile: a multiple of 8.
   int stage_blocks;  ///< Blocks of K in a stage.
-  int ragged;
+  int unaligned;
   int norm;
   int bias;
   int gated;
@@ -171,6 +171,9 @@ struct Variant {
     return mma_tiles() <= 4 && mma_tiles() * mma_blocks() * 4 <= kMaxAccumulators;
   }
 };
+MPK_FIELDS(Variant, type, batch_tile, weight_rows, stage_blocks, unaligned, norm, bias, gated,
+           residual, output, exact_output, weights, scales, group, line_scales, input_scales,
+           input_group, scaled, gathers);
 
 /// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
 /// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.

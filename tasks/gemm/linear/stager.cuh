@@ -15,14 +15,15 @@ class Stager;
 template <Config C, Variant V>
 class Stager<false, C, V> {
   using Pipe = Pipeline<C>;
-  /// Moved in one pass. Ragged rows take eight times the loads, and their addresses as registers.
-  static constexpr int kRows = lesser(V.batch_tile, V.ragged ? 8 : 64);
+  /// Moved in one pass. Unaligned rows take eight times the loads, and their addresses as
+  /// registers.
+  static constexpr int kRows = lesser(V.batch_tile, V.unaligned ? 8 : 64);
   static constexpr int kSections = V.format().sections();
   static constexpr int kWeightK = V.format().block_k();
   static constexpr int kLines = V.stage_blocks * kSections * kRows;
   static constexpr int kChunks = ceil_div(kLines, 4);  // For each lane.
   /// Chunks that a lane loads in one trip to L2.
-  static constexpr int kBatch = lesser(kChunks, V.ragged ? 2 : 8);
+  static constexpr int kBatch = lesser(kChunks, V.unaligned ? 2 : 8);
   static constexpr int kRowsPerLane = greater(1, kRows / 4);
 
  public:
@@ -48,7 +49,7 @@ class Stager<false, C, V> {
 
   /// Stages that a warp loads in one trip. With two, the six warps cover a ring that filled up
   /// while the task waited.
-  static constexpr int kAtOnce = !V.ragged && kChunks <= 4 && V.batch_tile == kRows ? 2 : 1;
+  static constexpr int kAtOnce = !V.unaligned && kChunks <= 4 && V.batch_tile == kRows ? 2 : 1;
 
   /// Fills stage `first` and this warp's next ones below `count`, and calls `publish` with each.
   template <class Publish>
@@ -164,7 +165,7 @@ class Stager<false, C, V> {
   }
 
   static MPK_DEVICE ptx::Bits128 load(const char* first, int count) {
-    return V.ragged ? ptx::load_some(first, count) : ptx::load128(first);
+    return V.unaligned ? ptx::load_some(first, count) : ptx::load128(first);
   }
 
   static MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains,

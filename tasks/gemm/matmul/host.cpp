@@ -15,7 +15,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   return is_half(v.input) && (v.weight == v.input || v.weight == DType::f32) &&
          is_float_or_absent(v.residual) && is_float(v.output) && v.has_tile() &&
          std::ranges::all_of(scalars, is_size) && heads > 0 && width > 0 && scalars[kDepth] > 0 &&
-         (v.ragged || scalars[kDepth] % 8 == 0) && (heads == 1 || !v.squares) &&
+         (v.unaligned || scalars[kDepth] % 8 == 0) && (heads == 1 || !v.squares) &&
          tile.rows % heads == 0 && tile.rows / heads <= v.rows && tile.column / width < heads &&
          tile.columns <= lesser(v.columns, width - tile.column % width) && tile.depth > 0;
 }
@@ -29,7 +29,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
                   (tile.k + tile.depth - 1) / blocks * term_rows + row + rows,
                   0,
                   bytes_of(type, scalars[kDepth]),
-                  v.ragged ? size_of(type) : 16};
+                  v.unaligned ? size_of(type) : 16};
   };
   const int first = tile.column % scalars[kWidth];
   const i64 begin = output_column(scalars.data(), first);
@@ -39,6 +39,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
       read(kInput, v.input, tile.row, tile.rows, scalars[kTermRows]),
       read(kWeight, v.weight, tile.column, tile.columns, scalars[kWidth]),
       tile_access(kOutput, true, v.output, tile, slice + begin, slice + end, false)};
+  all[1].early = v.early_weight != 0;
   all.back().sparse = scalars[kHeads] > 1;  // Each head's task takes its own rows.
   if (v.residual != kAbsent)
     all.push_back(tile_access(kResidual, false, v.residual, tile, begin, end, false));
@@ -99,6 +100,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, footprint, accesses, run>("matmul", "gemm/matmul", "ttiiiiitt");
+    task_type_of<Variant, accepts, footprint, accesses, run>("matmul", "gemm/matmul");
 
 }  // namespace mpk::matmul

@@ -30,7 +30,7 @@ struct Variant {
   DType input;
   DType weight;       ///< The input's type, or f32, which is multiplied as TF32.
   int rows, columns;  ///< Of a full tile, for one head.
-  int ragged;         ///< Rows are not whole, aligned groups of eight values.
+  int unaligned;      ///< Rows are not whole, aligned groups of eight values.
   int early_weight;   ///< No task writes the weight, so it need not wait for the event.
   int squares;        ///< Also gives the sum of the squares of each row of the input.
   DType residual;
@@ -54,6 +54,8 @@ struct Variant {
            stage_bytes() <= kMostStageBytes;
   }
 };
+MPK_FIELDS(Variant, input, weight, rows, columns, unaligned, early_weight, squares, residual,
+           output);
 
 /// Where a column of the product goes. The gap belongs to the column before it.
 MPK_HOST_DEVICE constexpr int output_column(const int* scalars, int column) {

@@ -15,7 +15,7 @@ MPK_DEVICE int first_turn(const Stage& first, Thread me) {
 
 /// A warp writes the first `lines` of a block of `Lines` lines of `Bytes` each. The source has
 /// `rows` rows of `bytes` each, and zeros stand for the rest.
-template <int Lines, int Bytes, bool Ragged>
+template <int Lines, int Bytes, bool Unaligned>
 MPK_DEVICE void copy_lines(u32 to, int lines, const char* from, u64 pitch, int rows, int bytes,
                            int lane) {
   constexpr int kChunks = Bytes / 16;
@@ -26,10 +26,10 @@ MPK_DEVICE void copy_lines(u32 to, int lines, const char* from, u64 pitch, int r
     const u32 target = to + linear::block_offset(Lines, line, chunk);
     const char* source = from + line * pitch;
     const int left = line < rows ? bytes - chunk * 16 : 0;
-    if (!Ragged && left > 0) {
+    if (!Unaligned && left > 0) {
       ptx::async_copy16(target, source);
     } else {
-      ptx::store_shared128(target, ptx::load_some(source, Ragged ? left / 2 : 0));
+      ptx::store_shared128(target, ptx::load_some(source, Unaligned ? left / 2 : 0));
     }
   }
 }
@@ -58,7 +58,7 @@ struct Stager {
     const int row = term * task.scalars[kTermRows] + tile.row + tile.column / task.scalars[kWidth];
     copy<V.input, V.rows>(stage.address, input.row(row) + k * size_of(V.input),
                           u64{input.pitch} * heads, tile.rows / heads, depth, lane);
-    if constexpr (!V.ragged) ptx::wait_for_copies();
+    if constexpr (!V.unaligned) ptx::wait_for_copies();
     Pipe::arrive(Pipe::control().staged, stage);
   }
 
@@ -66,8 +66,8 @@ struct Stager {
   /// Lines past `lines` keep any bits: their sums are not stored.
   template <DType T, int Lines>
   static MPK_DEVICE void copy(u32 to, const char* from, u64 pitch, int lines, int depth, int lane) {
-    copy_lines<Lines, kBlockK * size_of(T), V.ragged>(to, lines, from, pitch, lines,
-                                                      depth * size_of(T), lane);
+    copy_lines<Lines, kBlockK * size_of(T), V.unaligned>(to, lines, from, pitch, lines,
+                                                         depth * size_of(T), lane);
   }
 };
 

@@ -15,7 +15,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          is_float(p.output) && p.has_tile() && p.rows >= kBlockK && p.columns >= kBlockK &&
          !p.squares && v.matrix_rows > 0 && v.length > 0 && tile.slice < v.slices &&
          v.slices <= 64 && tile.rows <= p.rows && tile.columns <= p.columns &&
-         (p.ragged || (tile.rows | tile.columns) % 8 == 0) && scalars[matmul::kHeads] == 1 &&
+         (p.unaligned || (tile.rows | tile.columns) % 8 == 0) && scalars[matmul::kHeads] == 1 &&
          scalars[matmul::kWidth] > tile.column && scalars[matmul::kGap] == 0;
 }
 
@@ -27,8 +27,8 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const i64 end = i64{tile.column} + tile.columns;
   const i64 shift = i64{tile.slice} * scalars[kSliceStride];
   std::vector<Access> all{
-      tile_access(kInput, false, p.input, {0, v.length}, row, row + tile.rows, !p.ragged),
-      tile_access(kWeight, false, p.input, {0, v.length}, tile.column, end, !p.ragged),
+      tile_access(kInput, false, p.input, {0, v.length}, row, row + tile.rows, !p.unaligned),
+      tile_access(kWeight, false, p.input, {0, v.length}, tile.column, end, !p.unaligned),
       {kLengths, false, 0, tile.row / v.matrix_rows + 1, 0, 4, 4},
       tile_access(kOutput, true, p.output, tile, shift + tile.column, shift + end, false)};
   if (p.residual != kAbsent)
@@ -69,7 +69,7 @@ void run(const Variant& v, const Descriptor& task) {
 
 }  // namespace
 
-extern const TaskType kTaskType = task_type_of<accepts, footprint, accesses, run>(
-    "outer", "gemm/outer", "iiittiiiiitt", "a group's length of");
+extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, run>(
+    "outer", "gemm/outer", "a group's length of");
 
 }  // namespace mpk::outer

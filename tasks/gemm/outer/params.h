@@ -29,5 +29,6 @@ struct Variant {
     return tile;
   }
 };
+MPK_FIELDS(Variant, matrix_rows, length, slices, product);
 
 }  // namespace mpk::outer

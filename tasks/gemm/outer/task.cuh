@@ -45,7 +45,7 @@ struct Task {
       copy<kProduct.columns>(stage.address + kProduct.rows * linear::kLineBytes,
                              task.operands[matmul::kWeight], tile.k + i * kBlockK,
                              tile.depth - i * kBlockK, tile.column, tile.columns, me.lane);
-      if constexpr (!kProduct.ragged) ptx::wait_for_copies();
+      if constexpr (!kProduct.unaligned) ptx::wait_for_copies();
       Pipe::arrive(Pipe::control().staged, stage);
     }
   }
@@ -62,8 +62,8 @@ struct Task {
   template <int Width>
   static MPK_DEVICE void copy(u32 to, const Operand& from, int row, int rows, int column,
                               int columns, int lane) {
-    matmul::copy_lines<kBlockK, 2 * Width, kProduct.ragged>(to, kBlockK, from.row(row) + 2 * column,
-                                                            from.pitch, rows, 2 * columns, lane);
+    matmul::copy_lines<kBlockK, 2 * Width, kProduct.unaligned>(
+        to, kBlockK, from.row(row) + 2 * column, from.pitch, rows, 2 * columns, lane);
   }
 };
 

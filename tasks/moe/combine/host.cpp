@@ -9,7 +9,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   return is_float(v.input) && is_float_or_absent(v.weights) && is_float_or_absent(v.residual) &&
          is_float(v.output) && v.terms > 0 && v.slices > 0 && v.slices <= 64 && v.group_rows >= 0 &&
          scalars[kSliceStride] >= 0 &&
-         (v.ragged || (tile.columns % 8 == 0 && scalars[kSliceStride] % 8 == 0)) &&
+         (v.unaligned || (tile.columns % 8 == 0 && scalars[kSliceStride] % 8 == 0)) &&
          i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
@@ -19,13 +19,13 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   for (i64 slice = 0; slice < v.slices; ++slice) {
     const i64 shift = slice * scalars[kSliceStride];
     Access& terms = all.emplace_back(
-        tile_access(kInput, false, v.input, tile, shift + tile.column, shift + end, !v.ragged));
+        tile_access(kInput, false, v.input, tile, shift + tile.column, shift + end, !v.unaligned));
     terms.row_begin *= v.terms;
     terms.row_end *= v.terms;
   }
   const auto add = [&](int operand, bool write, DType type) {
     if (type != kAbsent)
-      all.push_back(tile_access(operand, write, type, tile, tile.column, end, !v.ragged));
+      all.push_back(tile_access(operand, write, type, tile, tile.column, end, !v.unaligned));
   };
   add(kResidual, false, v.residual);
   add(kOutput, true, v.output);
@@ -62,6 +62,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, kNoFootprint, accesses, run>("combine", "moe/combine", "tiitiitti");
+    task_type_of<Variant, accepts, kNoFootprint, accesses, run>("combine", "moe/combine");
 
 }  // namespace mpk::combine

@@ -16,10 +16,12 @@ struct Variant {
   int slices;
   DType weights;
   int group_rows;  ///< If it is not 0, only the counted rows of each such group are written.
-  int ragged;      ///< Rows are not whole, aligned groups of eight values.
+  int unaligned;   ///< Rows are not whole, aligned groups of eight values.
   DType residual;
   DType output;
   int exact_output;  ///< Also writes the result in f32.
 };
+MPK_FIELDS(Variant, input, terms, slices, weights, group_rows, unaligned, residual, output,
+           exact_output);
 
 }  // namespace mpk::combine

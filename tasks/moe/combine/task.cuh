@@ -20,16 +20,16 @@ struct Task : MathOnly<C> {
 
  private:
   static MPK_DEVICE void sum_eight(const Descriptor& task, int row, int column, int count) {
-    constexpr int kAtOnce = V.ragged ? 2 : 8;
+    constexpr int kAtOnce = V.unaligned ? 2 : 8;
     const Operand* operands = task.operands;
     Eight residual{};
     if constexpr (V.residual != kAbsent)
-      residual = Eight::load<V.residual, V.ragged>(operands[kResidual].row(row), column, count);
+      residual = Eight::load<V.residual, V.unaligned>(operands[kResidual].row(row), column, count);
     Eight sum{};
 #pragma unroll kAtOnce
     for (int part = 0; part < V.terms * V.slices; ++part) {
       const int term = part / V.slices;
-      const Eight values = Eight::load<V.input, V.ragged>(
+      const Eight values = Eight::load<V.input, V.unaligned>(
           operands[kInput].row(row * V.terms + term),
           column + part % V.slices * task.scalars[kSliceStride], count);
       float weight = 1;
@@ -40,9 +40,9 @@ struct Task : MathOnly<C> {
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) sum.at[i] += residual.at[i];
-    sum.store<V.output, V.ragged>(operands[kOutput].row(row), column, count);
+    sum.store<V.output, V.unaligned>(operands[kOutput].row(row), column, count);
     if constexpr (V.exact_output)
-      sum.store<DType::f32, V.ragged>(operands[kExactOutput].row(row), column, count);
+      sum.store<DType::f32, V.unaligned>(operands[kExactOutput].row(row), column, count);
   }
 };
 

@@ -53,6 +53,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, footprint, accesses, run>("dispatch", "moe/dispatch", "iitii", "label");
+    task_type_of<Variant, accepts, footprint, accesses, run>("dispatch", "moe/dispatch", "label");
 
 }  // namespace mpk::dispatch

@@ -32,5 +32,6 @@ struct Variant {
   /// If it has logits, the task reads those and chooses the labels itself, to save a hand-off.
   route::Choice choice;
 };
+MPK_FIELDS(Variant, groups, rows, choice);
 
 }  // namespace mpk::dispatch

@@ -40,6 +40,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, kNoFootprint, accesses, run>("route", "moe/route", "tiii");
+    task_type_of<Variant, accepts, kNoFootprint, accesses, run>("route", "moe/route");
 
 }  // namespace mpk::route

@@ -22,11 +22,13 @@ struct Choice {
            experts <= kMaxExperts;
   }
 };
+MPK_FIELDS(Choice, logits, experts, top_k);
 
 struct Variant {
   Choice choice;
   int normalises;  ///< The softmax is over the chosen alone.
 };
+MPK_FIELDS(Variant, choice, normalises);
 
 /// Orders floats as integers, with NaN the lowest. No key is 0.
 MPK_HOST_DEVICE constexpr u32 key_of(float logit) {

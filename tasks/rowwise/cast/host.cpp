@@ -16,7 +16,8 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   return is_number(v.input) && is_number(v.output) &&
          (v.scales == kAbsent || (is_number(v.scales) && bits_of(v.scales) >= 8)) &&
          (v.finds == 0 ? !v.copies : finds) && tile.column % 8 == 0 &&
-         (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * (tile.columns + 128) <= 1 << 30 &&
+         (v.unaligned || tile.columns % 8 == 0) &&
+         i64{tile.rows} * (tile.columns + 128) <= 1 << 30 &&
          std::ranges::all_of(scalars.first(kRowsPerTensorScale + 1),
                              [](int size) { return size > 0 && size < 1 << 30; });
 }
@@ -29,9 +30,10 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const i64 end = i64{tile.column} + tile.columns;
   const int last = tile.row + tile.rows - 1;
   std::vector<Access> all{
-      tile_access(kInput, false, v.input, tile, tile.column, end, !v.ragged && !is_narrow(v.input)),
-      tile_access(kOutput, true, v.output, tile, tile.column, end, !v.ragged)};
-  if (is_narrow(v.output) && !v.ragged) all.back().alignment = 2;
+      tile_access(kInput, false, v.input, tile, tile.column, end,
+                  !v.unaligned && !is_narrow(v.input)),
+      tile_access(kOutput, true, v.output, tile, tile.column, end, !v.unaligned)};
+  if (is_narrow(v.output) && !v.unaligned) all.back().alignment = 2;
   const auto add_scales = [&](int operand, bool write, const Tile& rows, i64 step) {
     all.push_back(tile_access(operand, write, v.scales, rows, tile.column / step,
                               ceil_div(end, step), false));
@@ -95,6 +97,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, footprint, accesses, run>("cast", "rowwise/cast", "tttiiii");
+    task_type_of<Variant, accepts, footprint, accesses, run>("cast", "rowwise/cast");
 
 }  // namespace mpk::cast

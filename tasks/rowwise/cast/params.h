@@ -18,9 +18,10 @@ struct Variant {
   DType scales;
   int finds;  ///< The values of a row for which it finds a scale, or 0 if it reads the scales.
   int tensor_scale;
-  int ragged;  ///< Rows are not whole, aligned groups of eight values.
+  int unaligned;  ///< Rows are not whole, aligned groups of eight values.
   int copies;  ///< The scales that it finds are copies of kGivenScales, but for a group with a NaN.
 };
+MPK_FIELDS(Variant, input, output, scales, finds, tensor_scale, unaligned, copies);
 
 MPK_HOST_DEVICE inline int scale_row(const int* scalars, int row) {
   return mpk::scale_row(row, scalars[kMatrixRows], scalars[kRowsPerScale]);

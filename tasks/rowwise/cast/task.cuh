@@ -76,7 +76,7 @@ struct Task : MathOnly<C> {
         if (i < count) values.at[i] = load_one<V.input>(input + bytes_of(V.input, column), i);
       }
     } else if (count > 0) {
-      values = Eight::load<V.input, V.ragged>(input, column, count);
+      values = Eight::load<V.input, V.unaligned>(input, column, count);
     }
     return values;
   }
@@ -128,16 +128,16 @@ struct Task : MathOnly<C> {
       u64 codes = 0;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        if (!V.ragged || i < count) codes |= u64{to_narrow(V.output, values.at[i])} << i * kBits;
+        if (!V.unaligned || i < count) codes |= u64{to_narrow(V.output, values.at[i])} << i * kBits;
       }
       output += bytes_of(V.output, column);
 #pragma unroll
-      for (int i = 0; i < kBits; i += V.ragged ? 1 : 2) {
-        if (!V.ragged) ptx::store16(output + i, static_cast<u32>(codes >> 8 * i));
-        if (V.ragged && 8 * i < count * kBits) output[i] = static_cast<char>(codes >> 8 * i);
+      for (int i = 0; i < kBits; i += V.unaligned ? 1 : 2) {
+        if (!V.unaligned) ptx::store16(output + i, static_cast<u32>(codes >> 8 * i));
+        if (V.unaligned && 8 * i < count * kBits) output[i] = static_cast<char>(codes >> 8 * i);
       }
     } else {
-      values.store<V.output, V.ragged>(output, column, count);
+      values.store<V.output, V.unaligned>(output, column, count);
     }
   }
 };

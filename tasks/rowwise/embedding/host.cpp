@@ -8,7 +8,7 @@ namespace {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return is_half(v.table) && is_float(v.output) && tile.column % 8 == 0 &&
-         (v.ragged || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
+         (v.unaligned || tile.columns % 8 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -16,7 +16,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   return {tile_access(kIds, false, DType::i32, tile, 0, 1, false),
           {kTable, false, tile.column / linear::kBlockK, ceil_div(end, linear::kBlockK), 0,
            i64{scalars[kTableRows]} * linear::kLineBytes, 16, true},
-          tile_access(kOutput, true, v.output, tile, tile.column, end, !v.ragged)};
+          tile_access(kOutput, true, v.output, tile, tile.column, end, !v.unaligned)};
 }
 
 void run(const Variant& v, const Descriptor& task) {
@@ -32,7 +32,7 @@ void run(const Variant& v, const Descriptor& task) {
 
 }  // namespace
 
-extern const TaskType kTaskType = task_type_of<accepts, kNoFootprint, accesses, run>(
-    "embedding", "rowwise/embedding", "tti", "token id");
+extern const TaskType kTaskType = task_type_of<Variant, accepts, kNoFootprint, accesses, run>(
+    "embedding", "rowwise/embedding", "token id");
 
 }  // namespace mpk::embedding

@@ -13,7 +13,8 @@ enum Scalars { kTableRows };
 struct Variant {
   DType table;
   DType output;
-  int ragged;  ///< Rows are not whole, aligned groups of eight values.
+  int unaligned;  ///< Rows are not whole, aligned groups of eight values.
 };
+MPK_FIELDS(Variant, table, output, unaligned);
 
 }  // namespace mpk::embedding

@@ -15,7 +15,7 @@ struct Task : MathOnly<C> {
       const int id = Pipeline<C>::checked_index(task, load_integer(task.operands[kIds], row),
                                                 task.scalars[kTableRows]);
       Eight::load<V.table, false>(linear::packed_chunk(task.operands[kTable], id, column / 8), 0, 8)
-          .template store<V.output, V.ragged>(task.operands[kOutput].row(row), column, count);
+          .template store<V.output, V.unaligned>(task.operands[kOutput].row(row), column, count);
     });
   }
 };

@@ -10,16 +10,16 @@ namespace {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return is_float(v.input) && is_float(v.gain) && is_float(v.output) &&
-         is_float_or_absent(v.bias) && tile.column == 0 && (v.ragged || tile.columns % 8 == 0);
+         is_float_or_absent(v.bias) && tile.column == 0 && (v.unaligned || tile.columns % 8 == 0);
 }
 
 Footprint footprint(const Variant& /*v*/) { return {.scratch_bytes = 2 * kMathWarps * 4}; }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
-  std::vector all{tile_access(kInput, false, v.input, tile, 0, tile.columns, !v.ragged),
-                  vector_access(kGain, v.gain, 0, tile.columns, !v.ragged),
-                  tile_access(kOutput, true, v.output, tile, 0, tile.columns, !v.ragged)};
-  if (v.bias != kAbsent) all.push_back(vector_access(kBias, v.bias, 0, tile.columns, !v.ragged));
+  std::vector all{tile_access(kInput, false, v.input, tile, 0, tile.columns, !v.unaligned),
+                  vector_access(kGain, v.gain, 0, tile.columns, !v.unaligned),
+                  tile_access(kOutput, true, v.output, tile, 0, tile.columns, !v.unaligned)};
+  if (v.bias != kAbsent) all.push_back(vector_access(kBias, v.bias, 0, tile.columns, !v.unaligned));
   return all;
 }
 
@@ -47,6 +47,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, footprint, accesses, run>("norm", "rowwise/norm", "tttiit");
+    task_type_of<Variant, accepts, footprint, accesses, run>("norm", "rowwise/norm");
 
 }  // namespace mpk::norm

@@ -15,9 +15,10 @@ struct Variant {
   DType input;
   DType gain;
   DType output;
-  int ragged;  ///< Rows are not whole, aligned groups of eight values.
+  int unaligned;  ///< Rows are not whole, aligned groups of eight values.
   int centred;
   DType bias;
 };
+MPK_FIELDS(Variant, input, gain, output, unaligned, centred, bias);
 
 }  // namespace mpk::norm

@@ -35,16 +35,16 @@ struct Task : MathOnly<C> {
         const int count = tile.columns - column;
         Eight x = deviations(input, column, count, mean);
         const Eight gain =
-            Eight::load<V.gain, V.ragged>(task.operands[kGain].row(0), column, count);
+            Eight::load<V.gain, V.unaligned>(task.operands[kGain].row(0), column, count);
 #pragma unroll
         for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * scale * gain.at[i];
         if constexpr (V.bias != kAbsent) {
           const Eight bias =
-              Eight::load<V.bias, V.ragged>(task.operands[kBias].row(0), column, count);
+              Eight::load<V.bias, V.unaligned>(task.operands[kBias].row(0), column, count);
 #pragma unroll
           for (int i = 0; i < 8; ++i) x.at[i] += bias.at[i];
         }
-        x.store<V.output, V.ragged>(task.operands[kOutput].row(row), column, count);
+        x.store<V.output, V.unaligned>(task.operands[kOutput].row(row), column, count);
       }
     }
   }
@@ -53,7 +53,7 @@ struct Task : MathOnly<C> {
   static MPK_DEVICE float mean_of(const char* input, int columns, Thread me) {
     float sum = 0;
     for (int column = me.index() * 8; column < columns; column += kMathThreads * 8) {
-      const Eight x = Eight::load<V.input, V.ragged>(input, column, columns - column);
+      const Eight x = Eight::load<V.input, V.unaligned>(input, column, columns - column);
 #pragma unroll
       for (const float value : x.at) sum += value;
     }
@@ -61,7 +61,7 @@ struct Task : MathOnly<C> {
   }
 
   static MPK_DEVICE Eight deviations(const char* input, int column, int count, float mean) {
-    Eight x = Eight::load<V.input, V.ragged>(input, column, count);
+    Eight x = Eight::load<V.input, V.unaligned>(input, column, count);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       if (V.centred && i < count) x.at[i] -= mean;

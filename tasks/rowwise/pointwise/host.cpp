@@ -10,7 +10,7 @@ namespace {
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*/) {
   return is_float(v.input) && is_float_or_absent(v.up) && is_float_or_absent(v.residual) &&
          is_float(v.output) && v.slices > 0 && v.slices <= kMaxSlices && v.gate >= 0 &&
-         v.gate < kGates && (v.ragged || tile.columns % 8 == 0) &&
+         v.gate < kGates && (v.unaligned || tile.columns % 8 == 0) &&
          i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
@@ -20,7 +20,8 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   std::vector<Access> all;
   const auto add = [&](int operand, bool write, DType type, i64 shift = 0) {
     if (type == kAbsent) return;
-    all.push_back(tile_access(operand, write, type, tile, shift + begin, shift + end, !v.ragged));
+    all.push_back(
+        tile_access(operand, write, type, tile, shift + begin, shift + end, !v.unaligned));
   };
   for (i64 s = 0; s < v.slices; ++s) add(kInput, false, v.input, s * scalars[kSliceStride]);
   add(kUp, false, v.up, scalars[kUpColumn]);
@@ -31,7 +32,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   add(kResidual, false, v.residual);
   add(kOutput, true, v.output);
   if (v.exact_output) add(kExactOutput, true, DType::f32);
-  if (v.bias) all.push_back(vector_access(kBias, DType::f32, begin, end, !v.ragged));
+  if (v.bias) all.push_back(vector_access(kBias, DType::f32, begin, end, !v.unaligned));
   return all;
 }
 
@@ -65,7 +66,7 @@ void run(const Variant& v, const Descriptor& task) {
 
 }  // namespace
 
-extern const TaskType kTaskType = task_type_of<accepts, kNoFootprint, accesses, run>(
-    "pointwise", "rowwise/pointwise", "tiiitttiiii");
+extern const TaskType kTaskType =
+    task_type_of<Variant, accepts, kNoFootprint, accesses, run>("pointwise", "rowwise/pointwise");
 
 }  // namespace mpk::pointwise

@@ -20,7 +20,7 @@ constexpr float kTanhCubic = 0.044715F * kTanhLinear;
 struct Variant {
   DType input;
   int slices;
-  int ragged;  ///< Some row is not whole, aligned groups of eight values.
+  int unaligned;  ///< Some row is not whole, aligned groups of eight values.
   int bias;
   DType up;
   DType residual;
@@ -30,5 +30,7 @@ struct Variant {
   int one_up_row;  ///< Which serves every row.
   int scaled;
 };
+MPK_FIELDS(Variant, input, slices, unaligned, bias, up, residual, output, exact_output, gate,
+           one_up_row, scaled);
 
 }  // namespace mpk::pointwise

@@ -25,24 +25,24 @@ struct Task : MathOnly<C> {
   static MPK_DEVICE void compute_eight(const Descriptor& task, int row, int column, int count) {
     const auto* operands = task.operands;
     // More loads of single values at once would not fit the registers.
-    constexpr int kAtOnce = V.ragged ? 2 : kMaxSlices;
+    constexpr int kAtOnce = V.unaligned ? 2 : kMaxSlices;
     const auto slice = [&](int s) {
-      return Eight::load<V.input, V.ragged>(operands[kInput].row(row),
-                                            column + s * task.scalars[kSliceStride], count);
+      return Eight::load<V.input, V.unaligned>(operands[kInput].row(row),
+                                               column + s * task.scalars[kSliceStride], count);
     };
     Eight result = slice(0);
     Eight bias{};
     Eight up{};
     Eight residual{};
     if constexpr (V.bias) {
-      bias = Eight::load<DType::f32, V.ragged>(operands[kBias].row(0), column, count);
+      bias = Eight::load<DType::f32, V.unaligned>(operands[kBias].row(0), column, count);
     }
     if constexpr (V.up != kAbsent) {
-      up = Eight::load<V.up, V.ragged>(operands[kUp].row(V.one_up_row ? 0 : row),
-                                       column + task.scalars[kUpColumn], count);
+      up = Eight::load<V.up, V.unaligned>(operands[kUp].row(V.one_up_row ? 0 : row),
+                                          column + task.scalars[kUpColumn], count);
     }
     if constexpr (V.residual != kAbsent) {
-      residual = Eight::load<V.residual, V.ragged>(operands[kResidual].row(row), column, count);
+      residual = Eight::load<V.residual, V.unaligned>(operands[kResidual].row(row), column, count);
     }
 #pragma unroll kAtOnce
     for (int s = 1; s < V.slices; ++s) {
@@ -57,9 +57,9 @@ struct Task : MathOnly<C> {
       if constexpr (V.scaled) result.at[i] *= __int_as_float(task.scalars[kFactor]);
       if constexpr (V.residual != kAbsent) result.at[i] += residual.at[i];
     }
-    result.store<V.output, V.ragged>(operands[kOutput].row(row), column, count);
+    result.store<V.output, V.unaligned>(operands[kOutput].row(row), column, count);
     if constexpr (V.exact_output) {
-      result.store<DType::f32, V.ragged>(operands[kExactOutput].row(row), column, count);
+      result.store<DType::f32, V.unaligned>(operands[kExactOutput].row(row), column, count);
     }
   }
 };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "tasks/common/sequences.h"
 #include "tasks/formats/numbers.h"
 #include "tasks/sampling/choose/params.h"
 #include "tasks/task_type.h"
@@ -34,14 +35,13 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
                               lesser(end * width, scalars[kWidth]), false));
   }
   if (!v.samples) return all;
-  for (const int operand : {kTopK, kSeed, kPositions}) {
-    all.push_back(sequence_access(operand, tile, scalars[kSequenceRows]));
-  }
-  const Access sequences = all.back();
-  for (const int operand : {kTemperature, kTopP}) {
-    all.push_back(
-        vector_access(operand, DType::f32, sequences.row_begin, sequences.row_end, false));
-  }
+  const auto [first, last] =
+      sequences_of(tile, v.ragged_rows, scalars[kSequenceRows], scalars[kSequences]);
+  for (const int operand : {kTopK, kSeed, kPositions})
+    all.push_back(integers_access(operand, first, last, !v.waits));
+  if (v.ragged_rows) all.push_back(integers_access(kRowStarts, first, last, !v.waits));
+  for (const int operand : {kTemperature, kTopP})
+    all.emplace_back(vector_access(operand, DType::f32, first, last, false)).early = !v.waits;
   return all;
 }
 
@@ -49,13 +49,15 @@ class Row {
  public:
   Row(const Variant& v, const Descriptor& task, int row) : type_(v.type), task_(task), row_(row) {
     if (!v.samples) return;
-    const int rows = task.scalars[kSequenceRows];
-    temperature_ = get_element(DType::f32, task.operands[kTemperature].row(0), row / rows);
-    top_p_ = get_element(DType::f32, task.operands[kTopP].row(0), row / rows);
-    top_k_ = get_integer(task.operands[kTopK].row(row / rows));
-    seed_ = get_integer(task.operands[kSeed].row(row / rows));
+    const auto [sequence, offset] =
+        SequenceRow::of(row, v.ragged_rows, task.scalars[kSequenceRows], task.scalars[kSequences],
+                        [&](int s) { return get_integer(task.operands[kRowStarts].row(s)); });
+    temperature_ = get_element(DType::f32, task.operands[kTemperature].row(0), sequence);
+    top_p_ = get_element(DType::f32, task.operands[kTopP].row(0), sequence);
+    top_k_ = get_integer(task.operands[kTopK].row(sequence));
+    seed_ = get_integer(task.operands[kSeed].row(sequence));
     position_ =
-        static_cast<int>(i64{get_integer(task.operands[kPositions].row(row / rows))} + row % rows);
+        static_cast<int>(i64{get_integer(task.operands[kPositions].row(sequence))} + offset);
   }
 
   void sum_up(int segment) const {
@@ -143,6 +145,6 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<accepts, footprint, accesses, run>("choose", "sampling/choose", "tiii");
+    task_type_of<Variant, accepts, footprint, accesses, run>("choose", "sampling/choose");
 
 }  // namespace mpk::choose

@@ -9,8 +9,18 @@
 
 namespace mpk::choose {
 
-enum Operands { kLogits, kTemperature, kTopK, kTopP, kSeed, kPositions, kSegments, kOutput };
-enum Scalars { kWidth, kSegmentWidth, kSequenceRows };
+enum Operands {
+  kLogits,
+  kTemperature,
+  kTopK,
+  kTopP,
+  kSeed,
+  kPositions,
+  kRowStarts,
+  kSegments,
+  kOutput
+};
+enum Scalars { kWidth, kSegmentWidth, kSequenceRows, kSequences };
 
 /// The result for a row with a NaN, with +inf, or with nothing above -inf.
 constexpr int kNoChoice = -1;
@@ -23,8 +33,11 @@ struct Variant {
   DType type;
   int lane_values;  ///< That a lane loads in one trip to L2.
   int samples;
-  int picks;  ///< The second phase.
+  int picks;        ///< The second phase.
+  int ragged_rows;  ///< The positions have row starts.
+  int waits;        ///< An earlier task writes a setting, so those too are read after the event.
 };
+MPK_FIELDS(Variant, type, lane_values, samples, picks, ragged_rows, waits);
 
 /// The highest score, and of equal ones the lowest id.
 struct Best {

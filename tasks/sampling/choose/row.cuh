@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tasks/common/elements.cuh"
+#include "tasks/common/sequences.h"
 #include "tasks/sampling/choose/params.h"
 
 namespace mpk::choose {
@@ -39,13 +40,14 @@ class Row {
         width_(task.scalars[kWidth]),
         segment_width_(task.scalars[kSegmentWidth]) {
     if constexpr (V.samples) {
-      const int sequence = row / task.scalars[kSequenceRows];
+      const auto [sequence, offset] =
+          SequenceRow::of(row, V.ragged_rows, task.scalars[kSequenceRows], task.scalars[kSequences],
+                          [&](int s) { return load_integer(task.operands[kRowStarts], s); });
       temperature = load_element<DType::f32>(task.operands[kTemperature].row(0), sequence);
       top_p = load_element<DType::f32>(task.operands[kTopP].row(0), sequence);
       top_k = load_integer(task.operands[kTopK], sequence);
       seed_ = load_integer(task.operands[kSeed], sequence);
-      position_ =
-          load_integer(task.operands[kPositions], sequence) + row % task.scalars[kSequenceRows];
+      position_ = load_integer(task.operands[kPositions], sequence) + offset;
     }
   }
 

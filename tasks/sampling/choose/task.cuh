@@ -9,6 +9,7 @@ template <Config C, Variant V>
 struct Task : MathOnly<C> {
   static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
     const Tile tile = task.tile;
+    if constexpr (V.waits) pipe.await_inputs();
     if constexpr (V.picks) {
       Pick<C, V> pick(task, tile.row, me);
       pipe.await_inputs();

@@ -12,6 +12,11 @@ namespace mpk::test {
 
 /// A seeded graph of forks, joins and awkward sizes.
 GraphCase random_case(int seed);
+/// The same, with state that layers read and store, and attention over ragged rows.
+GraphCase random_stateful_case(int seed);
+
+/// Two attention layers on one cache. The second sees what the first has added.
+GraphCase shared_cache_case();
 
 /// One linear for each way in which a tile can be laid out, at this batch.
 std::string tile_shapes_graph(int batch);

@@ -15,8 +15,9 @@ constexpr i64 kMostWork = 14'000'000;
 
 class GraphMaker {
  public:
-  explicit GraphMaker(int seed)
+  GraphMaker(int seed, bool stateful)
       : random_(seed),
+        stateful_(stateful),
         batch_(kBatches[seed % kBatches.size()]),
         type_(seed % 5 == 4 ? "f16" : "bf16") {
     graph_ = {{"version", 1}, {"dims", {{"batch", batch_}}}, {"weights", Json::object()}};
@@ -24,7 +25,10 @@ class GraphMaker {
 
   GraphCase make(int workers) {
     add_input(pick(kSizes));
-    for (size_t count = 3 + below(8); graph_["layers"].size() < count;) add_layers();
+    for (size_t count = (stateful_ ? 12 : 3) + below(8); graph_["layers"].size() < count;) {
+      add_layers();
+      if (stateful_) (one_in(3) ? add_attention(any_tensor()) : use_state(any_tensor()));
+    }
     for (const Tensor& tensor : tensors_) {
       if (!tensor.read || one_in(6)) graph_["outputs"].push_back(tensor.name);
     }
@@ -85,9 +89,9 @@ class GraphMaker {
       result.products = std::max(result.products, tensors_[t].products);
       result.narrow |= tensors_[t].narrow;
     }
-    if (layer["op"] == "silu_mul") ++result.products;
+    if (layer["op"] == "silu_mul" || layer["op"] == "attention") ++result.products;
     layer["output"] = result.name;
-    if (one_in(10)) layer["dtype"] = "f32";
+    if (one_in(10) && !layer.contains("dtype")) layer["dtype"] = "f32";
     graph_["layers"].push_back(layer);
     tensors_.push_back(result);
     return static_cast<int>(tensors_.size()) - 1;
@@ -141,7 +145,63 @@ class GraphMaker {
     }
   }
 
+  /// Reads a state or stores into it, in any order, so that all three hazards come up.
+  void use_state(int input) {
+    const int width = tensors_[input].width;
+    const std::string name = "state" + std::to_string(width);
+    graph_["state"][name] = {{"shape", {"batch", width}},
+                             {"dtype", one_in(2) || type_ == "f16" ? type_ : "f32"}};
+    for (int uses = 1 + below(3); uses-- > 0;) {
+      if (one_in(2) && tensors_[input].products == 0 && !tensors_[input].narrow) {
+        graph_["layers"].push_back(
+            {{"op", "store"}, {"input", tensors_[input].name}, {"output", name}});
+      } else {
+        input = emit({{"op", "residual"}, {"residual", name}}, {{"input", input}}, width);
+      }
+    }
+  }
+
+  void add_attention(int input) {
+    if (tensors_[input].products > 0 || tensors_[input].narrow) return;
+    const int sequences = 1 + batch_ % 5;
+    const Json integers{{"shape", {sequences}}, {"dtype", "i32"}};
+    Json& inputs = graph_["inputs"];
+    inputs["starts"] = inputs["positions"] = inputs["pages"] = integers;
+    inputs["positions"]["row_starts"] = "starts";
+    inputs["pages"]["shape"].push_back(6);
+    Json layer{
+        {"op", "attention"}, {"positions", "positions"}, {"pages", "pages"}, {"head_size", 64}};
+    for (const std::string field : {"key_cache", "value_cache"}) {
+      const std::string name = field + std::to_string(below(2));
+      graph_["state"][name] = {{"shape", {6 * sequences, 64, 64}}, {"dtype", type_}};
+      layer[field] = name;
+    }
+    // Large scores would magnify the rounding of queries and keys.
+    const std::string gain = add_weight({tensors_[input].width}, type_);
+    graph_["weights"][gain]["std"] = 0.7;
+    input = emit({{"op", "rmsnorm"}, {"weight", gain}}, {{"input", input}}, tensors_[input].width);
+    const auto project = [&](int width) {
+      const Json weight = add_weight({width, tensors_[input].width}, type_);
+      return emit({{"op", "linear"}, {"weight", weight}, {"dtype", type_}}, {{"input", input}},
+                  width);
+    };
+    const int width = 64 * (1 + below(3));
+    std::map<std::string, int> operands{
+        {"query", project(width)}, {"key", project(64)}, {"value", project(64)}};
+    if (one_in(2)) {
+      const Json rope{{"op", "rope"},
+                      {"positions", "positions"},
+                      {"head_size", 64},
+                      {"theta", 1e4},
+                      {"dtype", type_}};
+      for (const char* field : {"query", "key"})
+        operands[field] = emit(rope, {{"input", operands[field]}}, tensors_[operands[field]].width);
+    }
+    emit(layer, operands, width);
+  }
+
   std::mt19937 random_;
+  bool stateful_;
   int batch_;
   std::string type_;
   Json graph_;
@@ -150,6 +210,12 @@ class GraphMaker {
 
 }  // namespace
 
-GraphCase random_case(int seed) { return GraphMaker(seed).make(kWorkers[seed % kWorkers.size()]); }
+GraphCase random_case(int seed) {
+  return GraphMaker(seed, false).make(kWorkers[seed % kWorkers.size()]);
+}
+
+GraphCase random_stateful_case(int seed) {
+  return GraphMaker(seed, true).make(kWorkers[seed % kWorkers.size()]);
+}
 
 }  // namespace mpk::test

@@ -6,14 +6,14 @@
 
 #include "runtime/device/cuda.h"
 #include "runtime/device/gpu.h"
-#include "runtime/serve/feed.h"
+#include "runtime/plan/model.h"
 
 namespace mpk::python {
 
 Model::Model(const Plan& plan, const std::filesystem::path& checkpoint,
              const std::filesystem::path& base, Device device,
              const std::function<void(const LoadProgress&)>& progress)
-    : limits_(read_model_limits(PlanData::of(plan))),
+    : limits_(mpk::Model::of(plan).limits),
       generator_(plan, checkpoint, {device, cudaStreamPerThread, progress, base}),
       worker_(&Model::work, this, resolve(device) == Device::gpu ? require_gpu().ordinal : -1) {}
 

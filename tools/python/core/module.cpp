@@ -101,7 +101,7 @@ void define_runner(nb::module_& module) {
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<const Plan&, Device>(), Released())
       .def_prop_ro("gpu", &Runner::gpu)
-      .def_prop_ro("batch", [](const Runner& self) { return self.plan().batch; })
+      .def_prop_ro("batch", [](const Runner& self) { return self.plan().batch(); })
       .def("tensors",
            [](const Runner& self) {
              const PlanData& plan = self.plan();

@@ -44,7 +44,7 @@ void Runner::run(const nb::list& arrays, nb::handle exporter, bool staged, u64 s
     if (staged && slot.staging.data() == nullptr)
       slot.staging = Memory(device, slot.tensor->bytes());
     // An output's rows that are not live keep their values.
-    if (staged && (slot.kind == Buffer::input || rows != plan().batch)) {
+    if (staged && (slot.kind == Buffer::input || rows != plan().batch())) {
       std::vector<char> spare;
       copy_bytes(device, slot.staging.data(), views[i].packed(spare), slot.tensor->bytes(), queue);
     }

@@ -1,0 +1,82 @@
+// A compiled language model: several tables over one set of weights and one KV cache.
+#pragma once
+
+#include "runtime/plan/plan_data.h"
+
+namespace mpk {
+
+constexpr int kMaxSequences = 64;
+
+/// The tensors through which a runner talks to a model's tables.
+namespace port {
+
+constexpr const char* kTokens = "tokens";        ///< For each row.
+constexpr const char* kPositions = "positions";  ///< For each sequence: that of its first row.
+constexpr const char* kPages = "pages";
+// Of a mixed table.
+constexpr const char* kRowStarts = "row_starts";
+constexpr const char* kSampleRows = "sample_rows";  ///< The rows after which to choose a token,
+constexpr const char* kSamplePositions = "sample_positions";  ///< and their positions.
+// Of a decode table.
+constexpr const char* kLastPositions = "last_positions";
+constexpr const char* kStopTokens = "stop_tokens";
+constexpr const char* kGoesOn = "goes_on";
+// For each token to choose.
+constexpr const char* kTemperature = "temperature";
+constexpr const char* kTopK = "top_k";
+constexpr const char* kTopP = "top_p";
+constexpr const char* kSeed = "seed";
+constexpr const char* kLogits = "logits";
+constexpr const char* kNext = "next";
+
+}  // namespace port
+
+struct ModelLimits {
+  int batch;    ///< Sequences in one step.
+  int context;  ///< Tokens in one sequence.
+  int pool_pages;
+  int vocabulary;
+};
+
+enum class TableRole {
+  /// One row for each sequence. It feeds its tokens back, so one launch can run many steps.
+  decode,
+  /// Any number of rows for each sequence: chunks of prompts beside single tokens.
+  mixed,
+};
+
+struct ModelTable {
+  TableRole role;
+  Plan plan;
+
+  [[nodiscard]] int rows() const { return plan.batch(); }
+};
+
+struct Model {
+  std::string graph;     ///< In one piece, from tokens to logits. The tables are cut from it.
+  std::string settings;  ///< What `checkpoint_weights` needs to load a checkpoint for it.
+  ModelLimits limits{};
+  /// The first decodes a whole batch, and is what a Plan of the model shows.
+  std::vector<ModelTable> tables;
+
+  /// The table of this role with the fewest rows that are enough, or else with the most.
+  [[nodiscard]] size_t find_table(TableRole role, int rows) const;
+
+  /// Throws unless each table has the ports of its role.
+  static Plan wrap(Model model);
+  /// Null for the plan of a graph.
+  static const Model* find(const Plan& plan) { return plan.model_.get(); }
+  /// Throws for the plan of a graph.
+  static const Model& of(const Plan& plan);
+};
+
+/// The plan with `change(table)` in place of each of its tables. A graph has one.
+template <class Change>
+Plan change_tables(const Plan& plan, Change change) {
+  if (Model::find(plan) == nullptr) return change(plan);
+  Model model = Model::of(plan);
+  for (ModelTable& table : model.tables) table.plan = change(table.plan);
+  return Model::wrap(std::move(model));
+}
+
+}  // namespace mpk
