@@ -68,7 +68,8 @@ struct StoredTable {
   /// A model's table that only chose the first token has no successor. Its last input was "x".
   [[nodiscard]] bool became(const ModelSlice& slice) const {
     const Json& inputs = description.at("inputs");
-    return (description.at("config").value("loops", 0) != 0) == (slice.role == TableRole::decode) &&
+    const bool loops = description.at("config").value("loops", 0) != 0;
+    return slice.role == (loops ? TableRole::decode : TableRole::mixed) &&
            description.at("batch") == slice.rows && inputs.at(inputs.size() - 1).at("name") != "x";
   }
 };

@@ -19,6 +19,7 @@ namespace mpk {
   X(grouped) \
   X(heads) \
   X(linear) \
+  X(logprobs) \
   X(matmul) \
   X(mqa) \
   X(norm) \

@@ -133,7 +133,7 @@ class Reader {
 
   void update_states(Layer& layer) {
     for (const Field& field : layer.op->fields) {
-      if (field.kind != Field::state) continue;
+      if (field.kind != Field::state || layer[field.name] == kNoValue) continue;
       const ValueId state = layer[field.name];
       if (std::ranges::count(layer.operands(), state) > 1)
         fail("it writes {} {}, and so cannot have it in another field too", field.name,

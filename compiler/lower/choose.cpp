@@ -18,12 +18,19 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
   const bool samples = temperature != kNoValue;
   const ValueId starts = samples ? builder.value(positions).row_starts : kNoValue;
   const auto is_written = [&](ValueId id) { return !builder.value(id).is_settled(); };
-  Variant variant{.type = shape.dtype,
-                  .lane_values = lesser(segment_width / 32, kMaxLaneValues),
-                  .samples = samples,
-                  .ragged_rows = starts != kNoValue,
-                  .waits = std::ranges::any_of(
-                      present({temperature, top_k, top_p, seed, positions}), is_written)};
+  Variant variant{
+      .type = shape.dtype,
+      .lane_values = lesser(segment_width / 32, kMaxLaneValues),
+      .samples = samples,
+      .ragged_rows = starts != kNoValue,
+      .waits = std::ranges::any_of(
+          present({temperature, top_k, top_p, seed, positions, min_p, slots}), is_written),
+      .min_p = min_p != kNoValue,
+      .penalises = marks != kNoValue,
+      .masks = mask != kNoValue};
+  const i64 row_bytes = variant.penalises || variant.masks
+                            ? kChangedOffset + i64{width} * 4
+                            : segments * static_cast<i64>(sizeof(Segment));
   const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
   OperationSpec operation{
       .label = label,
@@ -36,12 +43,17 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
                    {kSeed, buffer(seed)},
                    {kPositions, buffer(positions)},
                    {kRowStarts, buffer(starts)},
-                   {kSegments,
-                    builder.temporary(rows, segments * static_cast<i64>(sizeof(Segment)))}},
+                   {kMinP, buffer(min_p)},
+                   {kPenalties, buffer(penalties)},
+                   {kSlots, buffer(slots)},
+                   {kMarks, buffer(marks)},
+                   {kMask, buffer(mask)},
+                   {kSegments, builder.temporary(rows, row_bytes)}},
       .scalars = {{kWidth, width},
                   {kSegmentWidth, segment_width},
                   {kSequenceRows, samples ? sequence_rows(shape, builder.value(positions)) : 1},
-                  {kSequences, samples ? rows_of(builder.value(positions)) : 1}},
+                  {kSequences, samples ? rows_of(builder.value(positions)) : 1},
+                  {kSlotCount, variant.penalises ? builder.value(marks).shape.front() : 0}},
       .writes_value = false};
   builder.add_operation(operation);
   builder.add_small_tasks(rows, segments, kMathWarps);

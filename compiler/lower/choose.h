@@ -8,10 +8,12 @@ namespace mpk {
 struct ChooseWork final : Work {
   ValueId logits = kNoValue;
   ValueId temperature = kNoValue, top_k = kNoValue, top_p = kNoValue;
-  ValueId seed = kNoValue, positions = kNoValue;
+  ValueId seed = kNoValue, positions = kNoValue, min_p = kNoValue;
+  ValueId penalties = kNoValue, slots = kNoValue, marks = kNoValue, mask = kNoValue;
 
   [[nodiscard]] std::vector<ValueId> reads() const override {
-    return present({logits, temperature, top_k, top_p, seed, positions});
+    return present(
+        {logits, temperature, top_k, top_p, seed, positions, min_p, penalties, slots, marks, mask});
   }
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };

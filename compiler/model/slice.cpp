@@ -6,7 +6,6 @@
 #include "compiler/graph/graph.h"
 #include "runtime/io/json.h"
 #include "tasks/attention/paged/params.h"
-#include "tasks/sampling/advance/params.h"
 
 namespace mpk {
 namespace {
@@ -20,43 +19,62 @@ constexpr std::array kSmallBatches{1, 8};
 constexpr int kShortChunk = 128;
 constexpr int kLongChunk = 512;
 
-Json vector_of(const char* size, const char* type = "i32") {
-  return {{"shape", Json::array({size})}, {"dtype", type}};
+/// Replaces the graph's inputs and outputs with the table's ports.
+void declare_ports(Json& graph, TableRole role, int rows, const ModelLimits& limits) {
+  const Ports ports = ports_of(role, rows, limits);
+  const auto declaration = [&](const TensorInfo& tensor) {
+    Json shape = tensor.shape;
+    if (tensor.name == port::kTokens || tensor.name == port::kLogits) shape[0] = "batch";
+    if (tensor.name == port::kSampleRows) shape[0] = "samples";
+    return Json{{"shape", shape}, {"dtype", to_string(tensor.dtype)}};
+  };
+  graph["dims"]["batch"] = rows;
+  graph["inputs"] = Json::object();
+  graph["outputs"] = Json::array();
+  for (const TensorInfo& input : ports.inputs) graph["inputs"][input.name] = declaration(input);
+  for (const TensorInfo& state : ports.states) graph["state"][state.name] = declaration(state);
+  for (const TensorInfo& output : ports.outputs) graph["outputs"].push_back(output.name);
+}
+
+/// Gives each of these fields the port of its name.
+void append_layer(Json& graph, Json layer, std::initializer_list<const char*> ports) {
+  for (const char* name : ports) layer[name] = name;
+  graph["layers"].push_back(std::move(layer));
 }
 
 void append_sampler(Json& graph, const char* positions, const char* output) {
-  Json layer{
-      {"op", "sample"}, {"input", port::kLogits}, {"positions", positions}, {"output", output}};
-  for (const auto& [name, type] : {std::pair{port::kTemperature, "f32"},
-                                   {port::kTopK, "i32"},
-                                   {port::kTopP, "f32"},
-                                   {port::kSeed, "i32"}}) {
-    graph["inputs"][name] = vector_of("sequences", type);
-    layer[name] = name;
-  }
-  graph["layers"].push_back(layer);
-  graph["outputs"] = Json::array({port::kLogits, port::kNext});
+  using namespace port;
+  Json sample{{"op", "sample"}, {"input", kLogits}, {"positions", positions}, {"output", output}};
+  if (graph["inputs"].contains(kMask)) sample[kMask] = kMask;
+  append_layer(graph, sample,
+               {kTemperature, kTopK, kTopP, kMinP, kSeed, kPenalties, kSlots, kMarks});
+  append_layer(graph,
+               {{"op", "logprobs"},
+                {"input", kLogits},
+                {"tokens", output},
+                {"top", kTopCounts},
+                {"ids", kTopIds},
+                {"output", kLogprobs}},
+               {kTargets});
 }
 
-/// The tokens and positions become state, which each step advances.
-ModelSlice decode_slice(Json graph, int rows) {
-  graph["dims"].update({{"batch", rows}, {"sequences", rows}});
-  for (const char* name : {port::kTokens, port::kPositions}) {
-    graph["state"][name] = graph["inputs"][name];
-    graph["inputs"].erase(name);
-  }
-  append_sampler(graph, port::kPositions, "chosen");
-  graph["inputs"][port::kLastPositions] = vector_of("sequences");
-  graph["inputs"][port::kStopTokens] = {{"shape", {"sequences", advance::kMaxStopTokens}},
-                                        {"dtype", "i32"}};
-  Json& layer = graph["layers"].emplace_back(
-      Json{{"op", "advance"}, {"input", "chosen"}, {"output", port::kNext}});
-  for (const char* name :
-       {port::kTokens, port::kPositions, port::kLastPositions, port::kStopTokens, port::kGoesOn})
-    layer[name] = name;
-  graph["outputs"].push_back(port::kGoesOn);
-  graph["while"] = port::kGoesOn;
+/// The tokens and positions are state, which each step advances.
+ModelSlice decode_slice(Json graph, int rows, const ModelLimits& limits) {
+  using namespace port;
+  declare_ports(graph, TableRole::decode, rows, limits);
+  graph["dims"]["sequences"] = rows;
+  append_sampler(graph, kPositions, "chosen");
+  append_layer(graph, {{"op", "advance"}, {"input", "chosen"}, {"output", kNext}},
+               {kTokens, kPositions, kLastPositions, kStopTokens, kGoesOn});
+  graph["while"] = kGoesOn;
   return {TableRole::decode, rows, to_text(graph)};
+}
+
+ModelSlice sampler_slice(const ModelLimits& limits) {
+  Json graph{{"version", 1}, {"name", "sampler"}};
+  declare_ports(graph, TableRole::sampler, limits.samples(), limits);
+  append_sampler(graph, port::kSamplePositions, port::kNext);
+  return {TableRole::sampler, limits.samples(), to_text(graph)};
 }
 
 /// From here on each row is computed alone, so only the rows that choose a token need be.
@@ -89,13 +107,11 @@ Head find_head(const Graph& graph) {
 }
 
 /// The rows become ragged, and the head runs on a second axis, of the tokens to choose.
-ModelSlice mixed_slice(Json graph, const Head& head, int rows) {
-  graph["dims"].update({{"batch", rows}, {"samples", graph["dims"]["sequences"]}});
+ModelSlice mixed_slice(Json graph, const Head& head, int rows, const ModelLimits& limits) {
+  declare_ports(graph, TableRole::mixed, rows, limits);
+  graph["dims"]["samples"] = limits.samples();
   graph["axes"] = Json::array({"samples"});
   graph["inputs"][port::kPositions]["row_starts"] = port::kRowStarts;
-  graph["inputs"][port::kRowStarts] = vector_of("sequences");
-  graph["inputs"][port::kSampleRows] = vector_of("samples");
-  graph["inputs"][port::kSamplePositions] = vector_of("sequences");
   Json& layers = graph["layers"];
   for (const std::string& name : head.inputs) {
     layers.insert(
@@ -114,16 +130,17 @@ SlicedModel slice_model(std::string_view text) {
   const ModelLimits limits{graph.batch(), dim("context"), ceil_div(dim("cache"), kPageTokens),
                            static_cast<int>(columns_of(graph.values[graph.outputs.front()]))};
   const Json json = parse_json(text);
-  SlicedModel model{limits, {decode_slice(json, limits.batch)}};
+  SlicedModel model{limits, {decode_slice(json, limits.batch, limits)}};
   for (const int batch : kSmallBatches) {
-    if (batch < limits.batch) model.slices.push_back(decode_slice(json, batch));
+    if (batch < limits.batch) model.slices.push_back(decode_slice(json, batch, limits));
   }
   const Head head = find_head(graph);
   const auto room = static_cast<int>(
       kPageTokens *
       lesser(i64{limits.batch} * ceil_div(limits.context, kPageTokens), i64{limits.pool_pages}));
-  model.slices.push_back(mixed_slice(json, head, std::min(kShortChunk, room)));
-  if (kLongChunk <= room) model.slices.push_back(mixed_slice(json, head, kLongChunk));
+  model.slices.push_back(mixed_slice(json, head, std::min(kShortChunk, room), limits));
+  if (kLongChunk <= room) model.slices.push_back(mixed_slice(json, head, kLongChunk, limits));
+  model.slices.push_back(sampler_slice(limits));
   return model;
 }
 

@@ -25,6 +25,7 @@ namespace mpk {
   X(k_grouped_linear, k_grouped_linear) \
   X(layernorm, norms) \
   X(linear, linear) \
+  X(logprobs, logprobs) \
   X(mqa_logits, mqa_logits) \
   X(mul, mul) \
   X(prenorm_linear, prenorm_linear) \

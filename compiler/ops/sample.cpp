@@ -1,12 +1,15 @@
-// output = a draw from softmax(input / temperature), among the top-k values and then the top-p mass
+// output = a draw from softmax(input / temperature), among the top-k values, then the top-p mass,
+// and then those with min-p of the likeliest's probability. Penalties and a mask come first.
 //
 // Each sequence has its own settings. Its seed and the row's position decide the draw.
 #include <algorithm>
 #include <cmath>
 
 #include "compiler/lower/choose.h"
+#include "compiler/lower/convert.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/sequences.h"
+#include "runtime/io/fail.h"
 #include "tasks/sampling/choose/params.h"
 
 namespace mpk::ops::in_sample {
@@ -14,8 +17,22 @@ namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
   const i64 sequences = expect_sequences(layer, graph, graph.values[layer["input"]]);
-  for (const char* field : {"temperature", "top_k", "top_p", "seed"}) {
+  for (const char* field : {"temperature", "top_k", "top_p", "seed", "min_p", "slots"}) {
     expect_shape(layer, graph, field, {sequences}, "its positions");
+  }
+  const Value& input = graph.values[layer["input"]];
+  const auto has = [&](const char* field) { return layer[field] != kNoValue; };
+  if (has("marks") != has("slots") || has("marks") != has("penalties"))
+    fail("penalties, slots and marks must be given together");
+  if ((has("marks") || has("mask")) && sequence_rows(input, graph.values[layer["positions"]]) != 1)
+    fail("with penalties or a mask, each sequence must have one row");
+  const std::string because = "input " + quote(input.name);
+  expect_shape(layer, graph, "penalties", {sequences, 3}, because);
+  expect_shape(layer, graph, "mask", {sequences, ceil_div(columns_of(input), 32)}, because);
+  if (has("marks")) {
+    expect_shape(layer, graph, "marks",
+                 {graph.values[layer["marks"]].shape.front(), choose::kMarkRows, columns_of(input)},
+                 because);
   }
   return one_id_per_row(layer, graph);
 }
@@ -24,6 +41,41 @@ void annotate(const Layer& layer, Graph& graph) {
   graph.values[layer["top_k"]].limit_to(50);
   const i64 rows = rows_of(graph.values[layer["input"]]);
   annotate_row_starts(layer, graph, rows, rows);
+  if (layer["marks"] == kNoValue) return;
+  graph.values[layer["slots"]].limit_to(graph.values[layer["marks"]].shape.front());
+  graph.values[layer["slots"]].distinct = true;
+}
+
+/// Where the row's slot starts in the marks, if it has one.
+std::optional<i64> marks_of(const Layer& layer, const Graph& graph, Operands& operands, i64 row) {
+  if (layer["marks"] == kNoValue) return std::nullopt;
+  const Value& marks = graph.values[layer["marks"]];
+  const auto slot = static_cast<i64>(operands.doubles(layer["slots"])[row]);
+  if (slot < 0 || slot >= marks.shape.front()) return std::nullopt;
+  return slot * choose::kMarkRows * columns_of(marks);
+}
+
+/// A row after its penalties and its mask.
+Doubles changed_logits(const Layer& layer, const Graph& graph, Operands& operands, i64 row) {
+  const i64 width = columns_of(graph.values[layer["input"]]);
+  const auto first = operands.doubles(layer["input"]).begin() + row * width;
+  Doubles logits(first, first + width);
+  if (const std::optional<i64> slot = marks_of(layer, graph, operands, row)) {
+    const auto marks = std::span(operands.doubles(layer["marks"])).subspan(*slot);
+    const auto penalties = std::span(operands.doubles(layer["penalties"])).subspan(3 * row);
+    for (i64 id = 0; id < width; ++id) {
+      double& logit = logits[id] += marks[id];
+      const double count = marks[width + id];
+      if (count > 0) logit = logit < 0 ? logit * penalties[0] : logit / penalties[0];
+      if (count >= 1) logit -= penalties[1] + penalties[2] * std::floor(count);
+    }
+  }
+  if (layer["mask"] == kNoValue) return logits;
+  const auto words = std::span(operands.doubles(layer["mask"])).subspan(row * ceil_div(width, 32));
+  for (i64 id = 0; id < width; ++id) {
+    if ((static_cast<int>(words[id / 32]) >> id % 32 & 1) == 0) logits[id] = -INFINITY;
+  }
+  return logits;
 }
 
 /// The smallest logit that may be drawn. Those equal to it may be too.
@@ -50,11 +102,15 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     const auto setting = [&](std::string_view field) {
       return operands.doubles(layer[field])[places[row].sequence];
     };
-    const auto logits = std::span(operands.doubles(layer["input"])).subspan(row * width, width);
+    const Doubles logits = changed_logits(layer, graph, operands, row);
     const double temperature = setting("temperature");
     ids.push_back(index_of_largest(logits));
     if (ids.back() < 0 || !(temperature > 0)) continue;
-    const double least = least_allowed(logits, temperature, setting("top_k"), setting("top_p"));
+    double least = least_allowed(logits, temperature, setting("top_k"), setting("top_p"));
+    if (layer["min_p"] != kNoValue && setting("min_p") > 0) {
+      least = std::max(least, std::ranges::max(logits) +
+                                  temperature * std::log(std::min(setting("min_p"), 1.0)));
+    }
     const auto seed = static_cast<int>(setting("seed"));
     const auto position = static_cast<int>(places[row].position);
     Doubles scores(width, -INFINITY);
@@ -65,6 +121,13 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     }
     ids.back() = index_of_largest(scores);
   }
+  if (layer["marks"] == kNoValue) return ids;
+  Doubles marks = operands.doubles(layer["marks"]);
+  for (i64 row = 0; row < std::ssize(ids); ++row) {
+    const std::optional<i64> slot = marks_of(layer, graph, operands, row);
+    if (slot && ids[row] >= 0) ++marks[*slot + width + static_cast<i64>(ids[row])];
+  }
+  operands.give(layer.updates.at("marks"), std::move(marks));
   return ids;
 }
 
@@ -76,6 +139,14 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.top_p = layer["top_p"];
   work.seed = layer["seed"];
   work.positions = layer["positions"];
+  work.min_p = layer["min_p"];
+  work.penalties = layer["penalties"];
+  work.slots = layer["slots"];
+  work.marks = layer["marks"];
+  work.mask = layer["mask"];
+  if ((work.marks != kNoValue || work.mask != kNoValue) &&
+      lowering.value(work.logits).dtype != DType::f32)
+    work.logits = convert(lowering, work.logits, DType::f32, "the input of " + layer.label);
   lowering.emit(layer, work);
 }
 
@@ -88,7 +159,12 @@ Op sample() {
            {"top_k", Field::table, false, DType::i32},
            {"top_p", Field::table, false, DType::f32},
            {"seed", Field::table, false, DType::i32},
-           {"positions", Field::table, false, DType::i32}},
+           {"positions", Field::table, false, DType::i32},
+           {"min_p", Field::table, true, DType::f32},
+           {"penalties", Field::table, true, DType::f32},
+           {"slots", Field::table, true, DType::i32},
+           {"marks", Field::state, true, DType::f32},
+           {"mask", Field::table, true, DType::i32}},
           infer,
           reference,
           lower,

@@ -27,15 +27,22 @@ bool is_on_host(Device device, const void* data) {
   return where.type == cudaMemoryTypeUnregistered;
 }
 
-void check_room(Device device, double bytes, std::string_view what) {
-  size_t room = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (device == Device::gpu && require_gpu().integrated) {
-    // There CUDA counts the page cache, which holds a model just downloaded, as used.
+size_t free_bytes(Device device) {
+  // On an integrated GPU, CUDA counts the page cache, which holds a model just downloaded, as used.
+  if (device == Device::cpu || require_gpu().integrated) {
     std::ifstream meminfo("/proc/meminfo");
-    room = available_bytes(meminfo);
-  } else if (size_t total = 0; device == Device::gpu) {
-    check_cuda(cudaMemGetInfo(&room, &total), "read the GPU's free memory");
+    return available_bytes(meminfo);
   }
+  size_t free = 0;
+  size_t total = 0;
+  check_cuda(cudaMemGetInfo(&free, &total), "read the GPU's free memory");
+  return free;
+}
+
+void check_room(Device device, double bytes, std::string_view what) {
+  const size_t room = device == Device::gpu
+                          ? free_bytes(device)
+                          : static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   if (bytes <= static_cast<double>(room)) return;
   fail("{} needs {} of memory, but the {} {}", what, byte_count(bytes),
        device == Device::gpu ? "GPU's free memory is" : "host has",

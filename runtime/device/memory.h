@@ -7,6 +7,9 @@
 
 namespace mpk {
 
+/// What can be allocated now, without pushing other programs' memory out.
+size_t free_bytes(Device device);
+
 /// Throws InputError if `device` has no room for this many bytes. `what` is the message's subject.
 void check_room(Device device, double bytes, std::string_view what);
 

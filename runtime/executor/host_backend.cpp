@@ -13,9 +13,9 @@ namespace mpk {
 namespace {
 
 /// The state of one run. Threads take whichever task its worker's order and its event allow.
-class Scheduler {
+class TaskQueue {
  public:
-  Scheduler(const Table& table, std::optional<u64> seed)
+  TaskQueue(const Table& table, std::optional<u64> seed)
       : table_(table),
         successor_(table.tasks.size()),
         counts_(table.events.size()),
@@ -89,6 +89,10 @@ u32 nanoseconds() {
                           std::chrono::nanoseconds(1));
 }
 
+int interrupt_of(const Loop& loop) {
+  return loop.interrupted == nullptr ? kGoOn : __atomic_load_n(loop.interrupted, __ATOMIC_RELAXED);
+}
+
 class HostBackend final : public Backend {
  public:
   explicit HostBackend(std::optional<u64> order_seed) : order_seed_(order_seed) {}
@@ -117,8 +121,9 @@ class HostBackend final : public Backend {
     const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(loop.slice_ms);
     std::vector<u64> moving(bindings.begin(), bindings.end());
     for (int step = 1;; ++step) {
-      run_table(moving, live_items);
-      if (step == loop.steps || *loop.interrupted != 0 || std::chrono::steady_clock::now() > end ||
+      run_table(moving, live_items, loop);
+      if (step == loop.steps || interrupt_of(loop) != kGoOn ||
+          std::chrono::steady_clock::now() > end ||
           *reinterpret_cast<const int*>(moving[buffers_[table_->loop_flag].binding]) == 0)
         return;
       for (const MovingOutput& output : loop.moving) moving[output.binding] += output.bytes;
@@ -131,22 +136,23 @@ class HostBackend final : public Backend {
   [[nodiscard]] std::vector<TaskTimes> times() const override { return times_; }
 
  private:
-  void run_table(std::span<const u64> bindings, const LiveItems& live_items) {
-    Scheduler scheduler(*table_, order_seed_);
+  void run_table(std::span<const u64> bindings, const LiveItems& live_items, const Loop& loop) {
+    TaskQueue queue(*table_, order_seed_);
     parallel_for(order_seed_ ? 1 : table_->workers, 1, [&](i64 /*begin*/, i64 /*end*/) {
-      while (const std::optional<int> task = scheduler.take()) {
+      while (const std::optional<int> task = queue.take()) {
         try {
+          if (interrupt_of(loop) == kAbandon) fail<RunError>("the run was abandoned");
           const u32 start = nanoseconds();
           run_task(*task, bindings, live_items);
           times_[*task] = {start, start, nanoseconds()};
         } catch (...) {
-          scheduler.finish(*task, false);
+          queue.finish(*task, false);
           throw;
         }
-        scheduler.finish(*task, true);
+        queue.finish(*task, true);
       }
     });
-    scheduler.check_finished();
+    queue.check_finished();
   }
 
   void run_task(int index, std::span<const u64> bindings, const LiveItems& live_items) const try {

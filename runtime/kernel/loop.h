@@ -9,6 +9,10 @@ namespace mpk {
 constexpr int kMaxSteps = 1024;
 constexpr int kMaxMovingOutputs = 4;
 
+/// What the host may set a loop's interrupt to. Only the host executor can abandon a step halfway,
+/// and only there does one take long.
+enum Interrupt : int { kGoOn, kEndAfterStep, kAbandon };
+
 /// An output that moves on by some bytes with each step, so that every step's values are kept.
 struct MovingOutput {
   u32 binding;  ///< 0 for none.

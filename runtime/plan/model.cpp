@@ -6,48 +6,64 @@
 #include "runtime/io/tensor.h"
 #include "tasks/attention/paged/params.h"
 #include "tasks/sampling/advance/params.h"
+#include "tasks/sampling/logprobs/params.h"
 #include "tasks/task_type.h"
 
 namespace mpk {
 namespace {
 
 void check_ports(const ModelTable& table, const ModelLimits& limits) {
-  using namespace port;
-  using enum DType;
   const PlanData& plan = PlanData::of(table.plan);
-  const bool decodes = table.role == TableRole::decode;
-  const i64 rows = table.rows();
-  const i64 sequences = decodes ? rows : limits.batch;
-  std::vector<TensorInfo> inputs{
-      {kPages, i32, {sequences, ceil_div(limits.context, attention::kPageTokens)}},
-      {kTemperature, f32, {sequences}},
-      {kTopK, i32, {sequences}},
-      {kTopP, f32, {sequences}},
-      {kSeed, i32, {sequences}}};
-  std::vector<TensorInfo> outputs{{kLogits, f32, {sequences, limits.vocabulary}},
-                                  {kNext, i32, {sequences}}};
-  std::vector<TensorInfo> states;
-  (decodes ? states : inputs).push_back({kTokens, i32, {rows}});
-  (decodes ? states : inputs).push_back({kPositions, i32, {sequences}});
-  if (decodes) {
-    inputs.push_back({kLastPositions, i32, {sequences}});
-    inputs.push_back({kStopTokens, i32, {sequences, advance::kMaxStopTokens}});
-    outputs.push_back({kGoesOn, i32, {1}});
-  } else {
-    for (const char* name : {kRowStarts, kSampleRows, kSamplePositions})
-      inputs.push_back({name, i32, {sequences}});
-  }
+  const Ports ports = ports_of(table.role, table.rows(), limits);
   const auto is_state = [&](const TensorInfo& tensor) {
     return std::ranges::count(plan.states, tensor) > 0;
   };
-  if (!std::ranges::is_permutation(plan.inputs, inputs) || plan.outputs != outputs ||
-      !std::ranges::all_of(states, is_state) || sequences > limits.batch ||
-      decodes != (plan.config.loops != 0)) {
+  const bool decodes = table.role == TableRole::decode;
+  if (!std::ranges::is_permutation(plan.inputs, ports.inputs) || plan.outputs != ports.outputs ||
+      !std::ranges::all_of(ports.states, is_state) || decodes != (plan.config.loops != 0) ||
+      (decodes ? table.rows() > limits.batch : table.rows() < limits.samples())) {
     fail("a table's inputs and outputs are not those of a model");
   }
 }
 
 }  // namespace
+
+Ports ports_of(TableRole role, int rows, const ModelLimits& limits) {
+  using namespace port;
+  using enum DType;
+  const i64 samples = role == TableRole::decode ? rows : limits.samples();
+  Ports ports{.inputs = {{kPenalties, f32, {samples, 3}}},
+              .states = {{kMarks, f32, {limits.batch, choose::kMarkRows, limits.vocabulary}}},
+              .outputs = {{kNext, i32, {samples}},
+                          {kLogprobs, f32, {samples, logprobs::kMaxTop + 1}},
+                          {kTopIds, i32, {samples, logprobs::kMaxTop}}}};
+  std::vector<TensorInfo>& inputs = ports.inputs;
+  for (const char* name : {kTemperature, kTopP, kMinP}) inputs.push_back({name, f32, {samples}});
+  for (const char* name : {kTopK, kSeed, kSlots, kTargets, kTopCounts})
+    inputs.push_back({name, i32, {samples}});
+  (role == TableRole::sampler ? inputs : ports.outputs)
+      .push_back({kLogits, f32, {samples, limits.vocabulary}});
+  const i64 table_pages = ceil_div(limits.context, attention::kPageTokens);
+  if (role == TableRole::decode) {
+    for (const char* name : {kTokens, kPositions}) ports.states.push_back({name, i32, {rows}});
+    inputs.insert(inputs.end(), {{kPages, i32, {rows, table_pages}},
+                                 {kLastPositions, i32, {rows}},
+                                 {kStopTokens, i32, {rows, advance::kMaxStopTokens}}});
+    ports.outputs.push_back({kGoesOn, i32, {1}});
+    return ports;
+  }
+  inputs.push_back({kSamplePositions, i32, {samples}});
+  if (role == TableRole::sampler) {
+    inputs.push_back({kMask, i32, {samples, ceil_div(limits.vocabulary, 32)}});
+    return ports;
+  }
+  inputs.insert(inputs.end(), {{kTokens, i32, {rows}},
+                               {kPositions, i32, {limits.batch}},
+                               {kRowStarts, i32, {limits.batch}},
+                               {kPages, i32, {limits.batch, table_pages}},
+                               {kSampleRows, i32, {samples}}});
+  return ports;
+}
 
 size_t Model::find_table(TableRole role, int rows) const {
   const auto unfitness = [&](const ModelTable& table) {
@@ -61,9 +77,9 @@ Plan Model::wrap(Model model) {
   const auto has = [&](TableRole role) {
     return std::ranges::count(model.tables, role, &ModelTable::role) > 0;
   };
-  if (!has(TableRole::mixed) || model.tables[0].role != TableRole::decode ||
-      model.tables[0].rows() != limits.batch || !within(limits.batch, kMaxSequences) ||
-      !within(limits.context, kMaxSize) ||
+  if (!has(TableRole::mixed) || !has(TableRole::sampler) ||
+      model.tables[0].role != TableRole::decode || model.tables[0].rows() != limits.batch ||
+      !within(limits.batch, kMaxSequences) || !within(limits.context, kMaxSize) ||
       !within(limits.pool_pages, kMaxSize / attention::kPageTokens)) {
     fail("the model's tables do not fit its limits");
   }

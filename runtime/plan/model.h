@@ -26,8 +26,18 @@ constexpr const char* kTemperature = "temperature";
 constexpr const char* kTopK = "top_k";
 constexpr const char* kTopP = "top_p";
 constexpr const char* kSeed = "seed";
+constexpr const char* kMinP = "min_p";
+constexpr const char* kPenalties = "penalties";
+constexpr const char* kSlots = "slots";
+constexpr const char* kMask = "mask";  ///< Only the sampler's table has it.
+constexpr const char* kTargets = "targets";
+constexpr const char* kTopCounts = "top_counts";
+constexpr const char* kLogprobs = "logprobs";
+constexpr const char* kTopIds = "top_ids";
 constexpr const char* kLogits = "logits";
 constexpr const char* kNext = "next";
+/// State that all tables share, with a slot for each sequence of the batch.
+constexpr const char* kMarks = "marks";
 
 }  // namespace port
 
@@ -36,6 +46,9 @@ struct ModelLimits {
   int context;  ///< Tokens in one sequence.
   int pool_pages;
   int vocabulary;
+
+  /// The rows of a mixed step that can have logits. Scoring a prompt needs them for all its rows.
+  [[nodiscard]] int samples() const { return greater(batch, 32); }
 };
 
 enum class TableRole {
@@ -43,7 +56,15 @@ enum class TableRole {
   decode,
   /// Any number of rows for each sequence: chunks of prompts beside single tokens.
   mixed,
+  /// Chooses from the logits of the latest step again, under masks that were not ready for that.
+  sampler,
 };
+
+/// The tensors of a table, besides the model's own state and weights.
+struct Ports {
+  std::vector<TensorInfo> inputs, states, outputs;
+};
+Ports ports_of(TableRole role, int rows, const ModelLimits& limits);
 
 struct ModelTable {
   TableRole role;

@@ -70,6 +70,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, states
                                    kernel_cc, config, stage_weight_bytes, table, estimate_us,
                                    custom)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelLimits, batch, context, pool_pages, vocabulary)
+NLOHMANN_JSON_SERIALIZE_ENUM(TableRole, {{TableRole::decode, "decode"},
+                                         {TableRole::mixed, "mixed"},
+                                         {TableRole::sampler, "sampler"}})
 static_assert(sizeof(Task) == 48, "stored plans have this layout");
 
 namespace {
@@ -101,9 +104,7 @@ Plan read_model(std::span<const PlanRecord> records) {
               .settings = description.at("settings"),
               .limits = description.at("limits")};
   for (size_t i = 1; i < records.size(); ++i) {
-    const bool decodes = description.at("roles").at(i - 1) == "decode";
-    model.tables.push_back(
-        {decodes ? TableRole::decode : TableRole::mixed, read_table(records[i])});
+    model.tables.push_back({description.at("roles").at(i - 1), read_table(records[i])});
   }
   return Model::wrap(std::move(model));
 }
@@ -148,8 +149,7 @@ void Plan::save(const std::filesystem::path& path) const {
   };
   if (model_) {
     Json description{{"settings", model_->settings}, {"limits", model_->limits}};
-    for (const ModelTable& table : model_->tables)
-      description["roles"].push_back(table.role == TableRole::decode ? "decode" : "mixed");
+    for (const ModelTable& table : model_->tables) description["roles"].push_back(table.role);
     file.records.push_back({{model_->graph, descriptions.emplace_back(to_text(description))}});
     for (const ModelTable& table : model_->tables) add(*table.plan.data_);
   } else {

@@ -20,6 +20,16 @@ double Table::bytes_of(Buffer::Kind kind) const {
   return bytes;
 }
 
+double Table::cache_bytes() const {
+  double bytes = 0;
+  for (const Packing& packing : packings) {
+    const Buffer& buffer = buffers[packing.buffer];
+    if (buffer.kind == Buffer::state && packing.layout == Packing::matrix)
+      bytes += static_cast<double>(buffer.rows * buffer.pitch);
+  }
+  return bytes;
+}
+
 double Table::streamed_bytes() const {
   std::set<int> streamed;
   for (const Operation& operation : operations) {

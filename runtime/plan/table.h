@@ -114,6 +114,8 @@ struct Table {
 
   [[nodiscard]] std::vector<Access> accesses_of(const Task& task) const;
   [[nodiscard]] double bytes_of(Buffer::Kind kind) const;
+  /// The state that is KV caches.
+  [[nodiscard]] double cache_bytes() const;
   /// The weights that a run reads whole, which leaves out tables that it only looks rows up in.
   [[nodiscard]] double streamed_bytes() const;
 

@@ -1,154 +1,167 @@
 #include "runtime/serve/engine.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <chrono>
 
-#include "runtime/device/gpu.h"
-#include "runtime/io/fail.h"
+#include "runtime/serve/rules.h"
 
 namespace mpk {
 namespace {
 
-/// No step of a loop, and no chunk of prefill, starts after this time. It is far below the two
-/// seconds of a desktop's watchdog, and far above the cost of a launch.
-constexpr std::chrono::milliseconds kSlice{50};
 /// Of a launch that keeps its logits.
 constexpr int kMostKeptSteps = 8;
 
+std::vector<int> chunk_rows_of(const Model& model) {
+  std::vector<int> rows;
+  for (const ModelTable& table : model.tables) {
+    if (table.role == TableRole::mixed) rows.push_back(table.rows());
+  }
+  return rows;
+}
+
+Sampling sampling_of(const Sequence& sequence) {
+  const Request& request = sequence.request;
+  return {
+      .temperature = request.temperature,
+      .top_k = request.top_k,
+      .top_p = request.top_p,
+      .min_p = request.min_p,
+      .seed = static_cast<u32>(request.seed) ^ static_cast<u32>(request.seed >> 32) * 0x9e3779b9U,
+      .slot = needs_marks(request) ? sequence.slot : -1,
+      .penalties = {request.repetition_penalty, request.presence_penalty,
+                    request.frequency_penalty},
+      .top_logprobs = request.logprobs.value_or(-1)};
+}
+
+std::exception_ptr no_choice(const Request& request) {
+  return std::make_exception_ptr(RunError(
+      std::string("the logits are NaN or infinite") +
+      (needs_marks(request) || needs_mask(request) ? ", or its settings forbid every token" : "") +
+      "; a model that overflows in f16 may run with the dtype bf16"));
+}
+
 }  // namespace
 
-Engine::Engine(const Plan& plan, const WeightSource& weights, std::vector<int> stop_tokens,
-               const GeneratorOptions& options)
-    : model_(Model::of(plan)), sequences_(model_.limits, std::move(stop_tokens)) {
-  const Device device = resolve(options.device);
-  std::vector<const PlanData*> plans;
-  double activations = 0;
-  for (const ModelTable& each : model_.tables) {
-    const Table& table = plans.emplace_back(&PlanData::of(each.plan))->table;
-    activations += table.bytes_of(Buffer::workspace) + table.bytes_of(Buffer::output) +
-                   static_cast<double>(table.tasks.size() * sizeof(Descriptor));
-  }
-  const auto store = std::make_shared<Store>(plans);
-  const double weight_bytes = store->bytes_of(Buffer::weight);
-  const double cache_bytes = store->bytes_of(Buffer::state);
-  check_room(device, weight_bytes + cache_bytes + activations,
-             fmt::format("the model, with {} of weights and {} of KV cache,",
-                         byte_count(weight_bytes), byte_count(cache_bytes)));
-  const auto report = [&](double done) {
-    if (!options.progress) return;
-    options.progress({static_cast<size_t>(weight_bytes), static_cast<size_t>(cache_bytes),
-                      static_cast<size_t>(activations), done});
-  };
-  report(0);
-  store->allocate(device);
-  for (const ModelTable& table : model_.tables)
-    runners_.emplace_back(table, device, options.stream, store);
+Engine::Engine(const Plan& plan, const WeightSource& weights, const GeneratorOptions& options)
+    : vocabulary_(Model::of(plan).limits.vocabulary),
+      runner_(plan, weights, options),
+      scheduler_(Model::of(plan).limits, chunk_rows_of(Model::of(plan))) {}
 
-  size_t total = 0;
-  for (const TensorInfo& weight : plan.weights()) total += weight.bytes();
-  size_t loaded = 0;
-  for (const TensorInfo& weight : plan.weights()) {
-    runners_[0].session().bind(Buffer::weight, weight, weights(weight).data.get(), options.stream);
-    loaded += weight.bytes();
-    report(static_cast<double>(loaded) / static_cast<double>(total));
+StepPart Engine::part_of(const Step::Part& part, TableRole role) {
+  Sequence& sequence = *part.sequence;
+  StepPart result{.tokens = std::span(sequence.tokens).subspan(sequence.cached, part.rows),
+                  .position = sequence.cached,
+                  .pages = sequence.pages,
+                  .samples = std::vector<Sampling>(role == TableRole::decode ? 1 : part.samples()),
+                  .last_position = sequence.cached + sequence.left - 1,
+                  .stop_tokens = sequence.request.stop_tokens};
+  int next = sequence.cached + part.rows - static_cast<int>(result.samples.size());
+  for (Sampling& sample : result.samples) {
+    if (++next < sequence.prompt_end && next > std::ssize(sequence.prompt_logprobs))
+      sample = {.top_logprobs = sequence.request.prompt_logprobs.value_or(-1),
+                .target = sequence.tokens[next]};
   }
+  if (!part.chooses()) return result;
+  if (!needs_mask(sequence.request)) result.samples.back() = sampling_of(sequence);
+  if (needs_marks(sequence.request) && sequence.marked != sequence.length())
+    runner_.set_marks(sequence.slot, make_marks(sequence, vocabulary_));
+  return result;
 }
 
-StepPart Engine::part_of(const Sequence& sequence, int rows) const {
-  const Request& request = sequence.request;
-  StepPart part{.tokens = std::span(sequence.tokens).subspan(sequence.cached, rows),
-                .position = sequence.cached,
-                .pages = sequence.pages,
-                .last_position = sequence.cached + sequence.left - 1};
-  if (request.stop_at_eos) part.stop_tokens = sequences_.stop_tokens();
-  if (rows == sequence.uncached()) {
-    part.sampling = {
-        request.temperature, request.top_k, request.top_p,
-        static_cast<u32>(request.seed) ^ static_cast<u32>(request.seed >> 32) * 0x9e3779b9U};
-  }
-  return part;
-}
-
-bool Engine::run(const OnToken& on_token) {
-  prefill(on_token);
-  std::vector<Sequence*> rows = sequences_.replying();
-  std::erase_if(rows, [](const Sequence* sequence) { return sequence->uncached() > 1; });
+void Engine::run(const Step& step, const OnToken& on_token) {
+  const auto start = std::chrono::steady_clock::now();
   std::vector<StepPart> parts;
-  parts.reserve(rows.size());
-  for (const Sequence* sequence : rows) parts.push_back(part_of(*sequence, 1));
-  // The table follows from the number of open sequences, which only the caller changes. Tables
-  // round differently, so the number that are replying would let one's EOS move another's logits.
-  const size_t table = model_.find_table(TableRole::decode, sequences_.open_count());
-  if (!rows.empty()) launch(table, parts, rows, Runner::kMostSteps, on_token);
-  return !sequences_.replying().empty();
-}
-
-void Engine::prefill(const OnToken& on_token) {
-  const auto end = std::chrono::steady_clock::now() + kSlice;
-  const size_t longest = model_.find_table(TableRole::mixed, INT32_MAX);
-  for (Sequence* sequence : sequences_.replying()) {
-    while (sequence->uncached() > 1 && sequences_.is_replying(*sequence)) {
-      const int tokens = sequence->uncached();
-      const bool mostly_fills = 4 * tokens > 3 * model_.tables[longest].rows();
-      const size_t table = mostly_fills ? longest : model_.find_table(TableRole::mixed, 1);
-      const int rows = std::min(tokens, model_.tables[table].rows());
-      const std::array parts{part_of(*sequence, rows)};
-      const bool ends = rows == tokens;
-      launch(table, parts, std::vector(ends ? 1 : 0, sequence), 1, on_token);
-      if (!ends) sequence->cached += rows;
-      if (std::chrono::steady_clock::now() > end) return;
+  std::vector<Chooser> choosers;
+  std::vector<Step::Part> others;
+  int steps = std::min(step.steps, Runner::kMostSteps);
+  bool keeps_logits = false;
+  for (int samples = 0; const Step::Part& part : step.parts) {
+    const Request& request = part.sequence->request;
+    samples += static_cast<int>(parts.emplace_back(part_of(part, step.role)).samples.size());
+    if (!part.chooses()) {
+      others.push_back(part);
+      continue;
     }
+    choosers.push_back({part.sequence, samples - 1, needs_mask(request)});
+    keeps_logits |= request.keep_logits;
+    steps = std::min({steps, needs_mask(request) ? 1 : tokens_under_marks(*part.sequence),
+                      request.keep_logits ? kMostKeptSteps : steps});
   }
-}
-
-void Engine::launch(size_t table, std::span<const StepPart> parts,
-                    const std::vector<Sequence*>& choosers, int steps, const OnToken& on_token) {
-  const bool keeps =
-      std::ranges::any_of(choosers, [](const Sequence* s) { return s->request.keep_logits; });
-  if (keeps) steps = std::min(steps, kMostKeptSteps);
-  Runner& runner = runners_[table];
-  runner.launch(parts, {steps, kSlice.count(), keeps});
-  latest_ = &runner.session();
-  // Tokens that the device chose but that were not accepted are chosen again by the next launch.
-  std::vector<int> failed;
   try {
-    failed = receive(runner, choosers, steps, on_token);
+    runner_.launch(step.role, step.table_rows, parts, steps, keeps_logits);
+    choose_masked(choosers);
+    receive_scores(step, parts);
+    bool goes_on = true;
+    for (int s = 0; s < steps && goes_on; ++s) {
+      for (const Chooser& chooser : choosers)
+        goes_on = goes_on && receive_token(chooser, s, on_token);
+    }
   } catch (...) {
-    runner.finish();
+    // Tokens that the device chose and counted, but that were not accepted, are chosen again.
+    for (const Chooser& chooser : choosers) chooser.sequence->marked = -1;
+    runner_.finish();
     throw;
   }
-  runner.finish();
-  if (!failed.empty()) {
-    fail<RunError>(
-        "the logits of sequence {} are NaN or infinite, so its reply has ended; a model that "
-        "overflows in f16 may run with the dtype bf16",
-        fmt::join(failed, " and of sequence "));
+  runner_.finish();
+  for (const Step::Part& part : others) part.sequence->cached += part.rows;
+  if (step.role == TableRole::mixed)
+    scheduler_.note_duration(
+        step, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+                  .count());
+}
+
+/// The host works the masks out while the device runs the step.
+void Engine::choose_masked(std::span<const Chooser> choosers) {
+  std::vector<MaskedSample> samples;
+  for (const auto& [sequence, sample, masked] : choosers) {
+    if (!masked) continue;
+    try {
+      fill_mask(*sequence, runner_.mask(sample));
+      samples.push_back({sample, sequence->length() - 1, sampling_of(*sequence)});
+    } catch (const std::exception&) {
+      sequence->end_with(std::current_exception());
+    }
+  }
+  if (!samples.empty()) runner_.launch_masked(samples);
+}
+
+void Engine::receive_scores(const Step& step, std::span<const StepPart> parts) {
+  int sample = -1;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    for (const Sampling& sampling : parts[i].samples) {
+      ++sample;
+      if (sampling.target < 0 || sampling.top_logprobs < 0) continue;
+      std::optional<Logprobs> scores = runner_.await_logprobs(0, sample, sampling.top_logprobs);
+      if (!scores) return;
+      scores->token = sampling.target;
+      step.parts[i].sequence->prompt_logprobs.push_back(std::move(*scores));
+    }
   }
 }
 
-std::vector<int> Engine::receive(Runner& runner, const std::vector<Sequence*>& choosers, int steps,
-                                 const OnToken& on_token) {
-  std::vector<int> failed;
-  for (int step = 0; step < steps; ++step) {
-    for (int sample = 0; sample < std::ssize(choosers); ++sample) {
-      Sequence& sequence = *choosers[sample];
-      if (!sequences_.is_replying(sequence)) continue;
-      const std::optional<int> id = runner.await_token(step, sample);
-      if (!id) return failed;
-      if (!sequences_.is_replying(sequence)) continue;
-      if (*id < 0) {
-        sequences_.end_reply(sequence);
-        failed.push_back(sequence.number);
-        continue;
-      }
-      const std::vector<float> logits =
-          sequence.request.keep_logits ? runner.logits(step, sample) : std::vector<float>();
-      on_token({sequence.number, *id, sequences_.accept(sequence, *id), logits});
-    }
+bool Engine::receive_token(const Chooser& chooser, int step, const OnToken& on_token) {
+  Sequence& sequence = *chooser.sequence;
+  const Request& request = sequence.request;
+  if (!sequence.is_replying()) {
+    if (scheduler_.has_waiting()) runner_.interrupt();
+    return true;
   }
-  return failed;
+  const int place = chooser.masked ? Runner::kMaskedStep : step;
+  const std::optional<int> id = runner_.await_token(place, chooser.sample);
+  if (!id) return false;
+  if (*id < 0) sequence.end_with(no_choice(request));
+  if (!sequence.is_replying()) return true;
+  std::optional<Logprobs> logprobs;
+  if (request.logprobs) {
+    logprobs = runner_.await_logprobs(place, chooser.sample, *request.logprobs);
+    if (!logprobs) return false;
+    logprobs->token = *id;
+  }
+  const std::vector<float> logits =
+      request.keep_logits ? runner_.logits(step, chooser.sample) : std::vector<float>();
+  sequence.marked = tokens_under_marks(sequence) > 1 ? sequence.length() + 1 : -1;
+  on_token(sequence, {0, *id, sequence.accept(*id), logits, logprobs ? &*logprobs : nullptr});
+  return true;
 }
 
 }  // namespace mpk

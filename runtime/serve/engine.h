@@ -1,42 +1,44 @@
+// Runs the scheduler's steps, and passes on the tokens that they choose.
 #pragma once
 
-#include <deque>
-
-#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/serve/runner.h"
-#include "runtime/serve/sequences.h"
+#include "runtime/serve/scheduler.h"
 
 namespace mpk {
 
-/// Generator's inside: a model's tables on one store, and the launches that advance its sequences.
+/// Use it from one thread at a time, but for `interrupt`.
 class Engine {
  public:
-  using OnToken = std::function<void(const Token&)>;
+  /// The token lacks its sequence's number.
+  using OnToken = std::function<void(Sequence&, Token)>;
 
-  Engine(const Plan& plan, const WeightSource& weights, std::vector<int> stop_tokens,
-         const GeneratorOptions& options);
+  Engine(const Plan& plan, const WeightSource& weights, const GeneratorOptions& options);
 
-  [[nodiscard]] Sequences& sequences() { return sequences_; }
-  /// The session that chose the latest token, once there is one.
-  [[nodiscard]] const Session& latest() const { return *latest_; }
+  [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
+  [[nodiscard]] const Session& latest() const { return runner_.latest(); }
 
-  /// As Generator's.
-  bool run(const OnToken& on_token);
+  /// Makes one launch. A sequence's own trouble ends it with its `error`; a fault of the device is
+  /// thrown, and leaves each sequence at its last accepted token.
+  void run(const Step& step, const OnToken& on_token);
+  void interrupt(Interrupt how) { runner_.interrupt(how); }
 
  private:
-  [[nodiscard]] StepPart part_of(const Sequence& sequence, int rows) const;
-  void prefill(const OnToken& on_token);
-  /// Runs the parts, and passes on the tokens that `choosers` get.
-  void launch(size_t table, std::span<const StepPart> parts, const std::vector<Sequence*>& choosers,
-              int steps, const OnToken& on_token);
-  /// Returns the sequences whose logits were NaN.
-  std::vector<int> receive(Runner& runner, const std::vector<Sequence*>& choosers, int steps,
-                           const OnToken& on_token);
+  /// A part of a step that chooses a token.
+  struct Chooser {
+    Sequence* sequence;
+    int sample;
+    bool masked;
+  };
 
-  Model model_;
-  Sequences sequences_;
-  std::deque<Runner> runners_;  ///< For each table.
-  const Session* latest_ = nullptr;
+  StepPart part_of(const Step::Part& part, TableRole role);
+  void choose_masked(std::span<const Chooser> choosers);
+  void receive_scores(const Step& step, std::span<const StepPart> parts);
+  /// False if the launch has ended without it.
+  bool receive_token(const Chooser& chooser, int step, const OnToken& on_token);
+
+  int vocabulary_;
+  Runner runner_;
+  Scheduler scheduler_;
 };
 
 }  // namespace mpk

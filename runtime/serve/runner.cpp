@@ -1,146 +1,242 @@
 #include "runtime/serve/runner.h"
 
 #include <algorithm>
-#include <climits>
+#include <atomic>
+#include <bit>
 #include <thread>
-#include <utility>
 
-#include "tasks/sampling/advance/params.h"
+#include "runtime/device/gpu.h"
+#include "runtime/io/fail.h"
+#include "tasks/sampling/logprobs/params.h"
 
 namespace mpk {
 namespace {
 
-constexpr int kNotYet = INT_MIN;
-/// Where the tokens start in the mailbox, a cache line after the interrupt.
-constexpr int kFirstToken = sizeof(Counter) / sizeof(int);
+/// No step of a loop starts after this time. It is far below the two seconds of a desktop's
+/// watchdog, and far above the cost of a launch.
+constexpr int kSliceMs = 50;
+/// No id is this, and as a float it is a NaN that no arithmetic gives.
+constexpr int kNotYet = std::bit_cast<int>(0xffc0deadU);
 
-enum RunnerOutput { kLogitsOutput, kNextOutput, kFlagOutput };
+/// A table's outputs are those that come as mail, and then these.
+enum LaterOutput { kLogitsOutput = 3, kFlagOutput };
+
+/// Calls `report(0)` before it allocates.
+std::shared_ptr<Store> make_store(const Model& model, Device device, LoadProgress& sizes,
+                                  const std::function<void(double)>& report) {
+  std::vector<const PlanData*> plans;
+  double activations = 4.0 * model.limits.samples() * model.limits.vocabulary;
+  for (const ModelTable& each : model.tables) {
+    const Table& table = plans.emplace_back(&PlanData::of(each.plan))->table;
+    activations += table.bytes_of(Buffer::workspace) +
+                   static_cast<double>(table.tasks.size() * sizeof(Descriptor));
+  }
+  auto store = std::make_shared<Store>(plans);
+  const double weights = store->bytes_of(Buffer::weight);
+  const double cache = plans[0]->table.cache_bytes();
+  activations += store->bytes_of(Buffer::state) - cache;
+  check_room(device, weights + cache + activations,
+             fmt::format("the model, with {} of weights and {} of KV cache,", byte_count(weights),
+                         byte_count(cache)));
+  sizes = {static_cast<size_t>(weights), static_cast<size_t>(cache),
+           static_cast<size_t>(activations)};
+  report(0);
+  store->allocate(device);
+  return store;
+}
 
 }  // namespace
 
-Runner::Runner(const ModelTable& table, Device device, Stream stream,
-               const std::shared_ptr<Store>& store)
-    : session_(table.plan, {.device = device}, store),
-      stream_(stream),
-      decodes_(table.role == TableRole::decode),
-      logits_info_(table.plan.outputs()[kLogitsOutput]),
-      sequences_(static_cast<int>(rows_of(logits_info_))) {
-  const PlanData& plan = session_.plan();
-  size_t end = 0;
-  const auto add = [&](const TensorInfo& tensor) {
-    offsets_[tensor.name] = std::exchange(end, end + round_up(tensor.bytes(), sizeof(Counter)));
+Runner::Runner(const Plan& plan, const WeightSource& weights, const GeneratorOptions& options)
+    : model_(Model::of(plan)), device_(resolve(options.device)), stream_(options.stream) {
+  LoadProgress progress;
+  const auto report = [&](double done) {
+    progress.done = done;
+    if (options.progress) options.progress(progress);
   };
-  for (const TensorInfo& input : plan.inputs) {
-    add(input);
-    if (input.name == port::kPages) table_pages_ = input.shape.back();
+  const std::shared_ptr<Store> store = make_store(model_, device_, progress, report);
+  for (const ModelTable& table : model_.tables) tables_.emplace_back(table.plan, device_, store);
+  sampler_ = &tables_[model_.find_table(TableRole::sampler, 1)];
+  const std::array words{1, logprobs::kMaxTop + 1, logprobs::kMaxTop};
+  for (size_t kind = 0; kind < mail_.size(); ++kind) {
+    const size_t bytes = sizeof(int) * kMostSteps * kMaxSequences * words[kind];
+    mail_[kind] = {Memory::shared_with(device_, bytes), words[kind]};
   }
-  input_bytes_ = end;
-  for (const TensorInfo& state : plan.states) {
-    if (state.name != port::kTokens && state.name != port::kPositions) continue;
-    add(state);
-    states_.emplace_back(state, session_.locate_state(state.name));
-  }
-  staging_ = Memory::shared_with(device, end);
-  inputs_ = Memory(device, input_bytes_);
-  for (const TensorInfo& input : plan.inputs)
-    session_.bind(Buffer::input, input, inputs_.data() + offsets_[input.name]);
+  interrupt_ = Memory::shared_with(device_, sizeof(int));
+  flag_ = Memory(device_, sizeof(int));
+  logits_ = Memory(device_, logits_bytes());
+  bind_outputs();
 
-  mailbox_ = Memory::shared_with(device, sizeof(int) * (kFirstToken + kMostSteps * sequences_));
-  session_.bind(Buffer::output, plan.outputs[kNextOutput],
-                mailbox_.data() + sizeof(int) * kFirstToken);
-  reserve_logits(1);
-  if (!decodes_) return;
-  flag_ = Memory(device, sizeof(int));
-  session_.bind(Buffer::output, plan.outputs[kFlagOutput], flag_.data());
-}
-
-void Runner::reserve_logits(int steps) {
-  const size_t bytes = round_up(logits_info_.bytes(), 16) * steps;
-  if (logits_.size() >= bytes) return;
-  logits_ = Memory(session_.device(), bytes);
-  session_.bind(Buffer::output, logits_info_, logits_.data());
-}
-
-void Runner::write_sample(int sample, const StepPart& part, int end_row) {
-  const Sampling sampling = part.sampling.value_or(Sampling{});
-  staged<float>(port::kTemperature)[sample] = sampling.temperature;
-  staged<int>(port::kTopK)[sample] = sampling.top_k;
-  staged<float>(port::kTopP)[sample] = sampling.top_p;
-  staged<u32>(port::kSeed)[sample] = sampling.seed;
-  if (decodes_) {
-    staged<int>(port::kLastPositions)[sample] = part.last_position;
-    int* stops = staged<int>(port::kStopTokens) + i64{sample} * advance::kMaxStopTokens;
-    std::fill(std::ranges::copy(part.stop_tokens, stops).out, stops + advance::kMaxStopTokens, -1);
-  } else {
-    staged<int>(port::kSampleRows)[sample] = end_row - 1;
-    staged<int>(port::kSamplePositions)[sample] =
-        part.position + static_cast<int>(part.tokens.size()) - 1;
+  size_t total = 0;
+  for (const TensorInfo& weight : plan.weights()) total += weight.bytes();
+  size_t loaded = 0;
+  for (const TensorInfo& weight : plan.weights()) {
+    tables_[0].session.bind(Buffer::weight, weight, weights(weight).data.get(), stream_);
+    loaded += weight.bytes();
+    report(static_cast<double>(loaded) / static_cast<double>(total));
   }
 }
 
-LiveItems Runner::write(std::span<const StepPart> parts) {
+size_t Runner::logits_bytes() const {
+  return round_up(sizeof(float) * model_.limits.samples() * model_.limits.vocabulary, 16);
+}
+
+void Runner::bind_outputs() {
+  for (Bound& table : tables_) {
+    Session& session = table.session;
+    const std::vector<TensorInfo>& outputs = session.plan().outputs;
+    const bool is_sampler = &table == sampler_;
+    for (const MailKind kind : {kNextMail, kLogprobsMail, kTopIdsMail})
+      session.bind(Buffer::output, outputs[kind],
+                   const_cast<int*>(mail(kind, is_sampler ? kMaskedStep : 0, 0).data()));
+    if (is_sampler) {
+      session.bind(Buffer::input,
+                   *std::ranges::find(session.plan().inputs, port::kLogits, &TensorInfo::name),
+                   logits_.data());
+      continue;
+    }
+    session.bind(Buffer::output, outputs[kLogitsOutput], logits_.data());
+    if (session.plan().config.loops)
+      session.bind(Buffer::output, outputs[kFlagOutput], flag_.data());
+  }
+}
+
+std::span<volatile int> Runner::mail(MailKind kind, int step, int sample) const {
+  const auto words = static_cast<size_t>(mail_[kind].words);
+  return {reinterpret_cast<volatile int*>(mail_[kind].memory.data()) +
+              (step * kMaxSequences + sample) * words,
+          words};
+}
+
+void Runner::write_sample(const PortBlock& ports, int step, int steps, int sample,
+                          const Sampling& sampling) {
+  ports.set(port::kTemperature, sample, sampling.temperature);
+  ports.set(port::kTopK, sample, sampling.top_k);
+  ports.set(port::kTopP, sample, sampling.top_p);
+  ports.set(port::kMinP, sample, sampling.min_p);
+  ports.set(port::kSeed, sample, sampling.seed);
+  ports.set(port::kSlots, sample, sampling.slot);
+  ports.set(port::kPenalties, sample, sampling.penalties);
+  ports.set(port::kTopCounts, sample, sampling.top_logprobs);
+  ports.set(port::kTargets, sample, sampling.target);
+  for (const MailKind kind : {kNextMail, kLogprobsMail, kTopIdsMail}) {
+    if (kind != kNextMail && sampling.top_logprobs < 0) break;
+    for (int s = step; s < step + steps; ++s) {
+      for (volatile int& word : mail(kind, s, sample)) word = kNotYet;
+    }
+  }
+}
+
+void Runner::launch(TableRole role, int table_rows, std::span<const StepPart> parts, int steps,
+                    bool keeps_logits) {
+  latest_ = &tables_[model_.find_table(role, table_rows)];
+  const PortBlock& ports = latest_->ports;
+  const bool decodes = role == TableRole::decode;
   int rows = 0;
   int samples = 0;
-  for (int s = 0; s < sequences_; ++s) {
-    if (!decodes_) staged<int>(port::kRowStarts)[s] = rows;
-    if (s >= std::ssize(parts)) continue;
-    const StepPart& part = parts[s];
-    std::ranges::copy(part.tokens, staged<int>(port::kTokens) + rows);
-    rows += static_cast<int>(part.tokens.size());
-    staged<int>(port::kPositions)[s] = part.position;
-    std::ranges::copy(part.pages, staged<int>(port::kPages) + s * table_pages_);
-    if (part.sampling) write_sample(samples++, part, rows);
+  for (int s = 0; const StepPart& part : parts) {
+    const auto length = static_cast<int>(part.tokens.size());
+    for (const int token : part.tokens) ports.set(port::kTokens, rows++, token);
+    ports.set(port::kPositions, s, part.position);
+    std::ranges::copy(part.pages, ports.row<int>(port::kPages, s).begin());
+    if (decodes) {
+      ports.set(port::kLastPositions, s, part.last_position);
+      const std::span<int> stops = ports.row<int>(port::kStopTokens, s);
+      std::fill(std::ranges::copy(part.stop_tokens, stops.begin()).out, stops.end(), -1);
+    } else {
+      ports.set(port::kRowStarts, s, rows - length);
+    }
+    for (auto back = static_cast<int>(part.samples.size());
+         const Sampling& sampling : part.samples) {
+      if (!decodes) {
+        ports.set(port::kSampleRows, samples, rows - back);
+        ports.set(port::kSamplePositions, samples, part.position + length - back--);
+      }
+      write_sample(ports, 0, steps, samples++, sampling);
+    }
+    ++s;
   }
-  return {{rows, decodes_ ? 0 : samples}};
-}
+  const auto sequences = static_cast<int>(parts.size());
+  for (int s = sequences; !decodes && s < model_.limits.batch; ++s)
+    ports.set(port::kRowStarts, s, rows);
 
-void Runner::upload() {
-  queue_copy(session_.device(), inputs_.data(), staging_.data(), input_bytes_, stream_);
-  for (const auto& [state, address] : states_)
-    queue_copy(session_.device(), address, staged<char>(state.name.c_str()), state.bytes(),
-               stream_);
-}
-
-void Runner::launch(std::span<const StepPart> parts, const LaunchLimits& limits) {
-  const auto moving = [&](RunnerOutput output, size_t bytes) {
-    return MovingOutput{static_cast<u32>(session_.binding_of(Buffer::output, output)),
-                        static_cast<u32>(bytes)};
+  Loop loop{steps, kSliceMs, reinterpret_cast<int*>(interrupt_.data())};
+  const auto move = [&](int output, size_t bytes) {
+    loop.moving[output] = {static_cast<u32>(latest_->session.binding_of(Buffer::output, output)),
+                           static_cast<u32>(bytes)};
   };
-  Loop loop{.steps = limits.steps,
-            .slice_ms = limits.slice_ms,
-            .interrupted = mail(),
-            .moving = {moving(kNextOutput, sizeof(int) * sequences_)}};
-  if (limits.keeps_logits) {
-    reserve_logits(limits.steps);
-    loop.moving[1] = moving(kLogitsOutput, round_up(logits_info_.bytes(), 16));
+  for (const MailKind kind : {kNextMail, kLogprobsMail, kTopIdsMail})
+    move(kind, mail(kind, 0, 0).size_bytes() * kMaxSequences);
+  if (keeps_logits) move(kLogitsOutput, logits_bytes());
+  if (keeps_logits && logits_.size() < steps * logits_bytes()) {
+    logits_ = Memory(device_, steps * logits_bytes());
+    bind_outputs();
   }
-  mail()[0] = 0;
-  for (int i = 0; i < limits.steps * sequences_; ++i) mail()[kFirstToken + i] = kNotYet;
-  const LiveItems live = write(parts);
-  upload();
-  session_.run(stream_, live, loop);
+  ports.upload(sequences, stream_);
+  latest_->session.run(stream_, {{rows, decodes ? 0 : samples}}, loop);
+}
+
+std::span<u32> Runner::mask(int sample) { return sampler_->ports.row<u32>(port::kMask, sample); }
+
+void Runner::launch_masked(std::span<const MaskedSample> samples) {
+  const int rows = std::ranges::max(samples, {}, &MaskedSample::sample).sample + 1;
+  for (int sample = 0; sample < rows; ++sample)
+    write_sample(sampler_->ports, kMaskedStep, 1, sample, {});
+  for (const MaskedSample& masked : samples) {
+    write_sample(sampler_->ports, kMaskedStep, 1, masked.sample, masked.sampling);
+    sampler_->ports.set(port::kSamplePositions, masked.sample, masked.position);
+  }
+  sampler_->ports.upload(rows, stream_);
+  sampler_->session.run(stream_, rows);
+}
+
+bool Runner::await(std::span<volatile int> words) {
+  const auto has_all = [&] {
+    return std::ranges::none_of(words, [](int word) { return word == kNotYet; });
+  };
+  while (!has_all() && latest_->session.is_running(stream_)) std::this_thread::yield();
+  return has_all() && !latest_->session.faulted() && !sampler_->session.faulted();
 }
 
 std::optional<int> Runner::await_token(int step, int sample) {
-  const volatile int& slot = mail()[kFirstToken + step * sequences_ + sample];
-  while (slot == kNotYet && session_.is_running(stream_)) std::this_thread::yield();
-  const int token = slot;
-  if (token == kNotYet || session_.faulted()) return std::nullopt;
-  return token;
+  const std::span<volatile int> token = mail(kNextMail, step, sample);
+  return await(token) ? std::optional<int>(token[0]) : std::nullopt;
+}
+
+std::optional<Logprobs> Runner::await_logprobs(int step, int sample, int top) {
+  const std::span<volatile int> values = mail(kLogprobsMail, step, sample);
+  const std::span<volatile int> ids = mail(kTopIdsMail, step, sample);
+  if (!await(values) || !await(ids)) return std::nullopt;
+  const auto value = [&](int i) { return std::bit_cast<float>(int{values[i]}); };
+  Logprobs result{.logprob = value(0)};
+  for (int i = 0; i < top && ids[i] >= 0; ++i) result.top.emplace_back(int{ids[i]}, value(i + 1));
+  return result;
 }
 
 std::vector<float> Runner::logits(int step, int sample) const {
-  std::vector<float> values(columns_of(logits_info_));
-  const i64 bytes = row_bytes(logits_info_);
-  copy_bytes(session_.device(), values.data(),
-             logits_.data() + step * round_up(logits_info_.bytes(), 16) + sample * bytes, bytes,
+  std::vector<float> values(model_.limits.vocabulary);
+  const size_t bytes = values.size() * sizeof(float);
+  copy_bytes(device_, values.data(), logits_.data() + step * logits_bytes() + sample * bytes, bytes,
              stream_);
   return values;
 }
 
+void Runner::set_marks(int slot, std::span<const float> marks) {
+  copy_bytes(device_, sampler_->session.locate_state(port::kMarks) + slot * marks.size_bytes(),
+             marks.data(), marks.size_bytes(), stream_);
+}
+
+void Runner::interrupt(Interrupt how) {
+  const std::atomic_ref flag(*reinterpret_cast<int*>(interrupt_.data()));
+  for (int seen = flag; seen != kAbandon && !flag.compare_exchange_weak(seen, how);) {
+  }
+}
+
 void Runner::finish() {
-  mail()[0] = 1;
-  session_.synchronize(stream_);
+  interrupt();
+  if (latest_ != nullptr) latest_->session.synchronize(stream_);
+  sampler_->session.synchronize(stream_);
+  interrupt(kGoOn);
 }
 
 }  // namespace mpk

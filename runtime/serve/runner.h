@@ -1,81 +1,107 @@
-// Runs one of a model's tables: writes a step's sequences into its ports, and reads their tokens.
+// Runs a model's tables: writes a step's sequences into their ports, and reads their tokens.
 #pragma once
 
-#include "runtime/executor/session.h"
-#include "runtime/plan/model.h"
+#include <deque>
+
+#include "mpk/generator.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/serve/port_block.h"
+#include "tasks/sampling/choose/params.h"
 
 namespace mpk {
 
-/// How to choose a token.
+/// What to do with one row's logits.
 struct Sampling {
   float temperature = 0;
   int top_k = 0;
-  float top_p = 1;
+  float top_p = 1, min_p = 0;
   u32 seed = 0;
+  int slot = -1;  ///< Of the marks that it reads and counts its token in, if any.
+  choose::Penalties penalties = {};
+  int top_logprobs = -1;  ///< From 0 on, it reports log probabilities:
+  int target = -1;        ///< that of this token, or else of the chosen one.
 };
 
-/// One sequence's share of a step.
+/// One sequence's share of a step. In a decode table it has one token and one sample.
 struct StepPart {
-  std::span<const int> tokens;  ///< One, for a decode table.
-  int position = 0;             ///< Of the first of them.
+  std::span<const int> tokens;
+  int position = 0;  ///< Of the first of them.
   std::span<const int> pages;
-  /// To choose the token that follows them. A decode table needs it.
-  std::optional<Sampling> sampling;
+  std::vector<Sampling> samples;  ///< For its last rows. A step's samples count through its parts.
   /// A decode table feeds a chosen token back unless its position would be past this,
   int last_position = 0;
   std::span<const int> stop_tokens;  ///< or it is one of these.
 };
 
-struct LaunchLimits {
-  int steps = 1;     ///< The most. Only a decode table can run several.
-  int slice_ms = 0;  ///< No step but the first starts after this time.
-  bool keeps_logits = false;
+/// A sample of the latest step that is to be made again, under a mask.
+struct MaskedSample {
+  int sample;
+  int position;
+  Sampling sampling;
 };
 
 class Runner {
  public:
-  static constexpr int kMostSteps = 256;
+  static constexpr int kMostSteps = 128;
+  /// The step under which masked samples are found.
+  static constexpr int kMaskedStep = 1;
 
-  Runner(const ModelTable& table, Device device, Stream stream,
-         const std::shared_ptr<Store>& store);
-
-  [[nodiscard]] Session& session() { return session_; }
+  /// Allocates the model and loads its weights.
+  Runner(const Plan& plan, const WeightSource& weights, const GeneratorOptions& options);
 
   /// Returns at once on a GPU. Each launch must be finished before the next.
-  void launch(std::span<const StepPart> parts, const LaunchLimits& limits);
-  /// The token of one of the parts that choose one, counted in their order. It is negative if the
-  /// logits were NaN, and empty if the launch has ended without it.
+  void launch(TableRole role, int table_rows, std::span<const StepPart> parts, int steps = 1,
+              bool keeps_logits = false);
+  [[nodiscard]] std::span<u32> mask(int sample);
+  /// Follows a launch of one step, once the masks are written.
+  void launch_masked(std::span<const MaskedSample> samples);
+
+  /// Negative if the logits were NaN, and empty if the launch has ended without it.
   std::optional<int> await_token(int step, int sample);
+  /// The same for a sample with `top_logprobs`. The result lacks its token.
+  std::optional<Logprobs> await_logprobs(int step, int sample, int top);
   [[nodiscard]] std::vector<float> logits(int step, int sample) const;
+
+  /// Any thread may call it. It applies to the launch under way, or else to the next.
+  void interrupt(Interrupt how = kEndAfterStep);
   /// Ends a loop after its present step, and waits for the launch. Throws if that met a fault.
   void finish();
 
- private:
-  template <class T>
-  T* staged(const char* port) {
-    return reinterpret_cast<T*>(staging_.data() + offsets_.at(port));
-  }
-  /// Returns the live rows and samples.
-  LiveItems write(std::span<const StepPart> parts);
-  void write_sample(int sample, const StepPart& part, int end_row);
-  void upload();
-  void reserve_logits(int steps);
-  [[nodiscard]] volatile int* mail() const {
-    return reinterpret_cast<volatile int*>(mailbox_.data());
-  }
+  /// Between launches.
+  void set_marks(int slot, std::span<const float> marks);
+  /// The session of the latest launch, once there is one.
+  [[nodiscard]] const Session& latest() const { return latest_->session; }
 
-  Session session_;
+ private:
+  struct Bound {
+    Bound(const Plan& plan, Device device, const std::shared_ptr<Store>& store)
+        : session(plan, {.device = device}, store), ports(session) {}
+    Session session;
+    PortBlock ports;
+  };
+  /// An output that the kernel writes to host memory, with entries for each step and sample.
+  struct Mail {
+    Memory memory;
+    int words;  ///< Of one sample.
+  };
+  enum MailKind { kNextMail, kLogprobsMail, kTopIdsMail, kMailKinds };
+
+  void bind_outputs();
+  void write_sample(const PortBlock& ports, int step, int steps, int sample,
+                    const Sampling& sampling);
+  [[nodiscard]] std::span<volatile int> mail(MailKind kind, int step, int sample) const;
+  /// False if the launch has ended without one of them.
+  bool await(std::span<volatile int> words);
+  [[nodiscard]] size_t logits_bytes() const;
+
+  Model model_;
+  Device device_;
   Stream stream_;
-  bool decodes_;
-  TensorInfo logits_info_;
-  int sequences_;
-  i64 table_pages_ = 0;
-  /// All inputs lie in one block, so that they take one copy. Ports that are state follow them.
-  std::map<std::string, size_t> offsets_;
-  size_t input_bytes_ = 0;
-  std::vector<std::pair<TensorInfo, char*>> states_;
-  Memory staging_, inputs_, logits_, flag_;
-  Memory mailbox_;  ///< What interrupts a loop, and then each step's tokens, in host memory.
+  std::deque<Bound> tables_;
+  Bound* latest_ = nullptr;
+  Bound* sampler_ = nullptr;
+  std::array<Mail, kMailKinds> mail_;
+  Memory interrupt_, flag_, logits_;
 };
 
 }  // namespace mpk

@@ -3,7 +3,7 @@
 #include "compiler/check/reference.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/plan/plan_file.h"
-#include "runtime/serve/engine.h"
+#include "runtime/serve/conversations.h"
 #include "tasks/gemm/linear/params.h"
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
@@ -51,11 +51,10 @@ TEST_CASE("a model's plan of format 1 gives the same logits") {
   const Plan plan = Plan::load(stored(name + ".plan"));
   CHECK(plan.batch() == 2);
   CHECK(mpk::Model::of(plan).limits.context == 128);
-  Engine engine(plan, random_weights(plan), {}, {.device = Device::cpu});
-  engine.sequences().submit(engine.sequences().open(),
-                            {.prompt = {5, 99, 3, 41}, .max_new = 3, .keep_logits = true});
+  Conversations sequences(plan, random_weights(plan), {}, {.device = Device::cpu});
+  sequences.submit(sequences.open(), {.prompt = {5, 99, 3, 41}, .max_new = 3, .keep_logits = true});
   Replies replies;
-  while (engine.run(add_to(replies))) {
+  while (sequences.run(add_to(replies))) {
   }
   check_result(name, "logits", replies[0].logits);
 }
@@ -82,6 +81,7 @@ TEST_CASE("a plan of format 1 keeps its tuning") {
         most_stage_blocks(compile_text(data.source, host_options(3, data.dims))));
   const Plan model = Plan::load(stored("model.plan"));
   for (const ModelTable& table : mpk::Model::of(model).tables) {
+    if (table.role == TableRole::sampler) continue;
     CAPTURE(table.rows());
     CHECK((PlanData::of(table.plan).config.bytes_in_flight == 32 * 1024) == (table.rows() != 2));
   }

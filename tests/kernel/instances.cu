@@ -18,6 +18,7 @@
 #include "tasks/rowwise/pointwise/task.cuh"
 #include "tasks/sampling/advance/task.cuh"
 #include "tasks/sampling/choose/task.cuh"
+#include "tasks/sampling/logprobs/task.cuh"
 
 using namespace mpk;
 using enum DType;
@@ -51,7 +52,9 @@ using AllTasks = Worker<
     route::Task<C, route::Variant{{f32, 8, 2}, 1}>,
     attention::Task<C, attention::Variant{bf16, 128, 4, 1, 8, 0, 0, 2, 16, 1, 1, f32}>,
     attention::Task<C, attention::Variant{f16, 80, 3, 128, 4, 1, 1, 2, 2, 0, 0, f16}>,
-    choose::Task<C, choose::Variant{f32, 4, 1, 0}>, choose::Task<C, choose::Variant{f32, 4, 1, 1}>,
+    choose::Task<C, choose::Variant{f32, 4, 1, 0, 0, 0, 1, 1, 1}>,
+    choose::Task<C, choose::Variant{f32, 4, 1, 1, 0, 0, 1, 1, 1}>,
+    logprobs::Task<C, logprobs::Variant{f32, 1}>,
     custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
     advance::Task<C, advance::Variant{16}>, copy::Task<C, copy::Variant{16, 1}>,
     embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,

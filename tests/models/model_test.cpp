@@ -93,8 +93,7 @@ TEST_CASE("loading states its memory first, and a saved plan generates the same"
       model,
       {.device = Device::cpu, .progress = [&](const LoadProgress& p) { reports.push_back(p); }});
   CHECK(reports.front().done == 0);
-  // A decode table's tokens and positions are state too.
-  CHECK(reports.front().cache_bytes == size_t{640} * 2 * 2 * 128 * 2 + size_t{2} * kBufferAlign);
+  CHECK(reports.front().cache_bytes == size_t{640} * 2 * 2 * 128 * 2);
   CHECK(reports.back().done == 1);
 
   compile_model(model.folder(), host_options(3)).save(model.dir / "plan");

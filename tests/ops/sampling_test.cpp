@@ -6,6 +6,7 @@
 
 #include "compiler/check/reference.h"
 #include "runtime/io/json.h"
+#include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/device.h"
 
@@ -114,6 +115,10 @@ TEST_CASE("argmax and sample match the reference", "[sampling]") {
   check_graphs({{choice_graph(40, 1003), 132, 39},
                 {choice_graph(24, 151'936), 131, 24},
                 {choice_graph(64, 5, "bf16"), 1, 64}});
+}
+
+TEST_CASE("penalties, masks and logprobs match the reference", "[sampling]") {
+  check_graphs(penalty_cases());
 }
 
 TEST_CASE("greedy settings choose the largest logit, and the first of equals", "[sampling]") {

@@ -210,7 +210,7 @@ TEST_CASE_METHOD(Serving, "NaN logits end one reply", "[generation]") {
     while (generator.run(add_to(replies))) {
     }
   };
-  check_has(error_of<RunError>(finish), "the logits of sequence 0 are NaN");
+  check_has(error_of<RunError>(finish), "sequence 0 has ended: the logits are NaN");
   finish();
   CHECK_FALSE(replies.contains(bad));
   check_reply(random_tokens(20, 1), replies.at(good));

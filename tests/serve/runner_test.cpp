@@ -13,11 +13,10 @@ TEST_CASE("a step can decode, verify and prefill together", "[generation]") {
   CompileOptions options = device_options(each_rung());
   options.dims = {{"batch", 4}, {"context", 320}};
   const Plan plan = compile_model(model.folder(), options);
-  const mpk::Model& compiled = mpk::Model::of(plan);
-  const ModelTable& table = compiled.tables[compiled.find_table(TableRole::mixed, 128)];
-  Runner runner(table, on_device().device, nullptr, nullptr);
-  for (const HostTensor& weight : model.tensors)
-    runner.session().bind(Buffer::weight, weight.info, weight.data.get());
+  constexpr int kRows = 128;
+  Runner runner(
+      plan, checkpoint_weights(model.folder(), {}, mpk::Model::of(plan).settings, plan.weights()),
+      {.device = on_device().device});
 
   struct Case {
     int history, rows;
@@ -25,13 +24,13 @@ TEST_CASE("a step can decode, verify and prefill together", "[generation]") {
     std::vector<int> tokens = random_tokens(history + rows, rows);
 
     [[nodiscard]] StepPart part() const {
-      return {std::span(tokens).subspan(history), history, pages, Sampling{}};
+      return {std::span(tokens).subspan(history), history, pages, {Sampling{}}};
     }
   };
   const std::array cases{Case{270, 1, {9, 3, 0, 12, 7}}, Case{62, 5, {1, 19}},
                          Case{100, 113, {4, 2, 11, 8}}};
   const auto step = [&](const std::vector<StepPart>& parts) {
-    runner.launch(parts, {});
+    runner.launch(TableRole::mixed, kRows, parts);
     runner.finish();
   };
   const auto logits_of = [&](int sample) {
@@ -40,8 +39,8 @@ TEST_CASE("a step can decode, verify and prefill together", "[generation]") {
     return Doubles(logits.begin(), logits.end());
   };
   for (const Case& own : cases) {
-    for (int start = 0; start < own.history; start += table.rows()) {
-      const int rows = std::min(table.rows(), own.history - start);
+    for (int start = 0; start < own.history; start += kRows) {
+      const int rows = std::min(kRows, own.history - start);
       step({{std::span(own.tokens).subspan(start, rows), start, own.pages}});
     }
   }

@@ -43,6 +43,7 @@ std::vector<GraphCase> every_type_cases() {
           decoder_with("qwen3_moe", Json::object(), 7, 4),
           {grouped_forms_graph(9, 64, 16, -1, false), 7, 9},
           plain_op_cases().back(),
+          penalty_cases().front(),
           narrow_cases().back(),
           matmul_cases().front(),
           mqa_cases().front()};

@@ -10,9 +10,9 @@
 namespace mpk::cli {
 namespace {
 
-std::map<int, Reply> finish_replies(Engine& engine) {
+std::map<int, Reply> finish_replies(Conversations& sequences) {
   std::map<int, Reply> replies;
-  while (engine.run([&](const Token& token) { replies[token.sequence].add(token); })) {
+  while (sequences.run([&](const Token& token) { replies[token.sequence].add(token); })) {
   }
   return replies;
 }
@@ -50,11 +50,10 @@ void check_timing(const ModelLimits& limits, int batch, int context) {
   }
 }
 
-DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int context,
+DecodeTiming time_decoding(const Plan& plan, Conversations& sequences, int batch, int context,
                            Request settings) {
   const PlanData& data = PlanData::of(plan);
   const ModelLimits limits = Model::of(plan).limits;
-  Sequences& sequences = engine.sequences();
   settings.stop_at_eos = false;
   const bool keeps_logits = std::exchange(settings.keep_logits, false);
   DecodeTiming timing{};
@@ -67,7 +66,7 @@ DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int cont
     timing.prompt = request.prompt;
     sequences.truncate(sequence, 0);
     sequences.submit(sequence, request);
-    return wall_microseconds([&] { finish_replies(engine); });
+    return wall_microseconds([&] { finish_replies(sequences); });
   };
   std::vector<int> numbers{sequences.open()};
   timing.first_token_us = median_of([&] { return prefill(numbers[0]); });
@@ -82,7 +81,7 @@ DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int cont
       sequences.submit(sequence, settings);
     }
     std::map<int, Reply> replies;
-    const double time = wall_microseconds([&] { replies = finish_replies(engine); });
+    const double time = wall_microseconds([&] { replies = finish_replies(sequences); });
     if (first.empty()) first = replies;
     for (const auto& [sequence, reply] : replies) {
       if (reply.tokens != first[sequence].tokens)
@@ -93,10 +92,9 @@ DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int cont
   };
   timing.step_us = median_of([&] { return round(false); });
   if (keeps_logits) round(true);
-  const double token_bytes =
-      data.table.bytes_of(Buffer::state) / limits.pool_pages / attention::kPageTokens;
+  const double token_bytes = data.table.cache_bytes() / limits.pool_pages / attention::kPageTokens;
   timing.bytes = data.table.streamed_bytes() + token_bytes * batch * context;
-  count_experts(engine.latest(), timing);
+  count_experts(sequences.latest(), timing);
   return timing;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/serve/engine.h"
+#include "runtime/serve/conversations.h"
 
 namespace mpk::cli {
 
@@ -34,7 +34,7 @@ void check_timing(const ModelLimits& limits, int batch, int context);
 
 /// Fills `batch` sequences with `context` random tokens each, and times what a caller sees: from
 /// the requests to their last tokens. Throws if two rounds give different tokens.
-DecodeTiming time_decoding(const Plan& plan, Engine& engine, int batch, int context,
+DecodeTiming time_decoding(const Plan& plan, Conversations& sequences, int batch, int context,
                            Request settings);
 
 }  // namespace mpk::cli

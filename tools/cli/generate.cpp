@@ -61,9 +61,9 @@ void show_progress(const LoadProgress& progress) {
   }
 }
 
-std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Device device) {
+std::unique_ptr<Conversations> load(const Arguments& arguments, const Plan& plan, Device device) {
   const std::filesystem::path& base = arguments.options.base;
-  return std::make_unique<Engine>(
+  return std::make_unique<Conversations>(
       plan,
       arguments.random_weights
           ? random_weights(plan)
@@ -72,10 +72,10 @@ std::unique_ptr<Engine> load(const Arguments& arguments, const Plan& plan, Devic
       GeneratorOptions{.device = device, .progress = show_progress});
 }
 
-void conclude(const Arguments& arguments, const Engine& engine, const Reply& reply,
+void conclude(const Arguments& arguments, const Conversations& sequences, const Reply& reply,
               Report& report) {
   report.set("tokens", reply.tokens);
-  if (!arguments.trace.empty()) report.add_trace(engine.latest(), arguments.trace);
+  if (!arguments.trace.empty()) report.add_trace(sequences.latest(), arguments.trace);
   if (arguments.save_logits.empty()) return;
   const i64 rows = std::ssize(reply.tokens);
   const HostTensor logits{
@@ -89,9 +89,9 @@ void bench(const Arguments& arguments, Device device, Report& report) {
   const Plan plan = get_plan(arguments, device, i64{arguments.context} + kTimedSteps);
   check_timing(Model::of(plan).limits, arguments.batch, arguments.context);
   report.add_device(PlanData::of(plan), device);
-  const auto engine = load(arguments, plan, device);
+  const auto sequences = load(arguments, plan, device);
   const DecodeTiming timing =
-      time_decoding(plan, *engine, arguments.batch, arguments.context, arguments.request);
+      time_decoding(plan, *sequences, arguments.batch, arguments.context, arguments.request);
   report.add_timing(timing.step_us, timing.bytes,
                     fmt::format(", {:.0f} tokens/s", arguments.batch * 1e6 / timing.step_us));
   report.add(fmt::format("first token of a {}-token prompt: {:.2f} ms", arguments.context,
@@ -103,7 +103,7 @@ void bench(const Arguments& arguments, Device device, Report& report) {
   }
   report.set("weight_bytes", static_cast<i64>(PlanData::of(plan).table.bytes_of(Buffer::weight)));
   report.set("prompt", timing.prompt);
-  conclude(arguments, *engine, timing.reply, report);
+  conclude(arguments, *sequences, timing.reply, report);
 }
 
 void generate(const Arguments& arguments, Device device, Report& report) {
@@ -116,17 +116,17 @@ void generate(const Arguments& arguments, Device device, Report& report) {
   check_request(Model::of(plan).limits, request);
 
   report.add_device(PlanData::of(plan), device);
-  const auto engine = load(arguments, plan, device);
-  engine->sequences().submit(engine->sequences().open(), request);
+  const auto sequences = load(arguments, plan, device);
+  sequences->submit(sequences->open(), request);
   Reply reply;
-  while (engine->run([&](const Token& token) {
+  while (sequences->run([&](const Token& token) {
     if (!arguments.json) fmt::print("{}{}", reply.tokens.empty() ? "" : ",", token.id);
     std::fflush(stdout);
     reply.add(token);
   })) {
   }
   report.add("", {{"finish", reply.finish == Finish::eos ? "eos" : "length"}});
-  conclude(arguments, *engine, reply, report);
+  conclude(arguments, *sequences, reply, report);
 }
 
 void define_flags(CLI::App& app, Arguments& arguments) {

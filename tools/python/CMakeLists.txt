@@ -2,7 +2,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS core/model.cpp core/module.cpp core/runner.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS core/module.cpp core/runner.cpp core/service.cpp)
 target_link_libraries(_core PRIVATE mpk_compiler mpk_internal CUDA::cudart_static CUDA::nvrtc)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(_core PRIVATE MPK_VERSION="${PROJECT_VERSION}")

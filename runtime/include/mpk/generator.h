@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <span>
 
 #include "mpk/executor.h"
@@ -33,11 +36,37 @@ struct Request {
   std::uint64_t seed = 0;
   bool stop_at_eos = true;
   bool keep_logits = false;
+
+  float min_p = 0;  ///< The least probability, as a share of the likeliest token's.
+  /// Divides the positive logits, and multiplies the negative ones, of all the sequence's tokens.
+  float repetition_penalty = 1;
+  float presence_penalty = 0;   ///< Is taken from the logit of each token in the reply,
+  float frequency_penalty = 0;  ///< and this for each time that it is there.
+  /// Added before the penalties. Minus infinity forbids a token.
+  std::map<int, float> logit_bias = {};
+  std::vector<int> first_suppressed = {};        ///< These cannot start the reply.
+  std::vector<std::vector<int>> bad_words = {};  ///< These runs of tokens are never completed.
+  int no_repeat_ngram = 0;                       ///< No run of this many tokens comes twice.
+  std::vector<int> stop_tokens = {};             ///< They end the reply as EOS ids do.
+  int min_new = 0;  ///< No token that ends the reply is chosen before it has this many.
+  /// Reports each token's log probability, and that of up to 20 of the likeliest.
+  std::optional<int> logprobs = std::nullopt;
+  /// Called once before each token, while the step runs, with the reply's previous token. Bit i %
+  /// 32 of word i / 32 is set, and it clears that to forbid token i. If it throws, the reply ends.
+  std::function<void(std::optional<int> previous, std::span<std::uint32_t> mask)> constraint =
+      nullptr;
+};
+
+/// Of the model's own logits, before any penalty or temperature.
+struct Logprobs {
+  int token = 0;
+  float logprob = 0;
+  std::vector<std::pair<int, float>> top = {};  ///< The likeliest first.
 };
 
 enum class Finish {
   not_yet,
-  eos,     ///< The token is one of the checkpoint's EOS ids.
+  eos,     ///< The token is one of the checkpoint's EOS ids, or of `stop_tokens`.
   length,  ///< The reply has `max_new` tokens, or the context is full.
 };
 
@@ -45,10 +74,11 @@ struct Token {
   int sequence;
   int id;
   Finish finish;
-  std::span<const float> logits;  ///< With `keep_logits`. Valid during the callback.
+  std::span<const float> logits;       ///< With `keep_logits`. Valid during the callback.
+  const Logprobs* logprobs = nullptr;  ///< With `logprobs`. The same holds.
 };
 
-class Engine;
+class Conversations;
 
 /// Generates tokens for a batch of sequences. Use it from one thread at a time, except `cancel`.
 class Generator {
@@ -80,7 +110,7 @@ class Generator {
   void cancel(int sequence) noexcept;
 
  private:
-  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Conversations> conversations_;
 };
 
 }  // namespace mpk

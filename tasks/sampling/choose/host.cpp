@@ -15,6 +15,9 @@ constexpr Best kNothing{-kInfinity, std::numeric_limits<int>::max()};
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const i64 width = scalars[kSegmentWidth];
   if (width <= 0 || width > 1 << 23 || scalars[kSequenceRows] <= 0) return false;
+  if ((v.penalises || v.masks) && (v.type != DType::f32 || !v.samples || v.ragged_rows ||
+                                   scalars[kSequenceRows] != 1 || width % 32 != 0))
+    return false;
   const i64 segments = ceil_div(i64{scalars[kWidth]}, width);
   return is_float(v.type) && segments <= kMaxSegments && tile.column + tile.columns <= segments &&
          (!v.picks || (tile.rows <= 1 && tile.columns == segments));
@@ -42,12 +45,30 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   if (v.ragged_rows) all.push_back(integers_access(kRowStarts, first, last, !v.waits));
   for (const int operand : {kTemperature, kTopP})
     all.emplace_back(vector_access(operand, DType::f32, first, last, false)).early = !v.waits;
+  if (v.min_p)
+    all.emplace_back(vector_access(kMinP, DType::f32, first, last, false)).early = !v.waits;
+  if (!v.penalises && !v.masks) return all;
+  const i64 last_id = lesser(end * width, scalars[kWidth]);
+  all.emplace_back(tile_access(kSegments, !v.picks, DType::f32, tile,
+                               kChangedOffset / 4 + begin * width, kChangedOffset / 4 + last_id,
+                               false))
+      .sparse = true;
+  if (v.masks && !v.picks) {
+    const i64 words = ceil_div(i64{scalars[kWidth]}, 32);
+    all.push_back(integers_access(kMask, first * words, last * words));
+  }
+  if (!v.penalises) return all;
+  all.push_back(integers_access(kSlots, first, last, !v.waits));
+  if (!v.picks) all.push_back(tile_access(kPenalties, false, DType::f32, tile, 0, 3, false));
+  all.push_back({kMarks, v.picks != 0, 0, i64{scalars[kSlotCount]} * kMarkRows, 0,
+                 i64{scalars[kWidth]} * 4, 4, true});
   return all;
 }
 
 class Row {
  public:
-  Row(const Variant& v, const Descriptor& task, int row) : type_(v.type), task_(task), row_(row) {
+  Row(const Variant& v, const Descriptor& task, int row)
+      : v_(v), task_(task), row_(row), logits_(task.operands[kLogits].row(row)) {
     if (!v.samples) return;
     const auto [sequence, offset] =
         SequenceRow::of(row, v.ragged_rows, task.scalars[kSequenceRows], task.scalars[kSequences],
@@ -58,11 +79,24 @@ class Row {
     seed_ = get_integer(task.operands[kSeed].row(sequence));
     position_ =
         static_cast<int>(i64{get_integer(task.operands[kPositions].row(sequence))} + offset);
+    if (v.min_p) min_p_ = get_element(DType::f32, task.operands[kMinP].row(0), sequence);
+    if (v.penalises) slot_ = get_integer(task.operands[kSlots].row(sequence));
+    if (slot_ >= task.scalars[kSlotCount]) slot_ = -1;
+    if (is_changed()) logits_ = task.operands[kSegments].row(row) + kChangedOffset;
+  }
+
+  /// Notes that an id was chosen.
+  void count(int id) const {
+    if (slot_ < 0 || id < 0) return;
+    set_element(DType::f32, marks(kCountRow), id,
+                get_element(DType::f32, marks(kCountRow), id) + 1);
   }
 
   void sum_up(int segment) const {
     const int begin = segment * task_.scalars[kSegmentWidth];
     const int end = lesser(width(), begin + task_.scalars[kSegmentWidth]);
+    for (int id = begin; id < end && is_changed(); ++id)
+      set_element(DType::f32, logits_, id, changed(id));
     Segment sum{-kInfinity, 0, kNothing};
     for (int id = begin; id < end; ++id) {
       sum.largest = std::isnan(logit(id)) ? kInfinity : std::max(sum.largest, logit(id));
@@ -80,8 +114,10 @@ class Row {
       best.offer(segment.best);
     }
     if (!std::isfinite(largest)) return kNoChoice;
-    if (!draws() || (top_k_ <= 0 && !(top_p_ < 1))) return best.id;
-    const float least = least_allowed();
+    if (!draws() || (top_k_ <= 0 && !(top_p_ < 1) && !(min_p_ > 0))) return best.id;
+    float least = least_allowed();
+    if (min_p_ > 0)
+      least = std::max(least, largest + temperature_ * std::min(std::log(min_p_), 0.0F));
     best = kNothing;
     for (int id = 0; id < width(); ++id) {
       if (logit(id) >= least) best.offer(draw(id));
@@ -95,9 +131,27 @@ class Row {
   [[nodiscard]] Segment* segments() const {
     return reinterpret_cast<Segment*>(task_.operands[kSegments].row(row_));
   }
-  [[nodiscard]] float logit(int id) const {
-    return get_element(type_, task_.operands[kLogits].row(row_), id);
+  [[nodiscard]] float logit(int id) const { return get_element(v_.type, logits_, id); }
+  [[nodiscard]] bool is_changed() const { return v_.masks || slot_ >= 0; }
+  [[nodiscard]] char* marks(MarkRow row) const {
+    return task_.operands[kMarks].row(slot_ * kMarkRows + row);
   }
+
+  [[nodiscard]] float changed(int id) const {
+    if (v_.masks &&
+        (get_integer(task_.operands[kMask].row(row_ * ceil_div(width(), 32) + id / 32)) >> id % 32 &
+         1) == 0)
+      return -kInfinity;
+    const auto at = [](const char* row, int column) {
+      return get_element(DType::f32, row, column);
+    };
+    const float value = at(task_.operands[kLogits].row(row_), id);
+    if (slot_ < 0) return value;
+    const char* own = task_.operands[kPenalties].row(row_);
+    return Penalties{at(own, 0), at(own, 1), at(own, 2)}.apply(value, at(marks(kBiasRow), id),
+                                                               at(marks(kCountRow), id));
+  }
+
   [[nodiscard]] float mass(float value, float largest) const {
     return value == largest ? 1 : std::exp((value - largest) / temperature_);
   }
@@ -110,7 +164,7 @@ class Row {
 
   [[nodiscard]] float least_allowed() const {
     std::vector<float> sorted(width());
-    get_elements(type_, task_.operands[kLogits].row(row_), 0, sorted);
+    get_elements(v_.type, logits_, 0, sorted);
     std::ranges::sort(sorted, std::greater{});
     const float kth = sorted[(top_k_ > 0 ? lesser(top_k_, width()) : width()) - 1];
     std::erase_if(sorted, [&](float value) { return value < kth; });
@@ -123,11 +177,12 @@ class Row {
     return kth;
   }
 
-  DType type_;
+  const Variant& v_;
   const Descriptor& task_;
   int row_;
-  float temperature_ = 0, top_p_ = 1;
-  int top_k_ = 0, seed_ = 0, position_ = 0;
+  char* logits_;
+  float temperature_ = 0, top_p_ = 1, min_p_ = 0;
+  int top_k_ = 0, seed_ = 0, position_ = 0, slot_ = -1;
 };
 
 void run(const Variant& v, const Descriptor& task) {
@@ -135,7 +190,9 @@ void run(const Variant& v, const Descriptor& task) {
   for (int r = tile.row; r < tile.row + tile.rows; ++r) {
     const Row row(v, task, r);
     if (v.picks) {
-      set_integer(task.operands[kOutput].row(r), row.pick());
+      const int id = row.pick();
+      set_integer(task.operands[kOutput].row(r), id);
+      row.count(id);
     } else {
       for (int s = tile.column; s < tile.column + tile.columns; ++s) row.sum_up(s);
     }

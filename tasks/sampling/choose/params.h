@@ -2,7 +2,10 @@
 //
 // A draw is the largest logit after adding Gumbel noise, so it needs no running sum and no order.
 // The first phase sums up segments of a row, on many SMs; a tile's columns are segments. The second
-// picks from those, and reads again only the segments that top-k and top-p can reach.
+// picks from those, and reads again only the segments that top-k, top-p and min-p can reach.
+//
+// Where penalties or a mask change a row, the first phase stores the changed logits after the row's
+// segments, and both read those.
 #pragma once
 
 #include "tasks/pipeline/config.h"
@@ -17,10 +20,15 @@ enum Operands {
   kSeed,
   kPositions,
   kRowStarts,
+  kMinP,
+  kPenalties,
+  kSlots,
+  kMarks,
+  kMask,
   kSegments,
   kOutput
 };
-enum Scalars { kWidth, kSegmentWidth, kSequenceRows, kSequences };
+enum Scalars { kWidth, kSegmentWidth, kSequenceRows, kSequences, kSlotCount };
 
 /// The result for a row with a NaN, with +inf, or with nothing above -inf.
 constexpr int kNoChoice = -1;
@@ -36,8 +44,29 @@ struct Variant {
   int picks;        ///< The second phase.
   int ragged_rows;  ///< The positions have row starts.
   int waits;        ///< An earlier task writes a setting, so those too are read after the event.
+  int min_p;
+  int penalises;
+  int masks;
 };
-MPK_FIELDS(Variant, type, lane_values, samples, picks, ragged_rows, waits);
+MPK_FIELDS(Variant, type, lane_values, samples, picks, ragged_rows, waits, min_p, penalises, masks);
+
+/// A slot of the marks has two rows with an entry for each id.
+enum MarkRow {
+  kBiasRow,
+  kCountRow,  ///< Above 0 for an id that was seen. Its whole part is how often it was chosen.
+  kMarkRows
+};
+
+struct Penalties {
+  float repetition = 1, presence = 0, frequency = 0;
+
+  [[nodiscard]] MPK_HOST_DEVICE float apply(float logit, float bias, float count) const {
+    logit += bias;
+    if (count > 0) logit = logit < 0 ? logit * repetition : logit / repetition;
+    return count >= 1 ? logit - presence - frequency * static_cast<float>(static_cast<int>(count))
+                      : logit;
+  }
+};
 
 /// The highest score, and of equal ones the lowest id.
 struct Best {
@@ -54,6 +83,9 @@ struct alignas(16) Segment {
   float mass;     ///< The sum of exp((logit - largest) / temperature).
   Best best;
 };
+
+/// Where a row's changed logits start, after its segments.
+constexpr int kChangedOffset = kMaxSegments * sizeof(Segment);
 
 /// The random bits behind the noise of one id, at one position of one seed's sequence.
 MPK_HOST_DEVICE constexpr u32 noise_bits(int seed, int position, int id) {

@@ -18,6 +18,8 @@ class Pick {
         segments_(task.tile.columns),
         own_(me.lane * kMathWarps + me.warp) {}
 
+  [[nodiscard]] MPK_DEVICE const Row<V>& row() const { return row_; }
+
   MPK_DEVICE int run(const char* segments) {
     Tally tally;
     float mass = 0;
@@ -34,7 +36,7 @@ class Pick {
     if (!(fabsf(largest_) < infinity())) return kNoChoice;
     const bool by_count = row_.top_k > 0 && row_.top_k < width_;
     const bool by_mass = row_.top_p < 1;
-    if (!row_.draws() || !(by_count || by_mass)) return tally.best.id;
+    if (!row_.draws() || !(by_count || by_mass || row_.min_p > 0)) return tally.best.id;
 
     float least = -infinity();  // The smallest logit that may be drawn.
     if (by_count) least = cut(kth_largest_segment(), static_cast<float>(row_.top_k), false);
@@ -46,6 +48,8 @@ class Pick {
           largest_ - row_.temperature * __logf(__fdividef(2.0F * width_, 1 - fmaxf(row_.top_p, 0)));
       least = cut(fmaxf(least, bound), row_.top_p * all, true);
     }
+    if (row_.min_p > 0)
+      least = fmaxf(least, largest_ + row_.temperature * fminf(__logf(row_.min_p), 0));
     Tally draw;
     for_each_reaching<2>(least, [&](float logit, int id) {
       if (logit >= least) draw.best.offer(row_.draw(logit, id));
@@ -54,18 +58,7 @@ class Pick {
   }
 
  private:
-  /// Over all math threads, in a fixed order. Calls alternate between two buffers, so that one
-  /// barrier each is enough.
-  MPK_DEVICE Tally total(Tally tally) {
-    Tally* warps = reinterpret_cast<Tally*>(Pipe::scratch() + kMaxSegments) + turn_ * kMathWarps;
-    turn_ ^= 1;
-    tally.share<32>();
-    if (me_.lane == 0) warps[me_.warp] = tally;
-    Pipe::sync_math();
-    tally = warps[me_.lane % kMathWarps];
-    tally.share<kMathWarps>();
-    return tally;
-  }
+  MPK_DEVICE Tally total(const Tally& tally) { return totals_(tally, me_); }
 
   /// At least top-k logits reach it. It is -inf where there are fewer segments than that.
   MPK_DEVICE float kth_largest_segment() {
@@ -130,7 +123,7 @@ class Pick {
   int own_;  ///< This thread's segment.
   float own_largest_ = 0;
   float largest_ = 0;
-  int turn_ = 0;
+  Totals<C> totals_;
 };
 
 }  // namespace mpk::choose

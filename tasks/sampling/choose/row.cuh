@@ -1,36 +1,10 @@
 // One row of logits, with its settings.
 #pragma once
 
-#include "tasks/common/elements.cuh"
 #include "tasks/common/sequences.h"
-#include "tasks/sampling/choose/params.h"
+#include "tasks/sampling/choose/tally.cuh"
 
 namespace mpk::choose {
-
-/// What a pass over some logits finds.
-struct Tally {
-  float weight = 0;
-  float least = infinity();
-  float most = -infinity();
-  Best best{-infinity(), 0x7fffffff};
-
-  MPK_DEVICE void add(const Tally& other) {
-    weight += other.weight;
-    least = fminf(least, other.least);
-    most = fmaxf(most, other.most);
-    best.offer(other.best);
-  }
-
-  /// Gives every lane of each group of `Lanes` the group's total.
-  template <int Lanes>
-  MPK_DEVICE void share() {
-#pragma unroll
-    for (int bit = 1; bit < Lanes; bit *= 2) {
-      const auto swap = [&](auto value) { return __shfl_xor_sync(kAllLanes, value, bit); };
-      add({swap(weight), swap(least), swap(most), {swap(best.score), swap(best.id)}});
-    }
-  }
-};
 
 template <Variant V>
 class Row {
@@ -48,7 +22,57 @@ class Row {
       top_k = load_integer(task.operands[kTopK], sequence);
       seed_ = load_integer(task.operands[kSeed], sequence);
       position_ = load_integer(task.operands[kPositions], sequence) + offset;
+      if constexpr (V.min_p)
+        min_p = load_element<DType::f32>(task.operands[kMinP].row(0), sequence);
+      if constexpr (V.penalises) slot = load_integer(task.operands[kSlots], sequence);
+      if (static_cast<u32>(slot) >= static_cast<u32>(task.scalars[kSlotCount])) slot = -1;
+      if (is_changed()) logits_ = task.operands[kSegments].row(row) + kChangedOffset;
     }
+  }
+
+  [[nodiscard]] MPK_DEVICE bool is_changed() const { return V.masks || (V.penalises && slot >= 0); }
+
+  /// A warp applies the penalties and the mask to one segment. A lane stores what it reads later.
+  MPK_DEVICE void change(const Descriptor& task, int row, int segment, int lane) const {
+    constexpr int kBatch = lesser(V.lane_values, 7);
+    const auto load = [&](int operand, int its_row, int column) {
+      return load_element<DType::f32>(task.operands[operand].row(its_row), column);
+    };
+    const bool penalises = V.penalises && slot >= 0;
+    Penalties penalties;
+    if (penalises)
+      penalties = {load(kPenalties, row, 0), load(kPenalties, row, 1), load(kPenalties, row, 2)};
+    const int end = lesser(width_, (segment + 1) * segment_width_);
+#pragma unroll 1
+    for (int first = segment * segment_width_ + lane; first < end; first += 32 * kBatch) {
+      float logits[kBatch];
+      float biases[kBatch];
+      float counts[kBatch];
+      int allowed[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int id = lesser(first + 32 * i, end - 1);
+        logits[i] = load(kLogits, row, id);
+        biases[i] = penalises ? load(kMarks, slot * kMarkRows + kBiasRow, id) : 0;
+        counts[i] = penalises ? load(kMarks, slot * kMarkRows + kCountRow, id) : 0;
+        allowed[i] =
+            V.masks ? load_integer(task.operands[kMask], row * ceil_div(width_, 32) + id / 32) : -1;
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const float logit = penalties.apply(logits[i], biases[i], counts[i]);
+        if (first + 32 * i >= end) continue;
+        store_element<DType::f32>(logits_, first + 32 * i,
+                                  (allowed[i] >> lane & 1) != 0 ? logit : -infinity());
+      }
+    }
+  }
+
+  /// Notes that an id was chosen.
+  MPK_DEVICE void count(const Descriptor& task, int id) const {
+    if (!V.penalises || slot < 0 || id < 0) return;
+    char* counts = task.operands[kMarks].row(slot * kMarkRows + kCountRow);
+    store_element<DType::f32>(counts, id, load_element<DType::f32>(counts, id) + 1);
   }
 
   [[nodiscard]] MPK_DEVICE bool draws() const { return V.samples && temperature > 0; }
@@ -84,10 +108,12 @@ class Row {
 
   float temperature = 0;
   float top_p = 1;
+  float min_p = 0;
   int top_k = 0;
+  int slot = -1;
 
  private:
-  const char* logits_;
+  char* logits_;
   int width_;
   int segment_width_;
   int seed_ = 0;

@@ -14,7 +14,9 @@ struct Task : MathOnly<C> {
       Pick<C, V> pick(task, tile.row, me);
       pipe.await_inputs();
       const int id = pick.run(task.operands[kSegments].row(tile.row));
-      if (me.index() == 0) ptx::store32(task.operands[kOutput].row(tile.row), id);
+      if (me.index() != 0) return;
+      ptx::store32(task.operands[kOutput].row(tile.row), id);
+      pick.row().count(task, id);
     } else {
 #pragma unroll 1
       for (int i = me.warp; i < tile.rows * tile.columns; i += kMathWarps) {
@@ -22,6 +24,7 @@ struct Task : MathOnly<C> {
         const int segment = tile.column + i % tile.columns;
         const Row<V> logits(task, row);
         pipe.await_inputs();
+        if (logits.is_changed()) logits.change(task, row, segment, me.lane);
         sum_up(logits, segment, me.lane, task.operands[kSegments].row(row));
       }
     }

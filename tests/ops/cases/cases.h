@@ -23,6 +23,8 @@ std::string tile_shapes_graph(int batch);
 
 /// Graphs with each form of mul, scale, gelu_mul and layernorm.
 std::vector<GraphCase> plain_op_cases();
+/// `sample` with all its fields, and `logprobs`.
+std::vector<GraphCase> penalty_cases();
 
 /// Graphs of batched_linear and prenorm_linear at awkward sizes, split and whole, among other ops.
 std::vector<GraphCase> matmul_cases();

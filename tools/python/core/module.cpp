@@ -11,8 +11,7 @@
 #include <nanobind/stl/vector.h>
 #include <nvrtc.h>
 
-#include <functional>
-
+#include "compiler/model/capacity.h"
 #include "compiler/model/import.h"
 #include "mpk/compiler.h"
 #include "runtime/device/cuda.h"
@@ -22,8 +21,8 @@
 #include "runtime/plan/ladder.h"
 #include "tasks/formats/numbers.h"
 #include "tools/python/core/gil.h"
-#include "tools/python/core/model.h"
 #include "tools/python/core/runner.h"
+#include "tools/python/core/service.h"
 
 namespace mpk::python {
 namespace {
@@ -90,10 +89,13 @@ void define_compiler(nb::module_& module) {
       .def_rw("dtype", &CompileOptions::dtype)
       .def_rw("family", &CompileOptions::family)
       .def_rw("base", &CompileOptions::base);
-  nb::class_<Plan>(module, "Plan").def_static("load", &Plan::load, Released());
+  nb::class_<Plan>(module, "Plan")
+      .def_static("load", &Plan::load, Released())
+      .def("save", &Plan::save, Released());
   module.def("compile_file", compile_file, Released());
   module.def("compile_text", compile_text, Released());
   module.def("compile_model", compile_model, Released());
+  module.def("fit_capacity", fit_capacity, Released());
   module.def("context_limit", context_limit, nb::arg(), nb::arg() = CompileOptions{});
 }
 
@@ -110,60 +112,6 @@ void define_runner(nb::module_& module) {
       .def("bind", &Runner::bind)
       .def("run", &Runner::run)
       .def("synchronize", &Runner::synchronize);
-}
-
-/// Also lets Ctrl-C stop the loading.
-void report_progress(nb::handle callback, const LoadProgress& progress) {
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  if (!callback.is_none()) callback(progress.done);
-}
-
-/// A forked process lacks the model's thread, so it can neither use the model nor end it.
-class OwnModel {
- public:
-  OwnModel(const Plan& plan, const std::filesystem::path& folder, Device device,
-           const std::filesystem::path& base, nb::handle progress)
-      : model_(std::make_unique<Model>(plan, folder, base, device,
-                                       std::bind_front(report_progress, progress))) {}
-  OwnModel(const OwnModel&) = delete;
-  OwnModel& operator=(const OwnModel&) = delete;
-  ~OwnModel() {
-    if (!is_here()) std::ignore = model_.release();
-  }
-
-  [[nodiscard]] bool is_here() const { return process_ == getpid(); }
-  Model* operator->() const {
-    if (!is_here())
-      fail<RunError>(
-          R"(a model does not survive a fork; start the process with "spawn", and load it there)");
-    return model_.get();
-  }
-
- private:
-  pid_t process_ = getpid();
-  std::unique_ptr<Model> model_;
-};
-
-void define_model(nb::module_& module) {
-  nb::enum_<Finish>(module, "Finish")
-      .value("not_yet", Finish::not_yet)
-      .value("eos", Finish::eos)
-      .value("length", Finish::length);
-  nb::class_<Request>(module, "Request")
-      .def(nb::init<std::vector<int>, int, float, int, float, u64>());
-  const nb::class_<Reply> reply(module, "Reply");
-  nb::class_<OwnModel>(module, "Model")
-      .def(nb::init<const Plan&, const std::filesystem::path&, Device, const std::filesystem::path&,
-                    nb::handle>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg() = "", nb::arg() = nb::none(), Released())
-      .def("submit", [](OwnModel& self,
-                        const std::vector<Request>& requests) { return self->submit(requests); })
-      .def(
-          "take", [](OwnModel& self, Reply& own) { return self->take(own); }, Released())
-      .def("cancel", [](OwnModel& self, Reply& own) {
-        if (self.is_here()) self->cancel(own);
-      });
 }
 
 void define_facts(nb::module_& module) {
@@ -205,6 +153,6 @@ NB_MODULE(_core, module) {
   define_tensors(module);
   define_compiler(module);
   define_runner(module);
-  define_model(module);
+  define_service(module);
   define_facts(module);
 }

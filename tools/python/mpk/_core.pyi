@@ -49,11 +49,15 @@ class CompileOptions:
 class Plan:
     @staticmethod
     def load(path: Path, /) -> Plan: ...
+    def save(self, path: Path, /) -> None: ...
 
 def compile_file(path: Path, options: CompileOptions, /) -> Plan: ...
 def compile_text(text: str, options: CompileOptions, /) -> Plan: ...
 def compile_model(folder: Path, options: CompileOptions, /) -> Plan: ...
 def context_limit(folder: Path, options: CompileOptions = ..., /) -> int: ...
+def fit_capacity(
+    folder: Path, options: CompileOptions, device: Device, memory_share: float, /
+) -> dict[str, int]: ...
 
 class Runner:
     gpu: int
@@ -80,20 +84,74 @@ class Finish(Enum):
     length = ...
 
 class Request:
-    def __init__(
-        self,
-        prompt: list[int],
-        max_new: int,
-        temperature: float,
-        top_k: int,
-        top_p: float,
-        seed: int,
-        /,
-    ) -> None: ...
+    prompt: list[int]
+    max_new: int
+    min_new: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    seed: int
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: dict[int, float]
+    first_suppressed: list[int]
+    bad_words: list[list[int]]
+    no_repeat_ngram: int
+    stop_at_eos: bool
+    stop_tokens: list[int]
+    logprobs: int | None
+    prompt_logprobs: int | None
+    repeatable: bool
+    cache_salt: str
+    constraint: Callable[[int | None, memoryview], None] | None
 
-class Reply: ...
+class Logprobs:
+    token: int
+    logprob: float
+    top: list[tuple[int, float]]
 
-class Model:
+class News:
+    tokens: list[int]
+    logprobs: list[Logprobs]
+    prompt_logprobs: list[Logprobs]
+    finish: Finish
+    cached_tokens: int
+    queue_seconds: float | None
+    first_token_seconds: float | None
+    decode_seconds: float
+
+class Inbox:
+    def fileno(self) -> int: ...
+    def drain(self) -> list[int]: ...
+
+class Job:
+    def take(self, wait: bool, /) -> News: ...
+    def cancel(self) -> None: ...
+    def watch(self, inbox: Inbox, key: int, /) -> None: ...
+
+class Stats:
+    running: int
+    waiting: int
+    pages: int
+    used_pages: int
+    cached_pages: int
+    prompt_tokens: int
+    cached_tokens: int
+    new_tokens: int
+    preemptions: int
+    healthy: bool
+
+class Limits:
+    batch: int
+    context: int
+    cache: int
+    vocabulary: int
+
+class Service:
+    limits: Limits
+    stop_tokens: list[int]
     def __init__(
         self,
         plan: Plan,
@@ -103,9 +161,9 @@ class Model:
         progress: Callable[[float], None] | None = None,
         /,
     ) -> None: ...
-    def submit(self, requests: list[Request], /) -> list[Reply]: ...
-    def take(self, reply: Reply, /) -> tuple[list[int], Finish, float]: ...
-    def cancel(self, reply: Reply, /) -> None: ...
+    def submit(self, requests: list[Request], /) -> list[Job]: ...
+    def stats(self) -> Stats: ...
+    def close(self) -> None: ...
 
 class Gpu:
     name: str

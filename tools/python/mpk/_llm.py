@@ -34,8 +34,8 @@ class Settings(TypedDict, total=False):
 class Reply:
     """An iterator over a reply's text. Closing it, or dropping it, stops the reply."""
 
-    def __init__(self, model: _core.Model, reply: _core.Reply, decoder: Decoder) -> None:
-        self._source: tuple[_core.Model, _core.Reply] | None = model, reply
+    def __init__(self, model: _core.Service, reply: _core.Job, decoder: Decoder) -> None:
+        self._source: tuple[_core.Service, _core.Job] | None = model, reply
         self._decoder = decoder
         self.text = ""
         self.tokens: list[int] = []
@@ -48,7 +48,8 @@ class Reply:
     def __next__(self) -> str:
         try:
             while self._source:
-                if piece := self._receive(*self._source[0].take(self._source[1])):
+                news = self._source[1].take(True)
+                if piece := self._receive(news.tokens, news.finish, news.decode_seconds):
                     return piece
         except BaseException:
             self.close()
@@ -58,7 +59,7 @@ class Reply:
     def close(self) -> None:
         source, self._source = self._source, None
         if source:
-            source[0].cancel(source[1])
+            source[1].cancel()
 
     def __del__(self) -> None:
         self.close()
@@ -131,7 +132,7 @@ class LLM:
                 tokenizer = pool.submit(Tokenizer, files.folder_with(*VOCABULARIES))
                 plan = _core.compile_model(files.folder, options)
             self._tokenizer = tokenizer.result()
-            self._model = _core.Model(plan, files.folder, place, files.base, show)
+            self._model = _core.Service(plan, files.folder, place, files.base, show)
         self.tokenizer = self._tokenizer.backend
         self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
 
@@ -182,7 +183,9 @@ class LLM:
             ids = self._tokenizer.encode(prompt, raw, given.get("template", {}))
             try:
                 own_seed = (operator.index(seed) + index) % 2**64
-                request = cast(Any, _core.Request)(ids, *numbers.values(), own_seed)
+                request = _core.Request()
+                for name, value in (numbers | {"prompt": ids, "seed": own_seed}).items():
+                    setattr(request, name, value)
             except TypeError:
                 raise InputError(
                     f"a setting is of a wrong type or size: {numbers}, seed {seed!r}"

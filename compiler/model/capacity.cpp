@@ -1,0 +1,62 @@
+#include "compiler/model/capacity.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/model/import.h"
+#include "runtime/device/gpu.h"
+#include "runtime/device/memory.h"
+#include "runtime/io/fail.h"
+#include "runtime/io/tensor.h"
+#include "runtime/plan/model.h"
+#include "tasks/attention/paged/params.h"
+
+namespace mpk {
+namespace {
+
+using attention::kPageTokens;
+
+/// For the activations, the tables and the kernels.
+constexpr double kReservedBytes = 768 << 20;
+/// Even a small batch of short contexts has a use for this many tokens, as a prefix cache.
+constexpr i64 kUsefulTokens = 8192;
+
+/// How many tokens of cache fit.
+i64 affordable_tokens(const std::filesystem::path& folder, CompileOptions options, Device device,
+                      double share) {
+  options.dims = {{"context", 1}, {"cache", kPageTokens}};
+  const Plan plan =
+      compile_text(import_model(folder, options).graph, {.sms = 1, .kernel = KernelFor::nothing});
+  const Table& table = PlanData::of(plan).table;
+  const double left = static_cast<double>(free_bytes(resolve(device))) -
+                      table.bytes_of(Buffer::weight) - kReservedBytes;
+  const double pages = share * left / std::max(table.bytes_of(Buffer::state), 1.0);
+  return static_cast<i64>(std::clamp(pages, 0.0, static_cast<double>(kMaxSize) / kPageTokens)) *
+         kPageTokens;
+}
+
+}  // namespace
+
+std::map<std::string, i64> fit_capacity(const std::filesystem::path& folder,
+                                        const CompileOptions& options, Device device,
+                                        double memory_share) {
+  if (std::isnan(memory_share) || memory_share <= 0 || memory_share > 1)
+    fail("the share of memory must be above 0 and at most 1, but it is {}", memory_share);
+  std::map<std::string, i64> dims = options.dims;
+  const auto given = [&](const char* name, i64 otherwise, i64 most) {
+    return std::clamp<i64>(dims.contains(name) ? dims[name] : otherwise, 1, most);
+  };
+  const i64 batch = given("batch", 1, kMaxSequences);
+  const i64 context = given("context", context_limit(folder, options), kMaxSize);
+  if (!dims.contains("cache")) {
+    const i64 useful = std::max(batch * round_up(context, kPageTokens), kUsefulTokens);
+    const i64 least = std::max(batch * kPageTokens, dims.contains("context") ? context : 0);
+    dims["cache"] =
+        std::max(least, std::min(useful, affordable_tokens(folder, options, device, memory_share)));
+  }
+  dims.try_emplace("context",
+                   std::min(context, round_up(given("cache", 1, kMaxSize), kPageTokens)));
+  return dims;
+}
+
+}  // namespace mpk

@@ -1,0 +1,243 @@
+#include "runtime/serve/scheduler.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "tasks/attention/paged/params.h"
+
+namespace mpk {
+namespace {
+
+using attention::kPageTokens;
+
+/// The steps that one launch gets pages for.
+constexpr int kStepsAhead = 128;
+/// How long a step of prompts should take while others are decoding.
+constexpr double kPauseMs = 30;
+
+bool decodes(const Scheduler::Shared& sequence) { return sequence->prefill_rows() == 0; }
+
+int step_rows(const Step& step) {
+  return std::accumulate(step.parts.begin(), step.parts.end(), 0,
+                         [](int rows, const Step::Part& part) { return rows + part.rows; });
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const ModelLimits& limits, std::vector<int> chunk_rows)
+    : limits_(limits),
+      chunk_rows_(std::move(chunk_rows)),
+      pool_(limits.pool_pages),
+      cache_(limits.pool_pages) {
+  std::ranges::sort(chunk_rows_);
+  for (int slot = limits.batch; slot-- > 0;) free_slots_.push_back(slot);
+}
+
+void Scheduler::add(Shared sequence) { waiting_.push_back(std::move(sequence)); }
+
+void Scheduler::resize_pages(Sequence& sequence, int tokens) {
+  std::vector<int>& pages = sequence.pages;
+  const int count = ceil_div(tokens, kPageTokens);
+  while (std::ssize(pages) < count) cache_.forget(pages.emplace_back(pool_.take()));
+  // A sequence's last pages go first, so that the pool keeps the prefixes that others share.
+  for (; std::ssize(pages) > count; pages.pop_back())
+    pool_.release(pages.back(), cache_.has(pages.back()));
+}
+
+bool Scheduler::admit() {
+  if (waiting_.empty() || free_slots_.empty()) return false;
+  Sequence& sequence = *waiting_.front();
+  if (!sequence.reserves) {
+    // The last token must run, for its logits.
+    const auto reusable =
+        std::span(sequence.tokens)
+            .first(sequence.is_fixed() || sequence.scores_prompt() ? 0 : sequence.length() - 1);
+    while (const auto page = cache_.follow(sequence.chain, reusable, sequence.request.cache_salt))
+      pool_.hold(sequence.pages.emplace_back(*page));
+    // A page to spare for each that runs keeps it from being set aside again at once.
+    if (ceil_div(sequence.length(), kPageTokens) - sequence.chain.pages + std::ssize(running_) >
+        pool_.available()) {
+      release(sequence);
+      return false;
+    }
+    sequence.cached = sequence.chain.pages * kPageTokens;
+    resize_pages(sequence, sequence.length());
+  }
+  if (!sequence.reused) {
+    sequence.reused = sequence.cached;
+    totals_.prompt_tokens += sequence.length();
+    totals_.cached_tokens += sequence.cached;
+  }
+  sequence.slot = free_slots_.back();
+  sequence.marked = -1;
+  free_slots_.pop_back();
+  running_.push_back(std::move(waiting_.front()));
+  waiting_.pop_front();
+  pause_rows_ = INT32_MAX;
+  return true;
+}
+
+void Scheduler::release(Sequence& sequence) {
+  if (!sequence.reserves) {
+    sequence.cached = 0;
+    sequence.chain = {};
+  }
+  resize_pages(sequence, sequence.cached);
+  if (sequence.slot >= 0) free_slots_.push_back(std::exchange(sequence.slot, -1));
+}
+
+void Scheduler::preempt_youngest() {
+  release(*running_.back());
+  waiting_.push_front(std::move(running_.back()));
+  running_.pop_back();
+  ++totals_.preemptions;
+}
+
+/// Gives each sequence a page for its latest token.
+void Scheduler::make_room() {
+  for (size_t i = 0; i < running_.size(); ++i) {
+    Sequence& sequence = *running_[i];
+    if (sequence.length() <= std::ssize(sequence.pages) * kPageTokens) continue;
+    while (pool_.available() == 0) preempt_youngest();
+    if (i < running_.size()) resize_pages(sequence, sequence.length());
+  }
+}
+
+/// The longest table of at most `most` rows that these mostly fill, or else the shortest.
+int Scheduler::chunk_for(int rows, int most) const {
+  int chosen = chunk_rows_.front();
+  for (const int table : chunk_rows_) {
+    if (table <= most && 4 * i64{rows} > 3 * i64{table}) chosen = table;
+  }
+  return chosen;
+}
+
+Step Scheduler::mixed_step(int table_rows, bool admits) {
+  Step step{TableRole::mixed, table_rows};
+  int rows = table_rows;
+  int samples = limits_.samples();
+  const auto add = [&](Sequence& sequence) {
+    Step::Part part{&sequence, std::max(sequence.prefill_rows(), 1)};
+    if (sequence.is_fixed()) {
+      if (sequence.prefill_rows() == 0 || chunk_for(part.rows, INT32_MAX) != table_rows) return;
+      part.rows = std::min(part.rows, sequence.scores_prompt() ? limits_.samples() : table_rows);
+    } else {
+      part.rows = std::min({part.rows, rows, sequence.scores_prompt() ? samples : rows});
+    }
+    if (part.rows == 0 || part.rows > rows || part.samples() > samples) return;
+    step.parts.push_back(part);
+    rows -= part.rows;
+    samples -= part.samples();
+  };
+  // The oldest prompt must get on, and a fixed one's chunk cannot shrink to make room.
+  const Shared lead = *std::ranges::find_if_not(running_, decodes);
+  if (lead->is_fixed()) add(*lead);
+  for (const Shared& sequence : running_) {
+    if (decodes(sequence)) add(*sequence);
+  }
+  for (const Shared& sequence : running_) {
+    if (!decodes(sequence) && (sequence != lead || !lead->is_fixed())) add(*sequence);
+  }
+  // One that starts later finds more of a shared prefix in the cache.
+  while (admits && rows > 0 && samples > 0 && admit()) {
+    const size_t parts = step.parts.size();
+    add(*running_.back());
+    if (step.parts.size() == parts) break;
+  }
+  return step;
+}
+
+Step Scheduler::schedule_mixed() {
+  const Sequence& lead = **std::ranges::find_if_not(running_, decodes);
+  if (lead.is_fixed()) return mixed_step(chunk_for(lead.prefill_rows(), INT32_MAX), true);
+  const int most = std::ranges::any_of(running_, decodes) ? pause_rows_ : INT32_MAX;
+  const int rows = step_rows(mixed_step(chunk_for(INT32_MAX, most), true));
+  return mixed_step(chunk_for(rows, most), false);
+}
+
+Step Scheduler::schedule_decode(int most_steps) {
+  Step step{.steps = most_steps};
+  for (const Shared& sequence : running_) {
+    if (!decodes(sequence)) continue;
+    step.parts.push_back({sequence.get(), 1});
+    step.table_rows = std::max(step.table_rows, sequence->decode_rows);
+    if (!step.parts.back().chooses()) step.steps = 1;
+  }
+  step.table_rows = std::max(step.table_rows, static_cast<int>(step.parts.size()));
+  // The pages left are shared out, so that the launch is as long as it can be for all.
+  const int share =
+      step.parts.empty() ? 0 : pool_.available() / static_cast<int>(step.parts.size());
+  for (const auto [sequence, rows] : step.parts) {
+    const int room =
+        (static_cast<int>(sequence->pages.size()) + share) * kPageTokens - sequence->cached;
+    if (room < sequence->left) step.steps = std::min(step.steps, room);
+  }
+  for (const auto [sequence, rows] : step.parts) {
+    if (!sequence->reserves)
+      resize_pages(*sequence, sequence->length() - 1 + std::min(step.steps, sequence->left));
+  }
+  return step;
+}
+
+Step Scheduler::schedule() {
+  make_room();
+  const auto has_prompts = [&] { return !std::ranges::all_of(running_, decodes); };
+  while (!has_prompts() && admit()) {
+  }
+  if (!has_prompts()) {
+    owes_decode_ = false;
+    return schedule_decode(kStepsAhead);
+  }
+  if (std::exchange(owes_decode_, false) && std::ranges::any_of(running_, decodes))
+    return schedule_decode(1);
+  const Step step = schedule_mixed();
+  owes_decode_ = std::ranges::any_of(running_, [&](const Shared& sequence) {
+    return decodes(sequence) &&
+           std::ranges::count(step.parts, sequence.get(), &Step::Part::sequence) == 0;
+  });
+  return step;
+}
+
+void Scheduler::note_duration(const Step& step, double milliseconds) {
+  if (milliseconds > kPauseMs) pause_rows_ = std::min(pause_rows_, step.table_rows - 1);
+}
+
+std::vector<Scheduler::Shared> Scheduler::retire() {
+  for (const Shared& sequence : running_) {
+    if (sequence->reserves) continue;
+    for (PrefixCache::Chain& chain = sequence->chain; chain.pages < sequence->cached / kPageTokens;)
+      cache_.add(chain, sequence->tokens, sequence->request.cache_salt,
+                 sequence->pages[chain.pages]);
+    // Pages that a launch did not reach are free for others again.
+    if (std::ssize(sequence->pages) > ceil_div(sequence->length(), kPageTokens))
+      resize_pages(*sequence, sequence->length());
+  }
+  std::vector<Shared> ended;
+  const auto leaves = [&](const Shared& sequence) {
+    if (sequence->is_replying()) return false;
+    sequence->left = 0;
+    release(*ended.emplace_back(sequence));
+    return true;
+  };
+  std::erase_if(running_, leaves);
+  std::erase_if(waiting_, leaves);
+  return ended;
+}
+
+void Scheduler::end_all(const std::exception_ptr& cause) {
+  for (const Shared& sequence : running_) sequence->end_with(cause);
+  for (const Shared& sequence : waiting_) sequence->end_with(cause);
+}
+
+SchedulerStats Scheduler::stats() const {
+  SchedulerStats stats = totals_;
+  stats.running = static_cast<int>(running_.size());
+  stats.waiting = static_cast<int>(waiting_.size());
+  stats.pages = limits_.pool_pages;
+  stats.used_pages = limits_.pool_pages - pool_.available();
+  stats.cached_pages = cache_.size();
+  return stats;
+}
+
+}  // namespace mpk

@@ -1,0 +1,89 @@
+// Decides what each step computes, and which pages each sequence has. It knows no device.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "runtime/plan/model.h"
+#include "runtime/serve/page_pool.h"
+#include "runtime/serve/sequence.h"
+
+namespace mpk {
+
+struct Step {
+  /// A sequence's next `rows` tokens that are not cached.
+  struct Part {
+    Sequence* sequence;
+    int rows;
+
+    /// Whether a new token follows them.
+    [[nodiscard]] bool chooses() const { return sequence->cached + rows == sequence->length(); }
+    /// The last rows, that need logits in a mixed table.
+    [[nodiscard]] int samples() const {
+      if (sequence->scores_prompt() && sequence->cached + 1 < sequence->prompt_end) return rows;
+      return chooses() ? 1 : 0;
+    }
+  };
+
+  TableRole role = TableRole::decode;
+  int table_rows = 0;  ///< The least that its table must have.
+  std::vector<Part> parts;
+  int steps = 1;  ///< How often a decode table may run.
+};
+
+struct SchedulerStats {
+  int running = 0, waiting = 0;
+  int pages = 0, used_pages = 0, cached_pages = 0;
+  i64 prompt_tokens = 0, cached_tokens = 0, preemptions = 0;
+};
+
+/// Sequences start in the order of their arrival, and take pages as they need them. When those run
+/// out, the youngest gives its own back and waits again, so the oldest always goes on.
+class Scheduler {
+ public:
+  using Shared = std::shared_ptr<Sequence>;
+
+  /// `chunk_rows` has the rows of each mixed table.
+  Scheduler(const ModelLimits& limits, std::vector<int> chunk_rows);
+
+  /// The sequence has begun a reply that fits the cache, and has its pages if it reserves them.
+  void add(Shared sequence);
+  /// The next step. It has no parts if nothing is left to do.
+  Step schedule();
+  /// Notes how long a mixed step took, so that later ones do not hold streams up for too long.
+  void note_duration(const Step& step, double milliseconds);
+  /// After a step: shares the pages that it filled, and returns the sequences that have ended.
+  std::vector<Shared> retire();
+  void end_all(const std::exception_ptr& cause);
+
+  /// Gives a sequence pages for this many tokens, and no more. Enough must be available.
+  void resize_pages(Sequence& sequence, int tokens);
+  [[nodiscard]] int available_pages() const { return pool_.available(); }
+  [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
+  [[nodiscard]] bool is_idle() const { return waiting_.empty() && running_.empty(); }
+  [[nodiscard]] SchedulerStats stats() const;
+
+ private:
+  /// Starts the first that waits, if the batch and the cache have room.
+  bool admit();
+  void make_room();
+  void preempt_youngest();
+  void release(Sequence& sequence);
+  [[nodiscard]] int chunk_for(int rows, int most) const;
+  [[nodiscard]] Step mixed_step(int table_rows, bool admits);
+  Step schedule_mixed();
+  Step schedule_decode(int most_steps);
+
+  ModelLimits limits_;
+  std::vector<int> chunk_rows_;  ///< Ascending.
+  PagePool pool_;
+  PrefixCache cache_;
+  std::deque<Shared> waiting_;
+  std::vector<Shared> running_;  ///< The oldest first.
+  std::vector<int> free_slots_;
+  int pause_rows_ = INT32_MAX;  ///< The most rows of a step that a stream should wait for.
+  bool owes_decode_ = false;    ///< The latest step left a decoding sequence out.
+  SchedulerStats totals_;
+};
+
+}  // namespace mpk
