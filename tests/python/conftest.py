@@ -5,11 +5,12 @@ import json
 import sys
 from itertools import pairwise
 
+import mpk
 import numpy as np
 import pytest
 from mpk import _cli
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 WIDTH, VOCABULARY, TURN, END = 128, 258, 256, 257
 TEMPLATE = (
@@ -23,8 +24,8 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(old | changes))
 
 
-def write_tokenizer(folder):
-    """A byte's id is its value."""
+def write_tokenizer(folder, words=(), specials=(), template=TEMPLATE):
+    """A byte's id is its value. The words follow TURN and END, and the specials are among them."""
     shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
     hidden = [byte for byte in range(256) if byte not in shown]
     letters = {chr(b): b for b in shown} | {chr(256 + i): b for i, b in enumerate(hidden)}
@@ -32,21 +33,22 @@ def write_tokenizer(folder):
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<turn>", "<end>"])
+    tokenizer.add_tokens([AddedToken(word, special=word in specials) for word in words])
     tokenizer.save(str(folder / "tokenizer.json"))
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": TEMPLATE}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
-def write_model(folder, chains=()):
+def write_model(folder, chains=(), vocabulary=VOCABULARY):
     """Each token of a chain is followed by the next. Without chains the model is random."""
     random = np.random.default_rng(0)
 
     def matrix(rows, spread=WIDTH**-0.5):
         return random.normal(0, spread, (rows, WIDTH))
 
-    embedding = matrix(VOCABULARY, 1)
+    embedding = matrix(vocabulary, 1)
     tensors = {"model.embed_tokens": embedding, "model.norm": np.ones(WIDTH)}
-    tensors["lm_head"] = matrix(VOCABULARY) * (not chains)
+    tensors["lm_head"] = matrix(vocabulary) * (not chains)
     for chain in chains:
         for token, successor in pairwise(chain):
             tensors["lm_head"][successor] += embedding[token]
@@ -63,13 +65,29 @@ def write_model(folder, chains=()):
         "intermediate_size": WIDTH,
         "num_hidden_layers": 1,
         "num_attention_heads": 2,
-        "vocab_size": VOCABULARY,
+        "vocab_size": vocabulary,
         "max_position_embeddings": 1 << 17,
         "eos_token_id": END if chains else None,
     }
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder)
     return folder
+
+
+def speaker(folder, words, specials=(), template=TEMPLATE):
+    """A model that answers every turn with these tokens, which must all differ."""
+    added = [word for word in words if len(word) > 1]
+    added += [word for word in specials if word not in added]
+    ids = [VOCABULARY + added.index(word) if word in added else ord(word) for word in words]
+    write_model(folder, [[TURN, *ids, END]], VOCABULARY + len(added))
+    write_tokenizer(folder, added, specials, template)
+    return mpk.LLM(folder, batch=2, context=2048)
+
+
+def finished(llm, prompt, **settings):
+    reply = llm.stream(prompt, **settings)
+    assert "".join(reply) == reply.text
+    return reply
 
 
 @pytest.fixture

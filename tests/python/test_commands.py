@@ -8,12 +8,16 @@ import signal
 import subprocess
 import sys
 import termios
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import mpk
+import numpy as np
 import pytest
+from conftest import WIDTH, edit_json, write_model
 from mpk import _doctor
+from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", "docs/python.md"]
@@ -32,6 +36,46 @@ def test_generate_prints_the_reply(command, parrot):
     status, out, err = command("generate", parrot, "Hi", "--top-p", 2)
     assert (status, out) == (2, "")
     assert "mpk: top_p must be from 0 to 1" in err
+
+
+def test_the_flags_are_the_settings(command, parrot):
+    def printed(*flags):
+        status, out, _ = command("generate", parrot, "a", "--raw", "--max-new", 6, *flags)
+        assert status == 0
+        return out
+
+    assert printed("--stop", "x", "--stop", "ab") == "bc\n"
+    assert printed("--choice", "bce", "--choice", "cab") == "bce\n"
+    assert printed("--json-schema", '{"const": [1]}') == "[1]\n"
+    assert printed("--generation-config", '{"stop_strings": "c"}') == "bc\n"
+
+
+def test_an_output_that_is_full_or_narrow_gives_no_traceback(parrot):
+    arguments = [sys.executable, "-m", "mpk", "generate", parrot, "Hi"]
+    with Path("/dev/full").open("w") as full:
+        run = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE)
+    assert run.returncode == 1
+    assert run.stderr.endswith(b"mpk: [Errno 28] No space left on device\n")
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    assert (
+        subprocess.check_output(arguments, env=environment) == rb"\u4e2d\u6587\U0001f600!" + b"\n"
+    )
+
+
+def test_ctrl_c_does_not_wait_for_a_slow_prompt(tmp_path):
+    """Its first chunk alone takes the host executor many seconds."""
+    inner = 150_000
+    weights = load_file(write_model(tmp_path) / "model.safetensors")
+    for name, shape in (("gate", (inner, WIDTH)), ("up", (inner, WIDTH)), ("down", (WIDTH, inner))):
+        weights[f"model.layers.0.mlp.{name}_proj.weight"] = np.full(shape, 1e-3, np.float16)
+    save_file(weights, tmp_path / "model.safetensors")
+    edit_json(tmp_path / "config.json", intermediate_size=inner)
+    arguments = [sys.executable, "-m", "mpk", "generate", tmp_path, "a" * 2000, "--device=cpu"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(5) == 130
 
 
 def test_chat_remembers_until_it_is_cleared(command, parrot):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 import mpk
 import numpy as np
 import pytest
-from conftest import edit_json
+from conftest import END, TURN, edit_json, finished
 from safetensors.numpy import load_file, save_file
 
 ANSWER = "中文😀!"
@@ -29,9 +30,14 @@ def other(babbler):
 
 
 def tokens(llm, prompt, **settings):
-    reply = llm.stream(prompt, **{"max_new": 12} | settings)
-    list(reply)
-    return reply.tokens
+    return finished(llm, prompt, **{"max_new": 12} | settings).tokens
+
+
+def wait_until_idle(llm):
+    deadline = time.monotonic() + 5
+    while (stats := llm.stats()).running or stats.waiting:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_a_stream_never_splits_a_character(llm):
@@ -41,9 +47,6 @@ def test_a_stream_never_splits_a_character(llm):
     for count in range(1, 12):
         whole = ANSWER.encode()[:count].decode(errors="ignore")
         assert llm.generate("Hi", max_new=count) == whole
-    decoder = mpk._text.Decoder(llm._tokenizer.decode, [])
-    pieces = [decoder.add([byte], False) for byte in ANSWER.encode()]
-    assert [piece for piece in pieces if piece] == list(ANSWER)
 
 
 def test_chat_and_raw_text(llm):
@@ -84,9 +87,166 @@ def test_more_prompts_than_the_batch_or_the_cache_holds(llm, other):
     assert llm.generate(list("abcab"), raw=True, max_new=2) == ["bc", "ca", "ab", "bc", "ca"]
     assert llm.generate([]) == []
     prompts = ["one", "two", "three"]
-    alone = [other.generate(prompt, max_new=150) for prompt in prompts]
+    alone = [other.generate(prompt, max_new=150, repeatable=True) for prompt in prompts]
     assert len(set(alone)) == 3
-    assert other.generate(prompts, max_new=150) == alone
+    assert other.generate(prompts, max_new=150, repeatable=True) == alone
+
+
+def test_a_dict_is_no_list_of_prompts(llm):
+    with pytest.raises(mpk.InputError, match="a list of messages"):
+        llm.generate({"role": "user", "content": "Hi"})
+    with pytest.raises(mpk.InputError, match="takes a list of prompts"):
+        llm.stream_all("Hi")
+
+
+def test_token_ids_are_a_prompt(llm):
+    assert llm.encode("Hi") == [*b"Hi", TURN]
+    assert llm.generate(llm.encode("Hi")) == llm.generate([np.int64(TURN)]) == ANSWER
+    assert llm.generate([[*b"a"], "b"], raw=True, max_new=2) == ["bc", "ca"]
+    assert llm.generate([*ANSWER.encode()[:4]]) == ANSWER[1:]
+
+
+def test_a_final_message_can_be_continued(llm):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "中文"}]
+    assert llm.encode(messages)[-1] == END
+    assert llm.chat(messages, continue_final=True) == "😀!"
+
+
+def test_messages_may_have_openais_form(llm):
+    parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    messages = [{"role": "assistant", "content": None}, {"role": "user", "content": parts}]
+    assert llm.encode(messages) == [END, *b"ab", TURN]
+
+
+def test_each_prompt_of_a_call_has_its_own_seed(other):
+    settings = {"temperature": 2, "max_new": 8, "repeatable": True}
+    alone = [other.generate("Hi", seed=seed, **settings) for seed in (5, 6)]
+    assert other.generate(["Hi", "Hi"], seed=5, **settings) == alone
+    assert alone[0] != alone[1]
+
+
+def test_the_settings_that_end_a_reply(llm):
+    reply = finished(llm, "a", raw=True, stop_tokens=[ord("c")])
+    assert (reply.text, reply.tokens, reply.finish) == ("b", [*b"bc"], "eos")
+    reply = finished(llm, "Hi", ignore_eos=True, max_new=14, keep_special_tokens=True)
+    assert (len(reply.tokens), reply.finish) == (14, "length")
+    assert reply.text.startswith(ANSWER + "<end>")
+    assert END not in tokens(llm, "Hi", min_new=14, max_new=14)
+
+
+def test_penalties_and_biases_reach_the_model(llm):
+    for settings in ({"presence_penalty": 1e3}, {"frequency_penalty": 1e3}):
+        assert len(set(tokens(llm, "a", raw=True, ignore_eos=True, **settings))) == 12
+    assert tokens(llm, "Hi", logit_bias={7: 1e3}) == [7] * 12
+    assert 7 not in tokens(llm, "Hi", logit_bias={7: 1e3}, suppress_tokens=[7])
+
+
+def test_logprobs_of_a_reply_are_those_of_the_same_text_as_a_prompt(other):
+    reply = finished(other, "Hi", max_new=6, logprobs=2)
+    assert [entry.token for entry in reply.logprobs] == reply.tokens
+    assert all(e.top[0] == (e.token, e.logprob) and len(e.top) == 2 for e in reply.logprobs)
+    prompt = other.encode("Hi") + reply.tokens
+    scored = finished(other, prompt, max_new=0, prompt_logprobs=0)
+    assert (scored.tokens, scored.finish) == ([], "length")
+    assert [entry.token for entry in scored.prompt_logprobs] == prompt[1:]
+    assert [entry.logprob for entry in scored.prompt_logprobs[2:]] == pytest.approx(
+        [entry.logprob for entry in reply.logprobs], abs=0.03
+    )
+
+
+def test_a_reply_has_its_counts_and_times(llm):
+    first, second = (finished(llm, "x" * 200, cache_salt="one") for _ in range(2))
+    stranger = finished(llm, "x" * 200, cache_salt="two")
+    assert (first.prompt_tokens, first.cached_tokens, stranger.cached_tokens) == (201, 0, 0)
+    assert 192 <= second.cached_tokens <= 200
+    assert 0 <= first.queue_seconds < first.first_token_seconds
+
+
+def test_a_whole_batch_runs_by_default_and_a_small_cache_cuts_the_reply(parrot):
+    llm = mpk.LLM(parrot)
+    assert (llm.batch, llm.vocabulary) == (8, 258)
+    replies = llm.stream_all(["a"] * 8, raw=True)
+    for reply in replies[::-1]:
+        next(reply)
+    assert llm.stats().running == 8
+    small = mpk.LLM(parrot, batch=1, cache=64)
+    reply = finished(small, "a", raw=True)
+    assert (small.context, len(reply.tokens), reply.finish) == (64, 64, "length")
+
+
+def test_nan_ends_its_own_reply_alone(parrot, tmp_path):
+    folder = shutil.copytree(parrot, tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    weights["model.embed_tokens.weight"][ord("~")] = np.nan
+    save_file(weights, folder / "model.safetensors")
+    llm = mpk.LLM(folder, batch=2, context=512)
+    healthy, broken = llm.stream_all(["a", "~a"], raw=True, max_new=300)
+    with pytest.raises(mpk.RunError):
+        list(broken)
+    assert "".join(healthy) == "bca" * 100
+
+
+def test_a_saved_plan_brings_its_capacity(other, babbler, tmp_path, command):
+    plan = tmp_path / "model.mpk"
+    other.save_plan(plan)
+    llm = mpk.LLM(babbler, plan=plan)
+    assert (llm.batch, llm.context) == (2, 256)
+    assert tokens(llm, "Hi") == tokens(other, "Hi")
+    printed = command("generate", babbler, "Hi", "--plan", plan, "--max-new", 5)[1]
+    assert printed == other.generate("Hi", max_new=5) + "\n"
+    with pytest.raises(mpk.InputError, match="a plan has its context built in"):
+        mpk.LLM(babbler, plan=plan, context=128)
+
+
+def test_a_reply_keeps_its_model_open_until_that_is_closed(parrot):
+    assert "".join(mpk.LLM(parrot, context=64).stream("Hi")) == ANSWER
+    with mpk.LLM(parrot, context=1 << 16) as llm:
+        reply = llm.stream("a", raw=True, max_new=60_000)
+    with pytest.raises(mpk.RunError, match="closed"):
+        list(reply)
+    with pytest.raises(mpk.RunError, match="closed"):
+        llm.generate("Hi")
+
+
+def test_async_replies_share_a_loop_and_need_no_thread(llm):
+    async def read(prompt):
+        pieces = [piece async for piece in llm.stream(prompt, raw=True, max_new=6)]
+        return "".join(pieces), threading.active_count()
+
+    async def main():
+        deltas = [delta async for delta in llm.stream("Hi").amessages()]
+        assert "".join(delta.content for delta in deltas) == ANSWER
+        return await asyncio.gather(*map(read, "abcab"))
+
+    texts = ["bcabca", "cabcab", "abcabc", "bcabca", "cabcab"]
+    for _ in range(2):
+        assert asyncio.run(main()) == [(text, threading.active_count()) for text in texts]
+
+
+@pytest.mark.parametrize("end", ["cancel", "close"])
+def test_an_async_reply_that_waits_its_turn_can_be_ended(llm, end):
+    async def main():
+        *running, waiting = llm.stream_all(["a"] * 3, raw=True, max_new=60_000)
+        task = asyncio.ensure_future(anext(waiting, None))
+        await anext(running[0])
+        task.cancel() if end == "cancel" else waiting.close()
+        done, _ = await asyncio.wait([task], timeout=5)
+        assert done
+        return waiting
+
+    assert asyncio.run(main()).tokens == []
+    wait_until_idle(llm)
+
+
+def test_an_interrupt_just_after_the_submission_leaves_no_reply_running(llm, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(mpk._llm, "Reply", interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        llm.generate(["a"] * 5, raw=True, max_new=60_000)
+    wait_until_idle(llm)
+    assert kept.traceback
 
 
 def test_a_continued_prompt_gives_what_a_fresh_one_does(other):
@@ -153,13 +313,14 @@ def test_ctrl_c_stops_a_reply_while_other_threads_run(llm):
         list(reply)
     assert reply.finish is None
     assert list(reply) == []
-    # That reply had reserved the whole cache, so this one needs it to have ended.
+    wait_until_idle(llm)
     assert llm.generate("Hi") == ANSWER
 
 
 def test_a_dropped_or_unread_stream_blocks_nothing(llm):
     for _ in llm.stream("a", raw=True, max_new=1 << 17):
         break
+    wait_until_idle(llm)
     unread = llm.stream("b", raw=True, max_new=3)
     assert llm.generate("Hi") == ANSWER
     assert "".join(unread) == "cab"
@@ -182,9 +343,24 @@ def test_threads_share_a_model_and_models_share_a_process(llm, other):
         ("x" * 300, {}, "past the context limit"),
         ("", {"raw": True}, "the prompt is empty"),
         ("\udcff", {}, "not valid Unicode"),
-        ([3], {}, "a text or a list of messages"),
+        ([3.5], {}, "a text or a list of messages or of token ids"),
+        (b"Hi", {}, "a text or a list of messages or of token ids"),
+        ([3, 258], {}, "token 258, outside the vocabulary"),
+        ([-1], {}, "token -1, outside the vocabulary"),
+        ([], {}, "the prompt is empty"),
+        ([{"role": "user", "content": [{"type": "image_url"}]}], {}, "content must be text"),
+        ("Hi", {"template": {"chat_template": "x"}}, "chat_template is not one"),
+        ("Hi", {"template": 3}, "template is of a wrong type"),
+        ("Hi", {"logit_bias": {"3": 1}}, "logit_bias is of a wrong type"),
+        ("Hi", {"suppress_tokens": "ab"}, "suppress_tokens is of a wrong type"),
+        ("Hi", {"seed": 1.5}, "seed is of a wrong type"),
+        ("Hi", {"ignore_eos": "no"}, "ignore_eos is of a wrong type"),
+        ("Hi", {"stop": ""}, "a stop string has 1 to 1000 characters"),
+        ("Hi", {"stop": ["a"] * 65}, "the limit is 64"),
+        ("Hi", {"logprobs": 21}, "logprobs"),
+        ("Hi", {"regex": "a"}, "the model has none"),
         ("Hi", {"temperature": -1}, "temperature must be 0 or more"),
-        ("Hi", {"max_new": 1 << 40}, "wrong type or size"),
+        ("Hi", {"max_new": 1 << 40}, "max_new is of a wrong type or size"),
         ("Hi", {"max_tokens": 3}, "unknown setting max_tokens"),
     ],
 )

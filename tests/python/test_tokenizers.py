@@ -24,7 +24,7 @@ def load(folder):
 
 
 def ids_of(llm, prompt, raw=False):
-    return llm._tokenizer.encode(prompt, raw, {})
+    return llm.encode(prompt, raw=raw)
 
 
 def without_tokenizer(folder, chain, **config):
@@ -86,7 +86,7 @@ def test_raw_text_keeps_the_control_tokens_of_tekken_whole(tekken):
 
 
 def test_tekken_warns_if_nothing_can_give_its_template(tekken, monkeypatch):
-    monkeypatch.setattr(mpk._text, "find_spec", lambda _: None)
+    monkeypatch.setattr(mpk._tokenizer, "find_spec", lambda _: None)
     with pytest.warns(UserWarning, match="mistral-common"):
         load(tekken)
 

@@ -2,10 +2,12 @@
 
 from . import _core
 from ._arrays import astype
-from ._core import DType, Error, InputError, RunError, TensorInfo
+from ._core import DType, Error, InputError, Logprobs, RunError, Stats, TensorInfo
 from ._graph import Graph
-from ._llm import LLM, Reply
+from ._llm import LLM
+from ._message import Delta, ToolCall
 from ._program import Program, compile, load
+from ._reply import Reply
 
 __version__ = _core.version
 
@@ -23,13 +25,17 @@ ue8m0 = DType.ue8m0
 __all__ = [
     "LLM",
     "DType",
+    "Delta",
     "Error",
     "Graph",
     "InputError",
+    "Logprobs",
     "Program",
     "Reply",
     "RunError",
+    "Stats",
     "TensorInfo",
+    "ToolCall",
     "astype",
     "bf16",
     "compile",

@@ -2,15 +2,69 @@
 
 import argparse
 import importlib
+import inspect
+import io
+import json
 import os
 import sys
 from typing import Any
 
 from . import _core
 from ._doctor import doctor
-from ._llm import LLM, Reply
+from ._llm import LLM
+from ._reply import Reply
+from ._settings import Settings
 
 _INTERRUPTED = 130
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("not a JSON object")
+    return value
+
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    """Each is named after an argument of LLM."""
+    add = command.add_argument
+    add("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
+    add("--revision", metavar="NAME", help="a branch, a tag or a commit on the hub")
+    add("--base", metavar="MODEL", help="the base of a LoRA adapter (default: the adapter's)")
+    add("--family", metavar="FILE", help="a family file, for a model that mpk does not know")
+    add("--dtype", choices=["bf16", "f16"], help="to compute in (default: the checkpoint's)")
+    add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4"], help="narrow the weights")
+    add("--context", type=int, metavar="N", help="the most tokens in a conversation")
+    add("--plan", metavar="FILE", help="a plan from mpk-compile, to load instead of compiling")
+    meaning = "keys that replace those of generation_config.json; null removes one"
+    add("--generation-config", type=_json_object, metavar="JSON", help=meaning)
+    add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="where to run")
+
+
+def _add_reply_flags(command: argparse.ArgumentParser) -> None:
+    """Each but --system is named after a setting of a call."""
+    add = command.add_argument_group("the reply (default: as the model says)").add_argument
+    add("--system", metavar="TEXT", help="the system message")
+    add("--max-new", type=int, metavar="N", help="the most tokens in a reply")
+    add("--min-new", type=int, metavar="N", help="the fewest tokens before an EOS")
+    add("--temperature", type=float, metavar="T", help="0 is greedy")
+    add("--top-k", type=int, metavar="N", help="sample from the N likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="sample from the likeliest that weigh P")
+    add("--min-p", type=float, metavar="P", help="drop tokens below P times the likeliest")
+    add("--seed", type=int, metavar="N", help="of the sampling (default: random)")
+    add("--repetition-penalty", type=float, metavar="X", help="divides the logits of used tokens")
+    add("--presence-penalty", type=float, metavar="X", help="lowers the reply's tokens by X")
+    add("--frequency-penalty", type=float, metavar="X", help="lowers them by X for each use")
+    add("--stop", action="append", metavar="TEXT", help="end before this text; may be repeated")
+    add("--json-schema", type=_json_object, metavar="JSON", help="reply in JSON that fits this")
+    add("--regex", metavar="PATTERN", help="reply with a text that matches this")
+    add("--choice", action="append", metavar="TEXT", help="reply with one of these; repeat it")
+    add("--template", type=_json_object, metavar="JSON", help="variables of the chat template")
+    add("--keep-special-tokens", action="store_true", help="print the special tokens too")
+    add("--repeatable", action="store_true", help="keep the last bits independent of the cache")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -21,21 +75,8 @@ def _parser() -> argparse.ArgumentParser:
     chat = commands.add_parser("chat", help="talk with a model")
     check = commands.add_parser("doctor", help="describe this machine, and test mpk on it")
     for command in (generate, chat):
-        add = command.add_argument
-        add("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
-        add("--revision", metavar="NAME", help="a branch, a tag or a commit on the hub")
-        add("--base", metavar="MODEL", help="the base of a LoRA adapter (default: the adapter's)")
-        add("--family", metavar="FILE", help="a family file, for a model that mpk does not know")
-        add("--dtype", choices=["bf16", "f16"], help="to compute in (default: the checkpoint's)")
-        add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4"], help="narrow the weights")
-        add("--system", metavar="TEXT", help="the system message")
-        add("--max-new", type=int, metavar="N", help="the most tokens in a reply")
-        add("--temperature", type=float, metavar="T", help="0 is greedy (default: the model's)")
-        add("--top-k", type=int, metavar="N", help="sample from the N likeliest tokens")
-        add("--top-p", type=float, metavar="P", help="sample from the likeliest that weigh P")
-        add("--seed", type=int, metavar="N", help="of the sampling (default: random)")
-        add("--context", type=int, metavar="N", help="the most tokens in a conversation")
-        add("--device", choices=["auto", "gpu", "cpu"], default="auto", help="where to run")
+        _add_model_flags(command)
+        _add_reply_flags(command)
     for command in (generate, chat, check):
         meaning = "run the code path of another GPU, such as 120 for an RTX 5090"
         command.add_argument("--cc", type=int, metavar="N", help=meaning)
@@ -57,11 +98,13 @@ def _show(reply: Reply) -> None:
         reply.close()
     print(flush=True)
     rate = f", {reply.tokens_per_second:.1f} tokens/s" if reply.tokens_per_second else ""
-    end = {"eos": "", "length": ", cut at the limit", None: ", stopped"}[reply.finish]
+    end = {"eos": "", "stop": "", "length": ", cut at the limit", None: ", stopped"}[reply.finish]
     _note(f"[{len(reply.tokens)} tokens{rate}{end}]")
 
 
 def _chat(llm: LLM, messages: list[dict[str, str]], settings: dict[str, Any]) -> int:
+    if sys.stdin is None:
+        return 0
     at_terminal = sys.stdin.isatty()
     if at_terminal:
         importlib.import_module("readline")  # It gives input() a history.
@@ -87,30 +130,24 @@ def _chat(llm: LLM, messages: list[dict[str, str]], settings: dict[str, Any]) ->
             messages += [question, {"role": "assistant", "content": reply.text}]
 
 
-def _talk(options: argparse.Namespace) -> int:
-    llm = LLM(
-        options.model,
-        revision=options.revision,
-        base=options.base,
-        family=options.family,
-        dtype=options.dtype,
-        quantize=options.quantize,
-        batch=1,
-        context=options.context,
-        device=options.device,
-        cc=options.cc,
-    )
+def _load(options: argparse.Namespace, **more: Any) -> LLM:
+    names = inspect.signature(LLM).parameters
+    llm = LLM(**{name: value for name, value in vars(options).items() if name in names} | more)
     if llm.device == "cpu":
         _note("[running on the host executor (CPU)]")
-    names = ("max_new", "temperature", "top_k", "top_p", "seed")
-    settings = {name: getattr(options, name) for name in names}
+    return llm
+
+
+def _talk(options: argparse.Namespace) -> int:
+    llm = _load(options, batch=None if options.plan else 1)
+    settings = {k: v for k, v in vars(options).items() if k in Settings.__annotations__}
     messages = [] if options.system is None else [{"role": "system", "content": options.system}]
     if options.command == "chat":
         return _chat(llm, messages, settings)
     prompt = (
         [*messages, {"role": "user", "content": options.prompt}] if messages else options.prompt
     )
-    reply = llm.stream(prompt, raw=options.raw, **settings)
+    reply = llm.stream(prompt, **settings)
     _show(reply)
     return 0 if reply.finish else _INTERRUPTED
 
@@ -120,13 +157,20 @@ def main() -> int:
     options = parser.parse_args()
     if options.command == "generate" and options.raw and options.system is not None:
         parser.error("--raw takes no --system message")
+    for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=errors)
     try:
-        return doctor(options.cc) if options.command == "doctor" else _talk(options)
+        status = doctor(options.cc) if options.command == "doctor" else _talk(options)
+        print(end="", flush=True)
+        return status
     except _core.Error as error:
         _note(f"mpk: {error}")
         return 2 if isinstance(error, _core.InputError) else 1
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            _note(f"mpk: {error}")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
         return 1

@@ -1,81 +1,33 @@
 """Text in, text out."""
 
-import operator
 import os
 import secrets
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
+from typing import Any, Literal, Self, Unpack, cast, overload
 
 from . import _core
-from ._core import DType, Finish, InputError
+from ._constraint import Constraints
+from ._core import DType, InputError
 from ._files import VOCABULARIES, find_files
+from ._forms import Forms
+from ._generation_config import GenerationConfig
+from ._grammar import CONSTRAINTS
+from ._message import Splitter
 from ._program import DeviceName, find_device, options_for
-from ._text import Decoder, Message, Prompt, Tokenizer, read_generation_config
+from ._prompt import Message, Prompt, encode, is_one_prompt
+from ._reply import Reply, read_all
+from ._settings import RequestMaker, Settings, given_settings
+from ._stops import Stops
+from ._tokenizer import Tokenizer
+from ._tools import find_tools
+from ._transcript import Transcript
 
-_CACHE_TOKENS = 8192
-_MAX_NEW = 1024
-
-
-class Settings(TypedDict, total=False):
-    """Of one call. What is missing or None comes from the model's generation_config.json."""
-
-    max_new: int | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    seed: int | None
-    raw: bool
-    template: Mapping[str, Any] | None
-
-
-class Reply:
-    """An iterator over a reply's text. Closing it, or dropping it, stops the reply."""
-
-    def __init__(self, model: _core.Service, reply: _core.Job, decoder: Decoder) -> None:
-        self._source: tuple[_core.Service, _core.Job] | None = model, reply
-        self._decoder = decoder
-        self.text = ""
-        self.tokens: list[int] = []
-        self.finish: str | None = None
-        self.tokens_per_second: float | None = None
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> str:
-        try:
-            while self._source:
-                news = self._source[1].take(True)
-                if piece := self._receive(news.tokens, news.finish, news.decode_seconds):
-                    return piece
-        except BaseException:
-            self.close()
-            raise
-        raise StopIteration
-
-    def close(self) -> None:
-        source, self._source = self._source, None
-        if source:
-            source[1].cancel()
-
-    def __del__(self) -> None:
-        self.close()
-
-    def _receive(self, ids: list[int], finish: Finish, seconds: float) -> str:
-        if not ids:
-            return ""
-        self.tokens += ids
-        if seconds > 0:
-            self.tokens_per_second = (len(self.tokens) - 1) / seconds
-        if finish is not Finish.not_yet:
-            self.finish = finish.name
-            self.close()
-        piece = self._decoder.add(ids[:-1] if finish is Finish.eos else ids, bool(self.finish))
-        self.text += piece
-        return piece
+_BATCH = 8
 
 
 @contextmanager
@@ -106,35 +58,55 @@ class LLM:
         family: str | os.PathLike[str] | None = None,
         dtype: Literal["bf16", "f16"] | DType | None = None,
         quantize: Literal["fp8", "fp6", "nvfp4", "mxfp4"] | None = None,
-        batch: int = 8,
+        batch: int | None = None,
         context: int | None = None,
         cache: int | None = None,
+        memory: float = 0.25,
+        plan: str | os.PathLike[str] | None = None,
+        generation_config: Mapping[str, Any] | None = None,
         device: DeviceName = "auto",
         cc: int | None = None,
     ) -> None:
         place = find_device(device)
-        dims = {
-            "batch": batch,
-            "cache": max(context or 0, _CACHE_TOKENS) if cache is None else cache,
-        }
-        options = options_for(place, dims if context is None else {"context": context} | dims, cc)
+        sizes = {"batch": batch, "context": context, "cache": cache}
+        choices = sizes | {"family": family, "dtype": dtype, "quantize": quantize, "cc": cc}
+        if plan is not None and (fixed := [k for k, v in choices.items() if v is not None]):
+            raise InputError(f"a plan has its {fixed[0]} built in, so give only one of the two")
+        if not isinstance(memory, Real) or not 0 < memory <= 1:
+            raise InputError(f"memory must be more than 0 and at most 1, but it is {memory!r:.80}")
+        dims = {"batch": _BATCH} | {name: size for name, size in sizes.items() if size is not None}
+        options = options_for(place, dims, cc)
         options.quantize = quantize or ""
         options.dtype = dtype.name if isinstance(dtype, DType) else str(dtype or "")
         if family is not None:
             options.family = Path(family).expanduser()
-        files = find_files(model, revision, base, lambda at: _core.context_limit(at, options))
+        saved = None if plan is None else _core.Plan.load(Path(plan).expanduser())
+        files = find_files(
+            model, revision, base, lambda at: saved or _core.context_limit(at, options)
+        )
         options.base = files.base
-        self._config = read_generation_config(files.folder_with("generation_config.json"))
+        config = GenerationConfig(
+            files.folder_with("generation_config.json"), generation_config or {}
+        )
         with _progress_bar() as show:
             # Besides saving time, the thread keeps this frame, and so the model's memory, from
             # being held by the tracebacks that transformers' imports leave behind.
             with ThreadPoolExecutor(1) as pool:
                 tokenizer = pool.submit(Tokenizer, files.folder_with(*VOCABULARIES))
-                plan = _core.compile_model(files.folder, options)
+                if not saved:
+                    options.dims = _core.fit_capacity(files.folder, options, place, float(memory))
+                self._plan = saved or _core.compile_model(files.folder, options)
             self._tokenizer = tokenizer.result()
-            self._model = _core.Service(plan, files.folder, place, files.base, show)
+            self._service = _core.Service(self._plan, files.folder, place, files.base, show)
+        self._close = weakref.finalize(self, self._service.close)
+        limits, eos = self._service.limits, self._service.stop_tokens
+        self.batch, self.context, self.vocabulary = limits.batch, limits.context, limits.vocabulary
         self.tokenizer = self._tokenizer.backend
         self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
+        self._stop_strings = config.values.get("stop_strings", [])
+        self._requests = RequestMaker(config, self.vocabulary)
+        self._forms = Forms(self._tokenizer)
+        self._constraints = Constraints(self._tokenizer, self.vocabulary, eos)
 
     @overload
     def generate(self, prompts: Prompt, **settings: Unpack[Settings]) -> str: ...  # type: ignore[overload-overlap]
@@ -144,60 +116,79 @@ class LLM:
         self, prompts: Prompt | Sequence[Prompt], **settings: Unpack[Settings]
     ) -> str | list[str]:
         """The reply to one prompt, or the replies to many, which are decoded together."""
-        one = isinstance(prompts, str) or (len(prompts) > 0 and _is_messages(prompts))
+        one = is_one_prompt(prompts)
         replies = self._start(cast(Sequence[Prompt], [prompts] if one else prompts), settings)
-        try:
-            texts = ["".join(reply) for reply in replies]
-        finally:
-            for reply in replies:
-                reply.close()
-        return texts[0] if one else texts
-
-    def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
-        """The reply to a text or to messages, in pieces of whole characters."""
-        return self._start([prompt], settings)[0]
+        read_all(replies)
+        return replies[0].text if one else [reply.text for reply in replies]
 
     def chat(self, messages: Sequence[Message], **settings: Unpack[Settings]) -> str:
-        """The assistant's next message."""
+        """The text of the assistant's next message."""
         return "".join(self.stream(messages, **settings))
 
+    def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
+        """The reply to a text, to messages or to token ids, in pieces of whole characters."""
+        return self._start([prompt], settings)[0]
+
+    def stream_all(self, prompts: Sequence[Prompt], **settings: Unpack[Settings]) -> list[Reply]:
+        """Starts a reply to each prompt, or to none if one is refused."""
+        if is_one_prompt(prompts):
+            raise InputError(f"stream_all takes a list of prompts, not {prompts!r:.80}")
+        return self._start(prompts, settings)
+
+    def encode(self, prompt: Prompt, **settings: Unpack[Settings]) -> list[int]:
+        """The token ids that the model is given for this prompt and these settings."""
+        given = given_settings(settings)
+        return encode(self._tokenizer, self.vocabulary, prompt, given, find_tools(given))
+
+    def token_bytes(self, token: int) -> bytes:
+        """What one token adds to a text. It may be a part of a UTF-8 character."""
+        if not isinstance(token, Integral) or not 0 <= token < self.vocabulary:
+            raise InputError(f"token {token!r:.80} is outside the vocabulary of {self.vocabulary}")
+        return self._tokenizer.token_bytes(int(token))
+
+    def stats(self) -> _core.Stats:
+        """The counts of requests, of the cache's pages and of tokens."""
+        return self._service.stats()
+
+    def save_plan(self, path: str | os.PathLike[str]) -> None:
+        """Writes the compiled model, without its weights, for `plan` to load."""
+        self._plan.save(Path(path).expanduser())
+
+    def close(self) -> None:
+        """Ends the running replies with an error, and stops the model's thread."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _start(self, prompts: Sequence[Prompt], settings: Settings) -> list[Reply]:
-        given: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
-        if unknown := settings.keys() - Settings.__annotations__:
-            known = ", ".join(Settings.__annotations__)
-            raise InputError(f"unknown setting {min(unknown)}; the known ones are {known}")
-        config = self._config | given
-        samples = config.get("do_sample") or given.keys() & {"temperature", "top_k", "top_p"}
-        numbers = {
-            "max_new": config.get("max_new", config.get("max_new_tokens", _MAX_NEW)),
-            "temperature": config.get("temperature", 1.0) if samples else 0.0,
-            "top_k": config.get("top_k", 50),  # As in transformers.
-            "top_p": config.get("top_p", 1.0),
-        }
-        seed = given.get("seed", secrets.randbits(32))
-        raw = given.get("raw", False)
-        requests, decoders = [], []
+        given = {"seed": secrets.randbits(32)} | given_settings(settings)
+        tools = find_tools(given)
+        has_answer = any(name in given for name in CONSTRAINTS)
+        constrained = has_answer or bool(tools and tools.need_grammar)
+        requests, readers = [], []
         for index, prompt in enumerate(prompts):
-            if not isinstance(prompt, str) and not _is_messages(prompt):
-                raise InputError(f"a prompt is a text or a list of messages, not {prompt!r:.80}")
-            ids = self._tokenizer.encode(prompt, raw, given.get("template", {}))
-            try:
-                own_seed = (operator.index(seed) + index) % 2**64
-                request = _core.Request()
-                for name, value in (numbers | {"prompt": ids, "seed": own_seed}).items():
-                    setattr(request, name, value)
-            except TypeError:
-                raise InputError(
-                    f"a setting is of a wrong type or size: {numbers}, seed {seed!r}"
-                ) from None
-            requests.append(request)
-            context = [] if self._tokenizer.is_chat(prompt, raw) else ids
-            decoders.append(Decoder(self._tokenizer.decode, context))
-        replies = self._model.submit(requests)
-        return [Reply(self._model, *pair) for pair in zip(replies, decoders, strict=True)]
-
-
-def _is_messages(prompt: object) -> bool:
-    return isinstance(prompt, Sequence) and all(
-        isinstance(m, Mapping) and "role" in m for m in prompt
-    )
+            ids = encode(self._tokenizer, self.vocabulary, prompt, given, tools)
+            form = self._forms.choose(ids, tools, constrained)
+            requests.append(self._requests.make(ids, given, index))
+            if constrained:
+                requests[-1].constraint = self._constraints.make(given, form, tools)
+            transcript = Transcript(
+                self._tokenizer,
+                ids,
+                Stops(given.get("stop", self._stop_strings), keep="stop" not in given),
+                starts_text=ids.starts_message and not has_answer,
+                keep_specials=bool(given.get("keep_special_tokens")),
+                markers=form.markers,
+            )
+            readers.append((len(ids), transcript, Splitter(form, tools)))
+        jobs = self._service.submit(requests)
+        try:
+            return [Reply(job, self, *reader) for job, reader in zip(jobs, readers, strict=True)]
+        except BaseException:  # After Ctrl-C, a traceback can keep the jobs alive.
+            for job in jobs:
+                job.cancel()
+            raise

@@ -1,0 +1,225 @@
+"""Tool calls and reasoning, in each form that models write them."""
+
+import json
+import re
+
+import mpk
+import pytest
+from conftest import END, TEMPLATE, edit_json, finished, speaker, write_model, write_tokenizer
+from mpk._forms import Forms
+from mpk._message import Splitter, join_deltas
+from mpk._prompt import PromptIds
+from mpk._tokenizer import Tokenizer
+from mpk._tools import find_tools
+
+ADD = {"name": "add", "parameters": {"properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}}
+ADD["parameters"] |= {"additionalProperties": False}
+TOOLS = [{"type": "function", "function": ADD}, {"type": "function", "function": {"name": "now"}}]
+ONE, NOW = ("add", {"a": 1}), ("now", {})
+CALL = '{"name": "add", "arguments": {"a": 1}}'
+HERMES = f"<tool_call>\n{CALL}\n</tool_call>"
+
+# What the chat template of each form has in it, and the form's special tokens.
+FORMS = {
+    "hermes": ("<tool_call> </think>", []),
+    "hermes tokens": ("<tool_call>", ["<tool_call>", "</tool_call>", "<think>", "</think>"]),
+    "xml": ("<tool_call> <function= <parameter=", []),
+    "llama": ('<|start_header_id|> "parameters"', ["<|python_tag|>"]),
+    "mistral": ("[TOOL_CALLS]", ["[TOOL_CALLS]"]),
+    "mistral named": ("[TOOL_CALLS] [ARGS]", ["[TOOL_CALLS]", "[ARGS]"]),
+    "unknown": ("", []),
+}
+
+
+def template_of(form):
+    return f"{{# {FORMS[form][0]} #}}{{% for t in tools or [] %}}{{{{ t.function.name }}}};" + (
+        "{% endfor %}" + TEMPLATE
+    )
+
+
+def summary(message):
+    functions = [call["function"] for call in message.get("tool_calls", [])]
+    calls = [(function["name"], json.loads(function["arguments"])) for function in functions]
+    return message.get("reasoning_content", ""), message["content"], calls
+
+
+def splitter_for(folder, form, **config):
+    write_tokenizer(folder, FORMS[form][1], FORMS[form][1], template_of(form))
+    edit_json(folder / "tokenizer_config.json", **config)
+    forms, tools = Forms(Tokenizer(folder)), find_tools({"tools": TOOLS})
+    return lambda: Splitter(forms.choose(PromptIds(), tools, False), tools)
+
+
+def split(splitter, text, size):
+    deltas = [splitter.add(text[at : at + size], False) for at in range(0, len(text), size)]
+    return summary(join_deltas([*deltas, splitter.add("", True)]))
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "expected"),
+    [
+        ("hermes", " Plain <b>text\n", ("", " Plain <b>text\n", [])),
+        ("hermes", "<think>\nA\n\nB\n</think>\n\nYes, <think>", ("A\n\nB", "Yes, <think>", [])),
+        ("hermes", "<think>Cut sh", ("Cut sh", "", [])),
+        ("hermes", f"<think>{HERMES}</think>", (HERMES, "", [])),
+        ("hermes", f"One moment.\n{HERMES}\n{HERMES}\n", ("", "One moment.", [ONE, ONE])),
+        ("hermes", f"<tool_call>{CALL}", ("", None, [ONE])),
+        ("hermes", f'<tool_call>{{"name": </tool_call>{HERMES}', ("", '{"name":', [ONE])),
+        ("hermes", '<tool_call>{"name": "now"}</tool_call>', ("", None, [NOW])),
+        (
+            "xml",
+            "<tool_call>\n<function=add>\n<parameter=b>\n x\n</parameter></function></tool_call>",
+            ("", None, [("add", {"b": " x"})]),
+        ),
+        ("llama", '{"name": "add", "parameters": {"a": 1}}', ("", None, [ONE])),
+        ("llama", '<|python_tag|>{"name": "now", "parameters": {}}', ("", None, [NOW])),
+        ("llama", '{"name": "Ann"}', ("", '{"name": "Ann"}', [])),
+        ("llama", f"Write {CALL}", ("", f"Write {CALL}", [])),
+        ("mistral", f"[TOOL_CALLS] [{CALL}, {CALL}]", ("", None, [ONE, ONE])),
+        (
+            "mistral named",
+            'Wait.[TOOL_CALLS]add[ARGS]{"a": 1}[TOOL_CALLS]now[CALL_ID]a1b2c3d4e[ARGS]{}',
+            ("", "Wait.", [ONE, NOW]),
+        ),
+    ],
+)
+def test_a_text_splits_in_one_way_however_it_comes(tmp_path, form, text, expected):
+    new = splitter_for(tmp_path, form)
+    for size in (1, 2, 3, 7, 1000):
+        assert split(new(), text, size) == expected
+
+
+def test_a_long_reply_keeps_the_parser_small(tmp_path):
+    new = splitter_for(tmp_path, "hermes")
+    thought, content = "a </thin <" * 3000, "<think> <tool_ b" * 2000
+    for size in (3, 7):
+        splitter = new()
+        text = f"<think>{thought}</think>{content}{HERMES}"
+        assert split(splitter, text, size) == (thought, content, [ONE])
+        assert len(splitter._parser._buffer) < 5000
+
+
+def test_a_models_own_response_template_comes_first(tmp_path):
+    fields = {"thinking": {"open": "((", "close": "))"}, "content": {}}
+    fields["tool_calls"] = {"open": "[[", "close": "]]", "content": "json", "repeats": True}
+    new = splitter_for(
+        tmp_path, "hermes", response_template={"start_anchor": ">", "fields": fields}
+    )
+    assert split(new(), f"((Hm))So[[{CALL}]]", 3) == ("Hm", "So", [ONE])
+    assert split(new(), "So[[{bad]] on", 1) == ("", "So{bad] on", [])
+
+
+def test_special_tokens_mark_the_parts_and_a_message_goes_back_into_a_prompt(tmp_path):
+    words = ["<think>", "Hm.", "</think>", "So.", "<tool_call>", CALL, "</tool_call>"]
+    calls = "{{ messages[1].tool_calls[0].function.arguments.a if messages[1] }}"
+    llm = speaker(tmp_path, words, FORMS["hermes tokens"][1], calls + template_of("hermes tokens"))
+    reply = llm.stream("Hi", tools=TOOLS)
+    deltas = list(reply.messages())
+    [call] = [call for delta in deltas for call in delta.tool_calls]
+    assert re.fullmatch("[0-9A-Za-z]{9}", call.id)
+    function = {"name": "add", "arguments": '{"a": 1}'}
+    assert reply.message == {
+        "role": "assistant",
+        "content": "".join(delta.content for delta in deltas),
+        "reasoning_content": "".join(delta.reasoning for delta in deltas),
+        "tool_calls": [{"id": call.id, "type": "function", "function": function}],
+    }
+    assert summary(reply.message) == ("Hm.", "So.", [ONE])
+    prompt = llm.encode([{"role": "user", "content": "Hi"}, reply.message], tools=TOOLS)
+    assert llm.tokenizer.decode(prompt) == "1add;now;Hi<turn>So.<end>"
+    for settings in ({}, {"tools": TOOLS, "tool_choice": "none"}):
+        assert summary(finished(llm, "Hi", **settings).message) == ("Hm.", f"So.{CALL}", [])
+    assert summary(finished(llm, "Hi", stop=".S").message) == ("Hm", "", [])
+
+
+@pytest.mark.parametrize("specials", [[], ["<think>", "</think>"]])
+def test_a_prompt_may_open_the_reasoning_and_a_constraint_then_waits_for_its_end(
+    tmp_path, specials
+):
+    ending = "</think>" if specials else "Hm</think>"
+    llm = speaker(tmp_path, ["So", ending, "y", "?"], specials, "<think><turn>{# </think> #}")
+    prompt = llm.encode("<think>", raw=True)
+    thought = "So" if specials else "SoHm"
+    settings = {"logit_bias": {llm.encode("So", raw=True)[0]: 1.0}, "max_new": 9}
+    assert summary(finished(llm, prompt, **settings).message) == (thought, "y?", [])
+    reply = finished(llm, prompt, choice=["y", "n"], **settings)
+    assert summary(reply.message) == (thought, "y", [])
+
+
+def babbler_with(folder, form):
+    specials = FORMS[form][1] if form else []
+    write_model(folder, vocabulary=258 + len(specials))
+    write_tokenizer(folder, specials, specials, template_of(form) if form else TEMPLATE)
+    edit_json(folder / "config.json", eos_token_id=END)
+    return mpk.LLM(folder, batch=4, context=1024)
+
+
+@pytest.mark.parametrize("form", [*FORMS, None])
+def test_a_call_can_be_forced_from_a_model_that_babbles(tmp_path, form):
+    llm = babbler_with(tmp_path, form)
+    no_thought = [llm.encode("<think>", raw=True)[-1:] if form == "hermes tokens" else [*b"<th"]]
+    settings = {"tools": TOOLS, "temperature": 1, "seed": 0, "bad_words": no_thought}
+
+    def calls(**more):
+        replies = llm.stream_all(["Hi"] * 4, **settings, **more)
+        messages = [list(reply) and summary(reply.message) for reply in replies]
+        assert {message[:2] for message in messages} == {("", None)}
+        return [message[2] for message in messages]
+
+    assert calls(tool_choice={"type": "function", "function": {"name": "now"}}) == [[NOW]] * 4
+    made = calls(tool_choice="required", parallel_tool_calls=False)
+    assert all(call in (ONE, NOW, ("add", {"a": 2})) for [call] in made)
+    many = calls(tool_choice="required", logit_bias={END: -50}, max_new=150)[0] if form else []
+    assert len(many) == 1 if form == "llama" else len(many) != 1
+
+
+@pytest.mark.parametrize("form", ["hermes", "hermes tokens"])
+def test_a_strict_tool_holds_a_call_that_the_model_chooses_to_make(tmp_path, form):
+    wrong = CALL.replace("1}}", "")
+    words = ["So.", "<tool_call>", wrong, "3", "}}\n", "</tool_call>"]
+    llm = speaker(tmp_path, words, FORMS[form][1], template_of(form))
+    assert summary(finished(llm, "Hi", tools=TOOLS).message)[2] == [("add", {"a": 3})]
+    bias = {ord("1"): 0.5, END: 0.25}
+    reply = finished(llm, "Hi", tools=[ADD | {"strict": True}], logit_bias=bias, max_new=99)
+    assert summary(reply.message)[1:] == ("So.", [ONE])
+
+
+@pytest.mark.parametrize("form", ["hermes", "llama"])
+def test_tools_leave_room_for_an_answer(tmp_path, form):
+    llm = speaker(tmp_path, [*"12!"], FORMS[form][1], template_of(form))
+    assert llm.generate("Hi", tools=TOOLS, parallel_tool_calls=False) == "12!"
+    assert llm.generate("Hi", tools=TOOLS, regex=r"\d\d") == "12"
+
+
+def test_a_template_that_knows_no_tools_gets_them_in_its_messages(parrot):
+    def twice(number: int):
+        """Doubles a number.
+
+        Args:
+            number: What to double.
+        """
+
+    llm = mpk.LLM(parrot, context=64)
+    call = {"function": {"name": "add", "arguments": '{"a": 1}'}}
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [call]}]
+    text = llm.tokenizer.decode(llm.encode(messages, tools=[twice]))
+    assert '{"name": "twice", "description": "Doubles a number."' in text
+    assert text.endswith(f"Hi<turn>{HERMES}<end>")
+
+
+def test_bad_tools_name_their_cause(tmp_path):
+    llm = babbler_with(tmp_path, "unknown")
+    for settings, message in [
+        ({"tools": TOOLS}, "cannot tell how this model writes a tool call"),
+        ({"tools": [{"type": "web_search"}]}, "must be a function with a name"),
+        ({"tools": [{"name": 'a"b'}]}, "a tool's name has"),
+        ({"tools": [ADD, ADD]}, "two tools are named add"),
+        ({"tools": [{"name": "a", "parameters": 3}]}, "must be a JSON schema"),
+        ({"tool_choice": "required"}, "tool_choice must be"),
+        ({"tools": TOOLS, "tool_choice": {"function": {"name": "sub"}}}, "tool_choice must be"),
+    ]:
+        with pytest.raises(mpk.InputError, match=message):
+            llm.stream("Hi", **settings)
+    broken = {"role": "assistant", "tool_calls": [{"function": {"name": "a", "arguments": "{"}}]}
+    with pytest.raises(mpk.InputError, match="arguments in JSON"):
+        llm.stream([broken])

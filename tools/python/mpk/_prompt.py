@@ -1,0 +1,176 @@
+"""Turns a prompt into token ids, through the model's chat template."""
+
+import inspect
+import json
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from ._core import InputError
+from ._tokenizer import Tokenizer
+from ._tools import Tools
+
+Message: TypeAlias = Mapping[str, Any]
+Prompt: TypeAlias = str | Sequence[Message] | Sequence[int]
+
+_TAIL_TOKENS = 16
+_TOOLS_NOTICE = """You can call these functions:
+{}
+
+To call one, write:
+<tool_call>
+{{"name": "its name", "arguments": {{its arguments}}}}
+</tool_call>
+
+"""
+
+
+class PromptIds(list[int]):
+    """Token ids that remember how their text ends, so that they do as well as their messages."""
+
+    text = ""  # The prompt's text, or its end.
+    starts_message = False
+    continued = ""  # The content of the message that the reply continues.
+
+
+def _is_messages(prompt: object) -> bool:
+    return isinstance(prompt, Sequence) and all(
+        isinstance(message, Mapping) and "role" in message for message in prompt
+    )
+
+
+def is_one_prompt(prompts: object) -> bool:
+    """False for a list of prompts."""
+    if isinstance(prompts, str | bytes) or not isinstance(prompts, Sequence):
+        return True
+    return len(prompts) > 0 and isinstance(prompts[0], Mapping | Integral)
+
+
+def encode(
+    tokenizer: Tokenizer,
+    vocabulary: int,
+    prompt: Any,
+    given: Mapping[str, Any],
+    tools: Tools | None,
+) -> PromptIds:
+    if isinstance(prompt, str) and tokenizer.template_text and not given.get("raw"):
+        prompt = [{"role": "user", "content": prompt}]
+    if isinstance(prompt, str):
+        ids = PromptIds(tokenizer.encode_raw(_valid(prompt)))
+        ids.text = prompt
+    elif _is_messages(prompt) and prompt:
+        messages = [_plain_message(message, tokenizer) for message in prompt]
+        text = _apply_template(tokenizer, messages, given, tools)
+        ids = PromptIds(tokenizer.encode_chat(_valid(text)))
+        ids.text, ids.starts_message = text, not given.get("continue_final")
+        ids.continued = "" if ids.starts_message else messages[-1]["content"]
+    else:
+        ids = _check_ids(tokenizer, vocabulary, prompt)
+    return ids
+
+
+def _valid(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"the prompt is not valid Unicode: {error.reason}") from None
+    return text
+
+
+def _check_ids(tokenizer: Tokenizer, vocabulary: int, prompt: Any) -> PromptIds:
+    try:
+        if isinstance(prompt, bytes) or not isinstance(prompt, Sequence):
+            raise TypeError
+        ids = prompt if isinstance(prompt, PromptIds) else PromptIds(map(operator.index, prompt))
+    except TypeError:
+        raise InputError(
+            f"a prompt is a text or a list of messages or of token ids, not {prompt!r:.80}"
+        ) from None
+    for token in (min(ids), max(ids)) if ids else ():
+        if not 0 <= token < vocabulary:
+            raise InputError(
+                f"the prompt has token {token}, outside the vocabulary of {vocabulary}"
+            )
+    if not ids.text:
+        ids.text = b"".join(map(tokenizer.token_bytes, ids[-_TAIL_TOKENS:])).decode(errors="ignore")
+    return ids
+
+
+def _plain_message(message: Message, tokenizer: Tokenizer) -> dict[str, Any]:
+    """From OpenAI's form to the one that chat templates are written for."""
+    plain = {key: value for key, value in message.items() if value is not None}
+    if message["role"] == "developer" and "developer" not in tokenizer.template_text:
+        plain["role"] = "system"
+    content = plain.get("content", "")
+    plain["content"] = "".join(map(_text_of, content if type(content) is list else [content]))
+    if calls := plain.pop("tool_calls", None):
+        plain["tool_calls"] = [_plain_call(c) for c in (calls if type(calls) is list else [calls])]
+    return plain
+
+
+def _text_of(part: object) -> str:
+    match part:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+    raise InputError(f"a message's content must be text, but it has {part!r:.80}")
+
+
+def _plain_call(call: Any) -> dict[str, Any]:
+    try:
+        function = {"name": call.get("function", call)["name"]}
+        arguments = call.get("function", call).get("arguments") or {}
+        function["arguments"] = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        raise InputError(
+            f"a tool call needs a name, and arguments in JSON, but one is {call!r:.200}"
+        ) from None
+    return {"type": "function", **call, "function": function}
+
+
+def knows_tools(tokenizer: Tokenizer) -> bool:
+    return re.search(r"\btools\b", tokenizer.template_text) is not None
+
+
+def _spell_out_tools(messages: list[dict[str, Any]], tools: Tools | None) -> None:
+    """Writes the tools and their calls into the messages, for a template that would drop them."""
+    for message in messages:
+        for call in message.get("tool_calls", []):
+            text = json.dumps(call["function"], ensure_ascii=False)
+            message["content"] += f"<tool_call>\n{text}\n</tool_call>"
+    if tools:
+        lines = [json.dumps(tool["function"], ensure_ascii=False) for tool in tools.described]
+        messages[0]["content"] = _TOOLS_NOTICE.format("\n".join(lines)) + messages[0]["content"]
+
+
+def _apply_template(
+    tokenizer: Tokenizer,
+    messages: list[dict[str, Any]],
+    given: Mapping[str, Any],
+    tools: Tools | None,
+) -> str:
+    apply = tokenizer.backend.apply_chat_template
+    variables = dict(given.get("template", {}))
+    if variables:
+        arguments = inspect.signature(apply).parameters.keys() - {"tools", "documents"}
+        if taken := variables.keys() & arguments:
+            raise InputError(
+                f"template holds the template's variables, and {min(taken)} is not one"
+            )
+    continues = bool(given.get("continue_final"))
+    try:
+        if knows_tools(tokenizer):
+            variables |= {"tools": tools.described} if tools else {}
+        elif "tool_calls" not in tokenizer.template_text or tools:
+            _spell_out_tools(messages, tools)
+        text = apply(
+            messages,
+            tokenize=False,
+            add_generation_prompt=not continues,
+            continue_final_message=continues,
+            **variables,
+        )
+    except Exception as error:
+        raise InputError(f"cannot apply the model's chat template: {error}") from error
+    return str(text)
