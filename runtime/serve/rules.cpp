@@ -135,7 +135,7 @@ void fill_mask(const Sequence& sequence, std::span<u32> mask) {
     request.constraint(sequence.reply_length() > 0 ? std::optional(tokens.back()) : std::nullopt,
                        mask);
   const auto forbid_completing = [&](std::span<const int> word) {
-    if (word.size() <= tokens.size() &&
+    if (word.size() - 1 <= tokens.size() &&
         std::ranges::equal(word.first(word.size() - 1), tokens.last(word.size() - 1)))
       mask[word.back() / 32] &= ~(1U << word.back() % 32);
   };

@@ -101,6 +101,8 @@ bool Service::run(const Step& step, i64& new_tokens) {
     });
     return true;
   } catch (const std::exception&) {
+    const std::scoped_lock lock(mutex_);
+    if (closing_) return false;  // close() abandoned the step, and ends its jobs.
     for (const Step::Part& part : step.parts) {
       if (part.sequence->left > 0) part.sequence->end_with(std::current_exception());
     }
