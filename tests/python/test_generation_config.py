@@ -76,7 +76,8 @@ CASES = [
     (b"a", {"sequence_bias": [[[D], 3.0], [[A], -1.0]]}),
     (b"da", {"sequence_bias": [[[D], 5.0]], "repetition_penalty": 1.5}),
     (b"a", {"stop_strings": ["x", "ca"]}),
-    (b"a", {"stop_strings": "ab" + "c"}),
+    (b"a", {"stop_strings": "abc"}),
+    (b"ab", {"stop_strings": ["b", "abd"]}),
     (b"a", {"do_sample": True, "temperature": 50.0, "top_k": 1, "suppress_tokens": [C]}),
     (b"a", {"do_sample": True, "temperature": 2.0, "top_p": 0.01, "suppress_tokens": [C]}),
     (b"a", {"do_sample": True, "temperature": 9.0, "min_p": 0.95, "suppress_tokens": [C]}),
@@ -84,6 +85,7 @@ CASES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Unfeasible length")
 @pytest.mark.parametrize(("prompt", "keys"), CASES, ids=lambda case: str(case).replace(" ", ""))
 def test_a_reply_is_that_of_transformers(folder, prompt, keys):
     configure(folder, **{"max_new_tokens": 12} | keys)

@@ -202,6 +202,7 @@ def test_a_reply_keeps_its_model_open_until_that_is_closed(parrot):
     assert "".join(mpk.LLM(parrot, context=64).stream("Hi")) == ANSWER
     with mpk.LLM(parrot, context=1 << 16) as llm:
         reply = llm.stream("a", raw=True, max_new=60_000)
+        next(reply)
     with pytest.raises(mpk.RunError, match="closed"):
         list(reply)
     with pytest.raises(mpk.RunError, match="closed"):

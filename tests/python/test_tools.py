@@ -137,12 +137,11 @@ def test_a_prompt_may_open_the_reasoning_and_a_constraint_then_waits_for_its_end
     tmp_path, specials
 ):
     ending = "</think>" if specials else "Hm</think>"
-    llm = speaker(tmp_path, ["So", ending, "y", "?"], specials, "<think><turn>{# </think> #}")
+    llm = speaker(tmp_path, ["<think>", "So", ending, "y", "?"], specials)
     prompt = llm.encode("<think>", raw=True)
     thought = "So" if specials else "SoHm"
-    settings = {"logit_bias": {llm.encode("So", raw=True)[0]: 1.0}, "max_new": 9}
-    assert summary(finished(llm, prompt, **settings).message) == (thought, "y?", [])
-    reply = finished(llm, prompt, choice=["y", "n"], **settings)
+    assert summary(finished(llm, prompt).message) == (thought, "y?", [])
+    reply = finished(llm, prompt, choice=["y", "n"])
     assert summary(reply.message) == (thought, "y", [])
 
 
@@ -169,8 +168,10 @@ def test_a_call_can_be_forced_from_a_model_that_babbles(tmp_path, form):
     assert calls(tool_choice={"type": "function", "function": {"name": "now"}}) == [[NOW]] * 4
     made = calls(tool_choice="required", parallel_tool_calls=False)
     assert all(call in (ONE, NOW, ("add", {"a": 2})) for [call] in made)
-    many = calls(tool_choice="required", logit_bias={END: -50}, max_new=150)[0] if form else []
-    assert len(many) == 1 if form == "llama" else len(many) != 1
+    if form != "mistral":  # Its list cannot be read until it ends.
+        endless = {"tool_choice": "required", "logit_bias": {END: -50}, "max_new": 200}
+        many = summary(finished(llm, "Hi", **settings, **endless).message)[2]
+        assert len(many) == 1 if form == "llama" else len(many) > 1
 
 
 @pytest.mark.parametrize("form", ["hermes", "hermes tokens"])

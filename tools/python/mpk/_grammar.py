@@ -15,6 +15,8 @@ MAX_DEPTH = 64
 
 # With free white space, a model can write it without end.
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# Forcing would tokenise a fixed text such as "<|im_end|>" into the special token of that name.
+_OPTIONS = '%llguidance {"no_forcing": true}'
 _PARTS = re.compile(r"(NAME|ARGUMENTS|<[|/\w]+>|\[[A-Z_]+\])")
 
 
@@ -37,7 +39,8 @@ def _answer_grammar(given: Mapping[str, Any]) -> dict[str, Any] | None:
         case ["json_schema"]:
             return _json_grammar("answer", given["json_schema"])
         case ["regex"]:
-            lark = f"start: /{regex_to_lark(given['regex'])}/" if given["regex"] else 'start: ""'
+            regex = regex_to_lark(given["regex"], use_ascii="d")
+            lark = f"start: /{regex}/" if regex else 'start: ""'
         case ["choice"]:
             texts = given["choice"]
             if isinstance(texts, str) or not texts or not all(isinstance(t, str) for t in texts):
@@ -114,8 +117,8 @@ def write_grammar(
         thought = f"{lark.text_up_to(END_THINK, 'thought')} SPACE?"
     elif form.may_think and tools:
         thought = f"({lark.spell(THINK)} {lark.text_up_to(END_THINK, 'thought')} SPACE?)?"
-    if thought or tools:
-        parts.insert(0, {"lark_grammar": "\n".join([f"start: {thought} ({body})", *lark.rules])})
+    lines = [_OPTIONS, f"start: {thought} ({body})", *lark.rules]
+    parts.insert(0, {"lark_grammar": "\n".join(lines)})
     try:
         text = json.dumps({"grammars": parts}, ensure_ascii=False, allow_nan=False)
         size = len(text.encode())

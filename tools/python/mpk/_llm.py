@@ -179,7 +179,7 @@ class LLM:
             transcript = Transcript(
                 self._tokenizer,
                 ids,
-                Stops(given.get("stop", self._stop_strings), keep="stop" not in given),
+                Stops(given.get("stop", self._stop_strings), "stop" not in given, ids.text),
                 starts_text=ids.starts_message and not has_answer,
                 keep_specials=bool(given.get("keep_special_tokens")),
                 markers=form.markers,

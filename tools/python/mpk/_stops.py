@@ -9,8 +9,9 @@ MAX_LENGTH = 1000
 
 
 class Stops:
-    def __init__(self, strings: str | Sequence[str], keep: bool) -> None:
-        """With `keep`, the piece that completes a stop string stays whole, as in transformers."""
+    def __init__(self, strings: str | Sequence[str], keep: bool, prompt: str = "") -> None:
+        """`keep` is transformers' way: a stop string may start in the prompt, and the piece that
+        completes it stays whole."""
         self.strings = [strings] if isinstance(strings, str) else list(strings)
         if len(self.strings) > MAX_COUNT:
             raise InputError(f"stop has {len(self.strings)} strings, but the limit is {MAX_COUNT}")
@@ -22,14 +23,16 @@ class Stops:
         self.found = False
         self._keep = keep
         self._initials = {string[0] for string in self.strings}
-        self._tail = ""  # The longest end of the text that a stop string starts with.
+        self._tail = prompt[-MAX_LENGTH:] if keep else ""  # A stop string may start in it.
 
     def add(self, piece: str) -> str:
         """Returns the text that is now known to come before any stop string."""
         text = self._tail + piece
         if self._initials.isdisjoint(text):
-            return text
-        if starts := [start for string in self.strings if (start := text.find(string)) >= 0]:
+            self._tail = ""
+            return piece
+        found = (text.find(s, max(len(self._tail) - len(s) + 1, 0)) for s in self.strings)
+        if starts := [start for start in found if start >= 0]:
             self.found, end, self._tail = True, min(starts), ""
         else:
             end = next((at for at in range(len(text)) if self._may_start(text, at)), len(text))
