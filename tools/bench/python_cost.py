@@ -2,13 +2,13 @@
 
 import argparse
 import statistics
-import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import mpk
 import torch
+from native_rate import native_rate
 
 CALLS, ROUNDS = 200, 50
 
@@ -34,20 +34,6 @@ def time_calls() -> None:
     print(f"program(x=x)        {host_us(lambda: program(x=x)):5.1f} us")
     print(f"program(x, out=y)   {host_us(lambda: program(x, out=y)):5.1f} us")
     print(f"F.linear(x, w)      {host_us(lambda: torch.nn.functional.linear(x, w)):5.1f} us")
-
-
-def native_rate(folder: Path, prompt: list[int], count: int, context: int) -> float:
-    """From the first token that it prints to the last."""
-    command: list[str | Path] = [Path(mpk.__file__).parent / "bin/mpk-generate", folder]
-    command += ["--tokens", ",".join(map(str, prompt)), "--max-new", str(count), "--ignore-eos"]
-    command += ["--dim", f"context={context}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        assert process.stdout
-        process.stdout.readline()
-        process.stdout.read(1)
-        start = time.perf_counter()
-        process.stdout.readline()
-        return (count - 1) / (time.perf_counter() - start)
 
 
 def time_streams(folder: Path, count: int, context: int) -> None:

@@ -14,6 +14,7 @@ from ._doctor import doctor
 from ._llm import LLM
 from ._reply import Reply
 from ._settings import Settings
+from .serve import flags as serve_flags
 
 _INTERRUPTED = 130
 
@@ -73,11 +74,14 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     generate = commands.add_parser("generate", help="print the reply to a prompt")
     chat = commands.add_parser("chat", help="talk with a model")
+    serve = commands.add_parser("serve", help="answer OpenAI's HTTP API")
     check = commands.add_parser("doctor", help="describe this machine, and test mpk on it")
     for command in (generate, chat):
         _add_model_flags(command)
         _add_reply_flags(command)
-    for command in (generate, chat, check):
+    _add_model_flags(serve)
+    serve_flags.add_flags(serve)
+    for command in (generate, chat, serve, check):
         meaning = "run the code path of another GPU, such as 120 for an RTX 5090"
         command.add_argument("--cc", type=int, metavar="N", help=meaning)
     generate.add_argument("prompt", metavar="PROMPT")
@@ -152,6 +156,18 @@ def _talk(options: argparse.Namespace) -> int:
     return 0 if reply.finish else _INTERRUPTED
 
 
+def _serve(options: argparse.Namespace) -> int:
+    try:
+        from .serve.command import serve
+    except ModuleNotFoundError as error:
+        message = f"serving needs the extra mpk[serve], and {error.name} is not installed"
+        raise _core.InputError(message) from None
+    if options.batch is None and options.plan is None:
+        options.batch = serve_flags.BATCH
+    serve(options, lambda: _load(options))
+    return 0
+
+
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
@@ -161,7 +177,8 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=errors)
     try:
-        status = doctor(options.cc) if options.command == "doctor" else _talk(options)
+        run = _serve if options.command == "serve" else _talk
+        status = doctor(options.cc) if options.command == "doctor" else run(options)
         print(end="", flush=True)
         return status
     except _core.Error as error:

@@ -72,7 +72,7 @@ class LLM:
         choices = sizes | {"family": family, "dtype": dtype, "quantize": quantize, "cc": cc}
         if plan is not None and (fixed := [k for k, v in choices.items() if v is not None]):
             raise InputError(f"a plan has its {fixed[0]} built in, so give only one of the two")
-        if not isinstance(memory, Real) or not 0 < memory <= 1:
+        if not isinstance(memory, float | Real) or not 0 < memory <= 1:
             raise InputError(f"memory must be more than 0 and at most 1, but it is {memory!r:.80}")
         dims = {"batch": _BATCH} | {name: size for name, size in sizes.items() if size is not None}
         options = options_for(place, dims, cc)
@@ -103,6 +103,7 @@ class LLM:
         self.batch, self.context, self.vocabulary = limits.batch, limits.context, limits.vocabulary
         self.tokenizer = self._tokenizer.backend
         self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
+        self.generation_config = config.values
         self._stop_strings = config.values.get("stop_strings", [])
         self._requests = RequestMaker(config, self.vocabulary)
         self._forms = Forms(self._tokenizer)
@@ -142,7 +143,7 @@ class LLM:
 
     def token_bytes(self, token: int) -> bytes:
         """What one token adds to a text. It may be a part of a UTF-8 character."""
-        if not isinstance(token, Integral) or not 0 <= token < self.vocabulary:
+        if not isinstance(token, int | Integral) or not 0 <= token < self.vocabulary:
             raise InputError(f"token {token!r:.80} is outside the vocabulary of {self.vocabulary}")
         return self._tokenizer.token_bytes(int(token))
 

@@ -1,0 +1,1 @@
+"""`mpk serve`: OpenAI's HTTP API over an `mpk.LLM`. It needs the extra `mpk[serve]`."""
