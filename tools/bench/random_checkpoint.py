@@ -47,7 +47,7 @@ def write(folder: Path, config: dict[str, Any], poisoned: bool = False) -> list[
     """Returns the words. A poisoned model turns a prompt that holds POISON into NaNs."""
     folder.mkdir()
     size = config["vocab_size"]
-    config = config | {"eos_token_id": size - 2, "dtype": "bfloat16"}
+    config = config | {"eos_token_id": size - 2, "dtype": "bfloat16", "transformers_version": "5"}
     if poisoned:
         config["tie_word_embeddings"] = False
         (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": [size - 1]}))

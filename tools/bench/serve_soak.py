@@ -29,7 +29,7 @@ FEATURES: list[Json] = [
     {"temperature": 0.8, "top_k": 20, "top_p": 0.9},
     {"temperature": 1, "top_k": 0, "min_p": 0.05, "repetition_penalty": 1.2},
     {"temperature": 1, "presence_penalty": 1, "frequency_penalty": 0.5, "top_logprobs": 5},
-    {"temperature": 1, "structured_outputs": {"regex": "( [a-m]{1,3}){200}"}, "ignore_eos": False},
+    {"temperature": 1, "structured_outputs": {"regex": "( [a-d]{1,3}){200}"}, "ignore_eos": False},
 ]
 
 
