@@ -175,7 +175,8 @@ def test_every_key_of_transformers_has_been_considered():
     for_the_result = """num_return_sequences output_attentions output_hidden_states output_scores
         output_logits return_dict_in_generate pad_token_id"""
     where_mpk_raises = "bos_token_id remove_invalid_values"  # An empty prompt, and NaN logits.
-    others = "decoder_start_token_id transformers_version _from_model_config"
+    others = "decoder_start_token_id transformers_version"
     groups = read_by_the_runtime, for_beams, for_speed, for_the_result, where_mpk_raises, others
     known = {*" ".join(groups).split(), *APPLIED, *REFUSED}
-    assert vars(transformers.GenerationConfig()).keys() - known == set()
+    keys = {key for key in vars(transformers.GenerationConfig()) if not key.startswith("_")}
+    assert keys - known == set()

@@ -239,11 +239,12 @@ def test_an_async_reply_that_waits_its_turn_can_be_ended(llm, end):
     wait_until_idle(llm)
 
 
-def test_an_interrupt_just_after_the_submission_leaves_no_reply_running(llm, monkeypatch):
+@pytest.mark.parametrize("place", ["Reply", "read_all"])
+def test_an_interrupt_just_after_the_submission_leaves_no_reply_running(llm, monkeypatch, place):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(mpk._llm, "Reply", interrupt)
+    monkeypatch.setattr(mpk._llm, place, interrupt)
     with pytest.raises(KeyboardInterrupt) as kept:
         llm.generate(["a"] * 5, raw=True, max_new=60_000)
     wait_until_idle(llm)
@@ -354,6 +355,7 @@ def test_threads_share_a_model_and_models_share_a_process(llm, other):
         ("Hi", {"template": 3}, "template is of a wrong type"),
         ("Hi", {"logit_bias": {"3": 1}}, "logit_bias is of a wrong type"),
         ("Hi", {"suppress_tokens": "ab"}, "suppress_tokens is of a wrong type"),
+        ("Hi", {"suppress_tokens": [258]}, "suppress_tokens has token 258, outside"),
         ("Hi", {"seed": 1.5}, "seed is of a wrong type"),
         ("Hi", {"ignore_eos": "no"}, "ignore_eos is of a wrong type"),
         ("Hi", {"stop": ""}, "a stop string has 1 to 1000 characters"),

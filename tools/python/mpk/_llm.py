@@ -6,9 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack, cast, overload
+from typing import Any, Literal, Self, SupportsIndex, Unpack, cast, overload
 
 from . import _core
 from ._constraint import Constraints
@@ -72,7 +71,7 @@ class LLM:
         choices = sizes | {"family": family, "dtype": dtype, "quantize": quantize, "cc": cc}
         if plan is not None and (fixed := [k for k, v in choices.items() if v is not None]):
             raise InputError(f"a plan has its {fixed[0]} built in, so give only one of the two")
-        if not isinstance(memory, float | Real) or not 0 < memory <= 1:
+        if not isinstance(memory, int | float) or not 0 < memory <= 1:
             raise InputError(f"memory must be more than 0 and at most 1, but it is {memory!r:.80}")
         dims = {"batch": _BATCH} | {name: size for name, size in sizes.items() if size is not None}
         options = options_for(place, dims, cc)
@@ -81,9 +80,12 @@ class LLM:
         if family is not None:
             options.family = Path(family).expanduser()
         saved = None if plan is None else _core.Plan.load(Path(plan).expanduser())
-        files = find_files(
-            model, revision, base, lambda at: saved or _core.context_limit(at, options)
-        )
+
+        def check_config(folder: Path) -> None:
+            if not saved:
+                _core.context_limit(folder, options)
+
+        files = find_files(model, revision, base, check_config)
         options.base = files.base
         config = GenerationConfig(
             files.folder_with("generation_config.json"), generation_config or {}
@@ -94,7 +96,7 @@ class LLM:
             with ThreadPoolExecutor(1) as pool:
                 tokenizer = pool.submit(Tokenizer, files.folder_with(*VOCABULARIES))
                 if not saved:
-                    options.dims = _core.fit_capacity(files.folder, options, place, float(memory))
+                    options.dims = _core.fit_capacity(files.folder, options, place, memory)
                 self._plan = saved or _core.compile_model(files.folder, options)
             self._tokenizer = tokenizer.result()
             self._service = _core.Service(self._plan, files.folder, place, files.base, show)
@@ -104,7 +106,7 @@ class LLM:
         self.tokenizer = self._tokenizer.backend
         self.device = "gpu" if device != "cpu" and _core.find_gpu() else "cpu"
         self.generation_config = config.values
-        self._stop_strings = config.values.get("stop_strings", [])
+        self._stop_strings: Sequence[str] = config.values.get("stop_strings", [])
         self._requests = RequestMaker(config, self.vocabulary)
         self._forms = Forms(self._tokenizer)
         self._constraints = Constraints(self._tokenizer, self.vocabulary, eos)
@@ -118,13 +120,12 @@ class LLM:
     ) -> str | list[str]:
         """The reply to one prompt, or the replies to many, which are decoded together."""
         one = is_one_prompt(prompts)
-        replies = self._start(cast(Sequence[Prompt], [prompts] if one else prompts), settings)
-        read_all(replies)
-        return replies[0].text if one else [reply.text for reply in replies]
+        texts = self._texts(cast(Sequence[Prompt], [prompts] if one else prompts), settings)
+        return texts[0] if one else texts
 
     def chat(self, messages: Sequence[Message], **settings: Unpack[Settings]) -> str:
         """The text of the assistant's next message."""
-        return "".join(self.stream(messages, **settings))
+        return self._texts([messages], settings)[0]
 
     def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
         """The reply to a text, to messages or to token ids, in pieces of whole characters."""
@@ -143,7 +144,7 @@ class LLM:
 
     def token_bytes(self, token: int) -> bytes:
         """What one token adds to a text. It may be a part of a UTF-8 character."""
-        if not isinstance(token, int | Integral) or not 0 <= token < self.vocabulary:
+        if not isinstance(token, SupportsIndex) or not 0 <= token < self.vocabulary:
             raise InputError(f"token {token!r:.80} is outside the vocabulary of {self.vocabulary}")
         return self._tokenizer.token_bytes(int(token))
 
@@ -165,8 +166,18 @@ class LLM:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _texts(self, prompts: Sequence[Prompt], settings: Settings) -> list[str]:
+        replies: list[Reply] = []
+        try:  # Ctrl-C can come at any call, so the replies are never held outside this block.
+            replies = self._start(prompts, settings)
+            read_all(replies)
+        finally:
+            for reply in replies:
+                reply.close()
+        return [reply.text for reply in replies]
+
     def _start(self, prompts: Sequence[Prompt], settings: Settings) -> list[Reply]:
-        given = {"seed": secrets.randbits(32)} | given_settings(settings)
+        given: dict[str, Any] = {"seed": secrets.randbits(32)} | given_settings(settings)
         tools = find_tools(given)
         has_answer = any(name in given for name in CONSTRAINTS)
         constrained = has_answer or bool(tools and tools.need_grammar)

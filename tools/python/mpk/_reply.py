@@ -142,20 +142,16 @@ class Reply:
 
 def read_all(replies: Sequence[Reply]) -> None:
     """Reads each as its news comes, so that none runs on past a stop string."""
-    try:
-        inbox, poll = _core.Inbox(), select.poll()
-        poll.register(inbox.fileno(), select.POLLIN)
-        running = {key: reply._job for key, reply in enumerate(replies) if reply._job}
-        for key, job in running.items():
-            job.watch(inbox, key)
-        while running:
-            poll.poll()
-            for key in inbox.drain():
-                replies[key]._receive(running[key].take(False))
-                if replies[key].finish:
-                    del running[key]
-                else:
-                    running[key].watch(inbox, key)
-    finally:
-        for reply in replies:
-            reply.close()
+    inbox, poll = _core.Inbox(), select.poll()
+    poll.register(inbox.fileno(), select.POLLIN)
+    running = {key: reply._job for key, reply in enumerate(replies) if reply._job}
+    for key, job in running.items():
+        job.watch(inbox, key)
+    while running:
+        poll.poll()
+        for key in inbox.drain():
+            replies[key]._receive(running[key].take(False))
+            if replies[key].finish:
+                del running[key]
+            else:
+                running[key].watch(inbox, key)

@@ -104,7 +104,7 @@ def _integer(name: str, value: Any) -> int:
 
 class RequestMaker:
     def __init__(self, config: GenerationConfig, vocabulary: int) -> None:
-        self._config = config
+        self._config, self._vocabulary = config, vocabulary
         values = config.values
         self._defaults: dict[str, Any] = {"temperature": 1.0, "top_k": _TOP_K}
         self._defaults |= {name: values[key] for name, key in _PLAIN.items() if key in values}
@@ -124,9 +124,9 @@ class RequestMaker:
             fields["max_new"] = self._default_max_new(len(prompt))
         if "min_new" not in fields:
             fields["min_new"] = max(self._config.values.get("min_length", 0) - len(prompt), 0)
-        suppressed = given.get("suppress_tokens", self._suppressed)
+        suppressed = map(self._suppressed_id, given.get("suppress_tokens", self._suppressed))
         fields["logit_bias"] = dict(given.get("logit_bias", self._bias))
-        fields["logit_bias"] |= {_integer("suppress_tokens", t): -math.inf for t in suppressed}
+        fields["logit_bias"] |= dict.fromkeys(suppressed, -math.inf)
         fields["first_suppressed"] = self._first_suppressed
         fields["stop_at_eos"] = not given.get("ignore_eos")
         fields["seed"] = (_integer("seed", given["seed"]) + index) % 2**64
@@ -139,6 +139,13 @@ class RequestMaker:
                 raise _wrong_type(name, value) from None
         self._config.check_use(request.temperature != 0, len(prompt))
         return request
+
+    def _suppressed_id(self, value: object) -> int:
+        if not 0 <= (token := _integer("suppress_tokens", value)) < self._vocabulary:
+            raise InputError(
+                f"suppress_tokens has token {token}, outside the vocabulary of {self._vocabulary}"
+            )
+        return token
 
     def _default_max_new(self, prompt_tokens: int) -> int:
         if "max_length" not in self._config.values:
