@@ -88,7 +88,7 @@ void fill_codes(const Value& value, u64 stream, char* to) {
   parallel_for(rows_of(value), ceil_div(i64{1} << 18, columns), [&](i64 begin, i64 end) {
     for (i64 row = begin; row < end; ++row) {
       u64 bits = 0;
-      set_codes(value.dtype, to + row * row_bytes(value), 0, columns, [&](i64 column) -> u32 {
+      set_codes(value.dtype, to + row * row_bytes(value), i64{0}, columns, [&](i64 column) -> u32 {
         bits = column % 4 == 0 ? random_bits(stream, row * columns + column) : bits >> 16;
         return choices[bits % choices.size()];
       });

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <set>
 
 #include "compiler/embedded.h"
@@ -11,6 +12,7 @@
 #include "runtime/io/fail.h"
 #include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
+#include "runtime/plan/model.h"
 
 namespace mpk {
 namespace {
@@ -62,11 +64,21 @@ std::string worker_source(std::string_view name, Config config,
                      name, initialiser(config), tasks);
 }
 
+/// A model's weights load through its first table, which decodes a sequence for each slot of marks.
+bool may_quantise(const PlanData& plan) {
+  const auto marks = std::ranges::find(plan.states, port::kMarks, &TensorInfo::name);
+  return plan.config.loops != 0 && marks != plan.states.end() && marks->shape[0] == plan.batch() &&
+         std::ranges::any_of(plan.weights, is_narrow, &TensorInfo::dtype);
+}
+
 std::string kernel_source(const PlanData& plan) {
   std::set<std::string> includes;
   for (const TaskVariant& variant : plan.table.variants) {
     includes.insert(fmt::format("#include \"tasks/{}/task.cuh\"\n", variant.type->folder));
   }
+  if (std::ranges::count(plan.table.packings, Packing::matrix, &Packing::layout) > 0)
+    includes.insert("#include \"runtime/kernel/pack_entry.cuh\"\n");
+  if (may_quantise(plan)) includes.insert("#include \"runtime/kernel/quantise_entry.cuh\"\n");
   const std::string source =
       fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}{}using namespace mpk;\n{}",
                   fmt::join(includes, ""), custom_source(plan.custom),

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "runtime/checkpoint/adapter.h"
-#include "runtime/checkpoint/quantise.h"
+#include "runtime/checkpoint/quantised_form.h"
 #include "runtime/checkpoint/transforms.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
@@ -39,50 +39,27 @@ HostTensor converted(const HostTensor& tensor, const TensorInfo& wanted) {
   return {wanted, data};
 }
 
-/// Gives a plan's weights from a checkpoint.
-class Weights {
- public:
-  Weights(const fs::path& folder, Checkpoint checkpoint, const std::vector<TensorInfo>& weights)
-      : checkpoint_(std::move(checkpoint)) {
-    std::map<std::string, TensorInfo> stored;
-    for (const TensorInfo& weight : weights) stored[weight.name] = weight;
-    for (const TensorInfo& codes : weights) {
-      const auto scales = stored.find(codes.name + kScalesSuffix);
-      if (scales == stored.end() || !is_float(checkpoint_.info(codes.name).dtype)) continue;
-      QuantisedForm form{codes, stored.extract(scales).mapped(), std::nullopt};
-      if (auto whole = stored.extract(codes.name + kTensorScaleSuffix))
-        form.tensor_scale = whole.mapped();
-      if (scale_block(codes.shape, form.scales.shape).value_or(ScaleBlock{}).rows != 1 &&
-          rows_of(codes) > 1) {
+/// What a checkpoint must hold for these weights: floats alone for a matrix that is to be
+/// quantised.
+std::vector<TensorInfo> stored_weights(const fs::path& folder, const Checkpoint& checkpoint,
+                                       const std::vector<TensorInfo>& weights) {
+  const std::map<std::string, QuantisedForm> forms = quantised_forms(weights);
+  std::vector<TensorInfo> stored;
+  for (const TensorInfo& weight : weights) {
+    const auto form = forms.find(weight.name);
+    if (form == forms.end() || !is_float(checkpoint.info(form->second.codes.name).dtype)) {
+      stored.push_back(weight);
+    } else if (weight == form->second.codes) {
+      if (scale_block(weight.shape, form->second.scales.shape).value_or(ScaleBlock{}).rows != 1 &&
+          rows_of(weight) > 1) {
         fail("{}: the plan was compiled for a checkpoint in which {} is quantised", folder.string(),
-             quote(codes.name));
+             quote(weight.name));
       }
-      stored[codes.name].dtype = DType::f32;
-      for (const char* suffix : {"", kScalesSuffix, kTensorScaleSuffix})
-        forms_[codes.name + suffix] = form;
+      stored.push_back({weight.name, DType::f32, weight.shape});
     }
-    std::vector<TensorInfo> expected;
-    for (const TensorInfo& weight : weights) {
-      if (stored.contains(weight.name)) expected.push_back(stored[weight.name]);
-    }
-    checkpoint_.check_holds(expected);
   }
-
-  HostTensor operator()(const TensorInfo& weight) {
-    const auto form = forms_.find(weight.name);
-    if (form == forms_.end()) return converted(checkpoint_.tensor(weight.name), weight);
-    // A plan lists a matrix and its scales together.
-    const TensorInfo& codes = form->second.codes;
-    if (latest_.empty() || latest_[0].info != codes)
-      latest_ = quantise(checkpoint_.tensor(codes.name), form->second);
-    return *std::ranges::find(latest_, weight, &HostTensor::info);
-  }
-
- private:
-  Checkpoint checkpoint_;
-  std::map<std::string, QuantisedForm> forms_;  ///< By each of their tensors.
-  std::vector<HostTensor> latest_;
-};
+  return stored;
+}
 
 }  // namespace
 
@@ -170,7 +147,12 @@ WeightSource checkpoint_weights(const fs::path& folder, const fs::path& base,
            (source / kModelConfigFile).string(), quote(key));
     }
   }
-  return Weights(folder, Checkpoint(folder, base, loading), weights);
+  Checkpoint checkpoint(folder, base, loading);
+  checkpoint.check_holds(stored_weights(folder, checkpoint, weights));
+  return [checkpoint = std::move(checkpoint)](const TensorInfo& weight) {
+    const HostTensor tensor = checkpoint.tensor(weight.name);
+    return is_float(weight.dtype) ? converted(tensor, weight) : tensor;
+  };
 }
 
 }  // namespace mpk

@@ -38,11 +38,12 @@ class Checkpoint {
   bool tied_ = false, quantised_ = false, f16_ = false;
 };
 
-/// Gives a weight's values in the type that is asked for.
+/// Gives a weight's values in the type that is asked for. In place of codes it may give floats to
+/// quantise, and is then not asked for their scales.
 using WeightSource = std::function<HostTensor(const TensorInfo&)>;
 
 /// Checks at once that the folder holds the model that the plan was compiled for. A matrix
-/// that only the plan has narrow is quantised.
+/// that only the plan has narrow comes as it is stored.
 WeightSource checkpoint_weights(const std::filesystem::path& folder,
                                 const std::filesystem::path& base, std::string_view settings,
                                 const std::vector<TensorInfo>& weights);

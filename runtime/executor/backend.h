@@ -6,6 +6,7 @@
 #include "mpk/executor.h"
 #include "runtime/kernel/launch.h"
 #include "runtime/plan/plan_data.h"
+#include "tasks/formats/quantise_job.h"
 #include "tasks/gemm/linear/pack.h"
 
 namespace mpk {
@@ -22,6 +23,9 @@ class Backend {
 
   /// The job's source may be host memory. It is complete on return.
   virtual void pack(const linear::PackJob& job, Stream stream) = 0;
+  /// All of the job's memory is the device's. It is complete on return. On a GPU, the plan must be
+  /// the first table of a model with narrow weights.
+  virtual void quantise(const QuantiseJob& job, Stream stream) = 0;
 
   virtual void launch(std::span<const u64> bindings, const LiveItems& live_items, const Loop& loop,
                       Stream stream) = 0;

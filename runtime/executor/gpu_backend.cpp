@@ -86,15 +86,14 @@ class GpuBackend final : public Backend {
         deadline_ms_(deadline_ms),
         traces_(plan.config.traces) {
     check_fits(plan, gpu_);
-    cudaLibrary_t library = load_library(plan);
+    library_ = load_library(plan);
     const bool falls_back =
-        plan.config.narrow_mma != NarrowMma::none && mmas_differ(library, mma_tolerance);
+        plan.config.narrow_mma != NarrowMma::none && mmas_differ(library_, mma_tolerance);
     if (falls_back) {
       std::cerr << "mpk: warning: a narrow MMA on " << gpu_.name
                 << " disagrees with its emulation, so the slower emulations run instead\n";
     }
-    worker_ = find_kernel(library, falls_back ? "mpk_emulating_worker" : "mpk_worker");
-    pack_ = find_kernel(library, "mpk_pack");
+    worker_ = find_kernel(library_, falls_back ? "mpk_emulating_worker" : "mpk_worker");
     check_cuda(
         cudaFuncSetAttribute(worker_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
         "reserve shared memory");
@@ -140,6 +139,7 @@ class GpuBackend final : public Backend {
 
   void pack(const linear::PackJob& job, Stream stream) override {
     check_device();
+    cudaKernel_t kernel = find_kernel(library_, "mpk_pack");
     const i64 row_bytes = job.source_pitch();
     const int step = static_cast<int>(std::min<i64>(job.rows, kStagingBytes / row_bytes));
     if (staging_.size() < static_cast<size_t>(step * row_bytes)) {
@@ -153,10 +153,20 @@ class GpuBackend final : public Backend {
       copy_bytes(Device::gpu, staging_.data(), job.source + row * row_bytes, piece.rows * row_bytes,
                  stream);
       void* arguments[] = {&piece};
-      check_cuda(cudaLaunchKernel(pack_, dim3(8 * gpu_.sms), dim3(256), arguments, 0, stream),
+      check_cuda(cudaLaunchKernel(kernel, dim3(8 * gpu_.sms), dim3(256), arguments, 0, stream),
                  "pack a weight");
     }
     check_cuda(cudaStreamSynchronize(stream), "pack a weight");
+  }
+
+  void quantise(const QuantiseJob& job, Stream stream) override {
+    check_device();
+    constexpr const char* kAction = "quantise a weight";
+    void* arguments[] = {const_cast<QuantiseJob*>(&job)};
+    check_cuda(cudaLaunchKernel(find_kernel(library_, "mpk_quantise"),
+                                dim3(ceil_div(job.pieces(), 256)), dim3(256), arguments, 0, stream),
+               kAction);
+    check_cuda(cudaStreamSynchronize(stream), kAction);
   }
 
   void launch(std::span<const u64> bindings, const LiveItems& live_items, const Loop& loop,
@@ -246,7 +256,7 @@ class GpuBackend final : public Backend {
   u32 flag_binding_ = 0;
   int flag_worker_ = 0;
   cudaKernel_t worker_ = nullptr;
-  cudaKernel_t pack_ = nullptr;
+  cudaLibrary_t library_ = nullptr;
   Memory faults_, tasks_, signals_, counters_, times_, staging_;
 };
 

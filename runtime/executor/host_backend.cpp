@@ -116,6 +116,12 @@ class HostBackend final : public Backend {
     });
   }
 
+  void quantise(const QuantiseJob& job, Stream /*stream*/) override {
+    parallel_for(job.pieces(), 1 << 10, [&](i64 begin, i64 end) {
+      for (i64 i = begin; i < end; ++i) job.run(static_cast<int>(i));
+    });
+  }
+
   void launch(std::span<const u64> bindings, const LiveItems& live_items, const Loop& loop,
               Stream /*stream*/) override {
     const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(loop.slice_ms);

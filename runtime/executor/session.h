@@ -18,6 +18,8 @@ class Session {
 
   [[nodiscard]] const PlanData& plan() const { return PlanData::of(held_->plan); }
   [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] Backend& backend() { return *held_->backend; }
+  [[nodiscard]] Store& store() { return *held_->store; }
 
   /// Packs a weight or state, or notes where an input or an output lies.
   void bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Stream stream = nullptr);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/plan/packing.h"
+#include "runtime/io/fail.h"
 
 namespace mpk {
 namespace {
@@ -60,44 +60,74 @@ u64 Store::address(const PlanData& plan, int buffer) const {
          offsets_.at(&plan)[buffer];
 }
 
+void Store::place_rows(const Packing& packing, const TensorInfo& tensor, const RowRange& rows,
+                       char* target, Backend& backend, Stream stream) const {
+  if (packing.layout == Packing::plain) {
+    const i64 pitch = row_bytes(tensor);
+    copy_bytes(device_, target + rows.first * pitch, rows.data, rows.count * pitch, stream);
+    return;
+  }
+  for (const linear::PackJob& job : matrix_jobs(packing, tensor, rows, target))
+    backend.pack(job, stream);
+}
+
+void Store::place_vector(const Packing& packing, const TensorInfo& tensor, const void* data,
+                         char* target, Stream stream) const {
+  // Another weight may own the interleaved half of the buffer.
+  const Buffer buffer = packed_buffer(packing, tensor);
+  std::vector<char> packed(buffer.rows * buffer.pitch);
+  copy_bytes(device_, packed.data(), target, packed.size(), stream);
+  pack_vector(packing, tensor, data, packed.data());
+  copy_bytes(device_, target, packed.data(), packed.size(), stream);
+}
+
 void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Backend& backend,
                  Stream stream) {
   Part& home = part(kind);
   const size_t index = home.role.find(identity_of(kind, tensor), data);
-  const auto on_host = [&](const void* from, size_t bytes) {
-    std::vector<char> values(bytes);
-    copy_bytes(device_, values.data(), from, bytes, stream);
-    return values;
-  };
   std::vector<char> copy;
   const auto readable = [&] {
     if (is_on_host(device_, data)) return static_cast<const char*>(data);
-    if (copy.empty()) copy = on_host(data, tensor.bytes());
+    if (copy.empty()) {
+      copy.resize(tensor.bytes());
+      copy_bytes(device_, copy.data(), data, copy.size(), stream);
+    }
     return std::as_const(copy).data();
   };
   for (auto [at, end] = home.targets.equal_range(index); at != end; ++at) {
     const auto& [packing, offset] = at->second;
     char* target = home.memory.data() + offset;
-    if (packing.layout == Packing::plain) {
-      copy_bytes(device_, target, data, tensor.bytes(), stream);
-    } else if (packing.layout == Packing::matrix) {
-      for (int m = 0; m < packing.matrices; ++m) {
-        backend.pack(matrix_job(packing, tensor, m, static_cast<const char*>(data), target),
-                     stream);
-      }
+    if (packing.layout == Packing::plain || packing.layout == Packing::matrix) {
+      place_rows(packing, tensor, {static_cast<const char*>(data), 0, rows_of(tensor)}, target,
+                 backend, stream);
     } else if (packing.layout == Packing::span_scales) {
       std::vector<char> rows;
       for (int m = 0; m < packing.matrices; ++m) {
         backend.pack(scales_job(packing, tensor, m, readable(), target, rows), stream);
       }
-    } else {  // Another weight may own the interleaved half of the buffer.
-      const Buffer buffer = packed_buffer(packing, tensor);
-      std::vector<char> packed = on_host(target, buffer.rows * buffer.pitch);
-      pack_vector(packing, tensor, readable(), packed.data());
-      copy_bytes(device_, target, packed.data(), packed.size(), stream);
+    } else {
+      place_vector(packing, tensor, readable(), target, stream);
     }
   }
   home.role.set_bound(index);
+}
+
+void Store::bind_finite_rows(const TensorInfo& tensor, const RowRange& rows, Backend& backend,
+                             Stream stream) {
+  const size_t index = weights_.role.find(tensor, rows.data);
+  const bool are_last = rows.first + rows.count == rows_of(tensor);
+  for (auto [at, end] = weights_.targets.equal_range(index); at != end; ++at) {
+    const auto& [packing, offset] = at->second;
+    char* target = weights_.memory.data() + offset;
+    if (packing.layout == Packing::plain || packing.layout == Packing::matrix) {
+      place_rows(packing, tensor, rows, target, backend, stream);
+    } else if (packing.layout != Packing::nan_marks) {
+      fail("weight {} serves as scales, so it cannot be quantised", quote(tensor.name));
+    } else if (are_last) {
+      place_vector(packing, tensor, nullptr, target, stream);
+    }
+  }
+  if (are_last) weights_.role.set_bound(index);
 }
 
 }  // namespace mpk

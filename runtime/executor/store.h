@@ -3,6 +3,7 @@
 #include "runtime/device/memory.h"
 #include "runtime/executor/backend.h"
 #include "runtime/executor/role.h"
+#include "runtime/plan/packing.h"
 
 namespace mpk {
 
@@ -24,6 +25,10 @@ class Store {
   /// Packs a weight, or replaces the zeros that state starts with.
   void bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Backend& backend,
             Stream stream);
+  /// Packs rows of a narrow matrix that hold no NaN, and may be in the device's memory. They come
+  /// in order, and the weight is bound with the last.
+  void bind_finite_rows(const TensorInfo& tensor, const RowRange& rows, Backend& backend,
+                        Stream stream);
 
  private:
   struct Target {
@@ -46,6 +51,12 @@ class Store {
     return kind == Buffer::state ? state_ : weights_;
   }
   void add(const PlanData& plan, std::map<Contents, u64>& placed);
+  /// For the layouts `plain` and `matrix`.
+  void place_rows(const Packing& packing, const TensorInfo& tensor, const RowRange& rows,
+                  char* target, Backend& backend, Stream stream) const;
+  /// For the layouts of `pack_vector`.
+  void place_vector(const Packing& packing, const TensorInfo& tensor, const void* data,
+                    char* target, Stream stream) const;
 
   Device device_ = Device::cpu;
   Part weights_{Role("weight")};

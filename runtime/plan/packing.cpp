@@ -103,12 +103,23 @@ bool packing_fits(const Packing& packing, const TensorInfo& weight, const Buffer
          i64{packing.first} + packing.count <= available / packing.matrices;
 }
 
-linear::PackJob matrix_job(const Packing& packing, const TensorInfo& weight, int matrix,
-                           const char* from, char* to) {
-  linear::PackJob job = job_for(packing, weight, matrix, to);
-  job.source = from + first_row(packing, weight, matrix) * row_bytes(weight);
-  if (packing.codes != kAbsent) job.deal = linear::deal_of(job.format);
-  return job;
+std::vector<linear::PackJob> matrix_jobs(const Packing& packing, const TensorInfo& weight,
+                                         const RowRange& rows, char* to) {
+  const linear::Deal deal =
+      packing.codes == kAbsent ? linear::Deal{} : linear::deal_of(packing.format());
+  std::vector<linear::PackJob> jobs;
+  for (int m = 0; m < packing.matrices; ++m) {
+    const i64 first = first_row(packing, weight, m);
+    const i64 begin = std::max(first, rows.first);
+    const i64 end = std::min(first + packing.count, rows.first + rows.count);
+    if (begin >= end) continue;
+    linear::PackJob& job = jobs.emplace_back(job_for(packing, weight, m, to));
+    job.source = rows.data + (begin - rows.first) * row_bytes(weight);
+    job.first_row = static_cast<int>(begin - first);
+    job.rows = static_cast<int>(end - begin);
+    job.deal = deal;
+  }
+  return jobs;
 }
 
 linear::PackJob scales_job(const Packing& packing, const TensorInfo& scales, int matrix,
@@ -119,6 +130,10 @@ linear::PackJob scales_job(const Packing& packing, const TensorInfo& scales, int
   const i64 first = first_row(packing, scales, matrix);
   const int per_block = job.format.block_k() / packing.group;
   const int size = size_of(scales.dtype);
+  job.source = from + index.of(first, 0) * size;
+  if (scales.dtype == packing.scales && index.rows == 1 &&
+      index.per_row * size == job.source_pitch() && reinterpret_cast<u64>(job.source) % 4 == 0)
+    return job;
   rows.assign(job.rows * job.source_pitch(), 0);
   parallel_for(job.rows, 1024, [&](i64 begin, i64 end) {
     for (i64 row = begin; row < end; ++row) {
@@ -146,12 +161,16 @@ void pack_vector(const Packing& packing, const TensorInfo& weight, const void* f
   const auto value = [&](i64 row) {
     if (packing.layout != Packing::nan_marks)
       return get_element(weight.dtype, from, is_bias ? row : index.of(row, 0));
+    if (from == nullptr) return 1.0F;
     const i64 columns = columns_of(weight);
     return nan_mark(weight.dtype,
                     {static_cast<const u8*>(from) + (are_codes ? row * columns : index.of(row, 0)),
                      static_cast<size_t>(columns)});
   };
-  parallel_for(i64{packing.matrices} * packing.count, 1024, [&](i64 begin, i64 end) {
+  // Starting a thread costs more than a few thousand entries do, unless each reads a long row.
+  const bool reads_rows = packing.layout == Packing::nan_marks && from != nullptr;
+  const i64 grain = ceil_div(i64{1} << 22, 256 + (reads_rows ? columns_of(weight) : 0));
+  parallel_for(i64{packing.matrices} * packing.count, grain, [&](i64 begin, i64 end) {
     for (i64 entry = begin; entry < end; ++entry) {
       const auto m = static_cast<int>(entry / packing.count);
       const auto i = static_cast<int>(entry % packing.count);

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "runtime/device/gpu.h"
+#include "runtime/executor/load_weights.h"
 #include "runtime/io/fail.h"
 #include "tasks/sampling/logprobs/params.h"
 
@@ -66,15 +67,7 @@ Runner::Runner(const Plan& plan, const WeightSource& weights, const GeneratorOpt
   flag_ = Memory(device_, sizeof(int));
   logits_ = Memory(device_, logits_bytes());
   bind_outputs();
-
-  size_t total = 0;
-  for (const TensorInfo& weight : plan.weights()) total += weight.bytes();
-  size_t loaded = 0;
-  for (const TensorInfo& weight : plan.weights()) {
-    tables_[0].session.bind(Buffer::weight, weight, weights(weight).data.get(), stream_);
-    loaded += weight.bytes();
-    report(static_cast<double>(loaded) / static_cast<double>(total));
-  }
+  load_weights(tables_[0].session, weights, stream_, report);
 }
 
 size_t Runner::logits_bytes() const {

@@ -73,3 +73,5 @@ using PlanWorker = AllTasks<kPlanConfig>;
 using EmulatingWorker =
     AllTasks<Config{TaskSet::ampere, 0, 81920, 49152, 0, 8192, 64, 3, 1, 0, NarrowMma::all}>;
 #include "runtime/kernel/emulated_entry.cuh"
+#include "runtime/kernel/pack_entry.cuh"
+#include "runtime/kernel/quantise_entry.cuh"

@@ -1,5 +1,6 @@
 // Builds kernels without a GPU, and reads their machine code.
 #include <cstdlib>
+#include <utility>
 
 #include "compiler/kernel/cache.h"
 #include "compiler/recipe.h"
@@ -8,6 +9,7 @@
 #include "tests/kernel/sass.h"
 #include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
+#include "tests/support/model.h"
 
 namespace mpk::test {
 namespace {
@@ -79,6 +81,18 @@ TEST_CASE("no task uses local memory") {
 }
 
 TEST_CASE("no model's plan uses local memory") { check_models(256); }
+
+TEST_CASE("only a narrow model's first table has the kernel that quantises") {
+  const Model model({{"num_hidden_layers", 1}});
+  const Plan plan = compile_model(
+      model.folder(),
+      {.cc = 80, .sms = 3, .dims = {{"batch", 2}, {"context", 64}}, .quantize = "fp8"});
+  for (bool first = true; const ModelTable& table : mpk::Model::of(plan).tables) {
+    const std::string& cubin = PlanData::of(table.plan).cubin;
+    CHECK((cubin.find("mpk_quantise") != std::string::npos) == std::exchange(first, false));
+    CHECK((cubin.find("mpk_pack") != std::string::npos) == (table.role != TableRole::sampler));
+  }
+}
 
 // These take minutes, so they are hidden from ctest. `tools/dev kernels` runs them.
 TEST_CASE("no batch size or tile shape uses local memory", "[.spills]") {

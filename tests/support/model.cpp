@@ -7,6 +7,7 @@
 #include "compiler/model/import.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/plan/model.h"
+#include "tests/support/quantise.h"
 
 namespace mpk::test {
 
@@ -92,7 +93,15 @@ std::map<std::string, HostTensor> loaded_weights(const std::string& folder,
   const WeightSource source =
       checkpoint_weights(folder, options.base, import_model(folder, options).settings, weights);
   std::map<std::string, HostTensor> tensors;
-  for (const TensorInfo& weight : weights) tensors[weight.name] = source(weight);
+  for (const auto& [name, form] : quantised_forms(weights)) {
+    if (name != form.codes.name) continue;
+    const HostTensor given = source(form.codes);
+    if (!is_float(given.info.dtype)) continue;
+    for (const HostTensor& part : reference_quantise(given, form)) tensors[part.info.name] = part;
+  }
+  for (const TensorInfo& weight : weights) {
+    if (!tensors.contains(weight.name)) tensors[weight.name] = source(weight);
+  }
   return tensors;
 }
 

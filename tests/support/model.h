@@ -51,7 +51,7 @@ Replies finish_replies(Generator& generator);
 /// The first token and its logits, from the host executor, for the prompt 4, 5, 6.
 Reply short_reply(const std::string& folder, const CompileOptions& options = host_options(3));
 
-/// The weights that a checkpoint gives its plan, by name.
+/// The weights that a checkpoint gives its plan, by name. The reference quantises them.
 std::map<std::string, HostTensor> loaded_weights(const std::string& folder,
                                                  const CompileOptions& options = host_options(3));
 

@@ -23,6 +23,18 @@ TEST_CASE("every 16-bit value survives a round trip") {
   CHECK(wrong == 0);
 }
 
+TEST_CASE("f16 rounds as the compiler's own type does") {
+  int wrong = 0;
+  // Each float of 13 mantissa bits, which includes all ties, and the floats beside it.
+  for (u32 high = 0; high < 1U << 22; ++high) {
+    for (const u32 bits : {(high << 10) - 1, high << 10, (high << 10) + 1}) {
+      const float value = float_of(bits);
+      wrong += to_f16(value) == std::bit_cast<u16>(static_cast<_Float16>(value)) ? 0 : 1;
+    }
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("bf16 rounds ties to even") {
   CHECK(from_bf16(to_bf16(257)) == 256);
   CHECK(from_bf16(to_bf16(259)) == 260);
