@@ -224,3 +224,11 @@ def test_bad_tools_name_their_cause(tmp_path):
     broken = {"role": "assistant", "tool_calls": [{"function": {"name": "a", "arguments": "{"}}]}
     with pytest.raises(mpk.InputError, match="arguments in JSON"):
         llm.stream([broken])
+
+
+def test_encoded_ids_that_grow_are_read_as_they_now_end(tmp_path):
+    llm = speaker(tmp_path, ["<think>", "So", "</think>", "y"])
+    ids = llm.encode("Hi")
+    ids += llm.encode("<think>", raw=True)
+    message = finished(llm, ids).message
+    assert (message["reasoning_content"], message["content"]) == ("So", "y")

@@ -4,9 +4,9 @@ import inspect
 import json
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from ._core import InputError
 from ._tokenizer import Tokenizer
@@ -33,6 +33,14 @@ class PromptIds(list[int]):
     text = ""  # The prompt's text, or its end.
     starts_message = False
     continued = ""  # The content of the message that the reply continues.
+
+    def __init__(self, ids: Iterable[int] = ()) -> None:
+        super().__init__(ids)
+        self._first_end = self[-_TAIL_TOKENS:]
+
+    def ends_as_made(self) -> bool:
+        """A caller may have added to the list."""
+        return self[-_TAIL_TOKENS:] == self._first_end
 
 
 def _is_messages(prompt: object) -> bool:
@@ -63,7 +71,7 @@ def encode(
     elif _is_messages(prompt) and prompt:
         messages = [_plain_message(message, tokenizer) for message in prompt]
         text = _apply_template(tokenizer, messages, given, tools)
-        ids = PromptIds(tokenizer.encode_chat(_valid(text)))
+        ids = PromptIds(tokenizer.encode_chat(_valid(text), given.get("cache_salt", "")))
         ids.text, ids.starts_message = text, not given.get("continue_final")
         ids.continued = "" if ids.starts_message else messages[-1]["content"]
     else:
@@ -83,7 +91,8 @@ def _check_ids(tokenizer: Tokenizer, vocabulary: int, prompt: Any) -> PromptIds:
     try:
         if isinstance(prompt, bytes) or not isinstance(prompt, Sequence):
             raise TypeError
-        ids = prompt if isinstance(prompt, PromptIds) else PromptIds(map(operator.index, prompt))
+        is_known = isinstance(prompt, PromptIds) and prompt.ends_as_made()
+        ids = cast(PromptIds, prompt) if is_known else PromptIds(map(operator.index, prompt))
     except TypeError:
         raise InputError(
             f"a prompt is a text or a list of messages or of token ids, not {prompt!r:.80}"

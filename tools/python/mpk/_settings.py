@@ -73,7 +73,7 @@ _SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
 _FLAGS = ("ignore_eos", "parallel_tool_calls", "continue_final", "keep_special_tokens", "raw")
 _TYPES: dict[str, type] = {
     **dict.fromkeys(_FLAGS, int),
-    **dict.fromkeys(("regex", "grammar"), str),
+    **dict.fromkeys(("regex", "grammar", "cache_salt"), str),
     **dict.fromkeys(("logit_bias", "json_schema", "template"), Mapping),
     **dict.fromkeys(("suppress_tokens", "stop", "choice", "tools"), Sequence),
 }

@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from ._chat_encoder import ChatEncoder
 from ._core import InputError
 from ._files import VOCABULARIES, has_any, read_object
 
@@ -76,10 +77,7 @@ class Tokenizer:
         templates = self.backend.chat_template or ""
         self.template_text = "".join(templates.values() if type(templates) is dict else [templates])
         self._bytes = {id: text.encode() for id, text in self.specials.items()}
-
-    def encode_chat(self, text: str) -> list[int]:
-        """For the output of the chat template, which writes its own BOS."""
-        return list(self.backend.encode(text, add_special_tokens=False, verbose=False))
+        self.encode_chat = ChatEncoder(self.backend).encode
 
     def encode_raw(self, text: str) -> list[int]:
         """The tokenizer may put a BOS first. A text that starts with one gets no second."""
