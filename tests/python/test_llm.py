@@ -379,3 +379,10 @@ def test_a_bad_folder_names_its_cause(babbler, tmp_path):
     (folder / "tokenizer.json").unlink()
     with pytest.raises(mpk.InputError, match="has no tokenizer"):
         mpk.LLM(folder, device="cpu")
+
+
+def test_logprobs_and_stats_show_their_fields(babbler):
+    llm = mpk.LLM(babbler, batch=1, context=64, cache=64)
+    assert repr(llm.stats()).startswith("Stats(running=0, waiting=0, pages=1, used_pages=0, ")
+    [entry] = finished(llm, "a", max_new=1, logprobs=2).logprobs
+    assert repr(entry) == f"Logprobs(token={entry.token}, logprob={entry.logprob}, top={entry.top})"

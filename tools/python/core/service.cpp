@@ -117,6 +117,16 @@ class OwnJob : public OfProcess {
   std::shared_ptr<Job> job_;
 };
 
+/// As a dataclass's, from the properties of the object's class.
+nb::str repr_of_fields(nb::handle self) {
+  nb::list fields;
+  for (const nb::handle name : self.type().attr("__dict__")) {
+    if (PyObject_TypeCheck(self.type().attr(name).ptr(), &PyProperty_Type) != 0)
+      fields.append(nb::str("{}={!r}").format(name, self.attr(name)));
+  }
+  return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(fields));
+}
+
 void define_request(nb::module_& module) {
   nb::class_<ServiceRequest>(module, "Request")
       .def(nb::init<>())
@@ -162,7 +172,8 @@ void define_job(nb::module_& module) {
   nb::class_<Logprobs>(module, "Logprobs")
       .def_ro("token", &Logprobs::token)
       .def_ro("logprob", &Logprobs::logprob)
-      .def_ro("top", &Logprobs::top);
+      .def_ro("top", &Logprobs::top)
+      .def("__repr__", repr_of_fields);
   nb::class_<News>(module, "News")
       .def_ro("tokens", &News::tokens)
       .def_ro("logprobs", &News::logprobs, nb::rv_policy::copy)
@@ -205,7 +216,8 @@ void define_service(nb::module_& module) {
       .def_ro("cached_tokens", &ServiceStats::cached_tokens)
       .def_ro("new_tokens", &ServiceStats::new_tokens)
       .def_ro("preemptions", &ServiceStats::preemptions)
-      .def_ro("healthy", &ServiceStats::healthy);
+      .def_ro("healthy", &ServiceStats::healthy)
+      .def("__repr__", repr_of_fields);
   nb::class_<ModelLimits>(module, "Limits")
       .def_ro("batch", &ModelLimits::batch)
       .def_ro("context", &ModelLimits::context)

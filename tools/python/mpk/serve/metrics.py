@@ -15,7 +15,7 @@ _GAUGES = {
     "waiting": ("replies_waiting", "Replies that wait for a place in the batch"),
     "pages": ("cache_pages", "Pages of the KV cache"),
     "used_pages": ("cache_pages_used", "Pages that replies hold"),
-    "cached_pages": ("cache_pages_idle", "Pages that only the prefix cache holds"),
+    "cached_pages": ("cache_pages_reusable", "Pages in the prefix cache, whether in use or not"),
 }
 _COUNTERS = {
     "prompt_tokens": ("prompt_tokens", "Tokens in prompts"),
