@@ -93,6 +93,13 @@ class Client:
             raise RuntimeError(f"the replies have {count} tokens, not {asked} each")
         return response
 
+    async def echo(self, ids: list[int]) -> None:
+        """Has the server spell out these tokens."""
+        body = json.dumps({"prompt": ids, "echo": True, "max_tokens": 0}).encode()
+        [(status, data)] = [part async for part in self._exchange("POST /v1/completions", body)]
+        if status != 200:
+            raise RuntimeError(f"status {status}: {data.decode()}")
+
     async def metrics(self) -> dict[str, float]:
         text = b"".join([data async for _, data in self._exchange("GET /metrics", b"")]).decode()
         return {name: float(value) for name, value in re.findall(r"(?m)^([^#\s]+) (\S+)$", text)}

@@ -23,7 +23,10 @@ from http_client import Client, Json, Response, chat, served
 KINDS = {"repeatable": 4, "ordinary": 4, "abandoned": 1, "bad": 1}
 SOLO_RUNS = 48
 CROWD_EVERY, CROWD_SIZE = 500, 32
-HOST_SLACK_MIB = 32  # The tokenizer remembers the bytes of each token that it has met.
+# Each of the server's threads has a cache of the words that it has tokenised, of up to 3 MiB. With
+# so few words, those caches and the 8 MiB of remembered messages stay well within the slack.
+WORDS = 500
+HOST_SLACK_MIB = 32
 FEATURES: list[Json] = [
     {"temperature": 0},
     {"temperature": 0.8, "top_k": 20, "top_p": 0.9},
@@ -54,6 +57,12 @@ class Soak:
         user = random_checkpoint.text(self.words, draw.randint(1, most), draw.random())
         request = chat(user, draw.randint(1, 64), system, stream=draw.random() < 0.5)
         return request | {"seed": draw.getrandbits(32), "logprobs": True} | draw.choice(FEATURES)
+
+    async def meet_tokens(self, vocabulary: int) -> None:
+        """The server remembers the bytes of each token that it has met. The last is the poison."""
+        ids = list(range(vocabulary - 1))
+        for start in range(0, len(ids), self.context):
+            await self.client.echo(ids[start : start + self.context])
 
     async def run_solo(self) -> None:
         """The salt keeps each of them from the others' cache."""
@@ -142,10 +151,11 @@ class Soak:
 
 async def soak(options: argparse.Namespace, folder: Path) -> Json:
     config = random_checkpoint.read_config(options.model, options.tiny)
-    words = random_checkpoint.write(folder, config, poisoned=True)
+    words = random_checkpoint.write(folder, config, poisoned=True)[:WORDS]
     context, cache = (512, 4096) if options.tiny else (2048, 8192)
     async with served(folder, f"--context={context}", f"--cache={cache}") as client:
         test = Soak(client, words, context, cache)
+        await test.meet_tokens(config["vocab_size"])
         await test.run_solo()
         # The start is taken once the server has made its threads and its buffers.
         await test.load(options.clients, options.requests // 10, with_nan=False)
