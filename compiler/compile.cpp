@@ -56,7 +56,7 @@ std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>&
 /// `graph` is the recipe's source, read.
 Plan compile(const Graph& graph, const Recipe& recipe) {
   const Target& target = recipe.target;
-  Placed placed = place(tile(graph, fuse(graph), {target.rung, target.workers}));
+  Placed placed = place_fastest(graph, {target.rung, target.workers});
   PlanData plan{.name = graph.name,
                 .source = recipe.source,
                 .dims = graph.dims,
@@ -70,8 +70,8 @@ Plan compile(const Graph& graph, const Recipe& recipe) {
                 .stage_weight_bytes = target.rung.stage_weight_bytes,
                 .table = derive_events(plan_memory(std::move(placed.table))),
                 .estimate_us = placed.estimate_us};
-  plan.config = configure(plan.table, target.rung);
-  plan.config.easing = target.easing.value_or(plan.config.easing);
+  plan.config = configure(plan.table, target.rung, placed.wide);
+  if (!placed.wide) plan.config.easing = target.easing.value_or(plan.config.easing);
   verify(plan);
   plan.kernel_cc = target.kernel_cc;
   attach_kernel(plan);
@@ -105,7 +105,10 @@ Plan compile(std::string graph, std::string settings,
   plans.reserve(sliced.slices.size());
   for (const ModelSlice& slice : sliced.slices) {
     plans.push_back(std::async(std::launch::async, [&] {
-      return compile({.source = slice.graph, .target = target_of(slice)});
+      const Target target = target_of(slice);
+      const bool shortens = !slice.narrow_graph.empty() &&
+                            !place_wide(read_graph(slice.graph, {}), {target.rung, target.workers});
+      return compile({.source = shortens ? slice.narrow_graph : slice.graph, .target = target});
     }));
   }
   Model model{std::move(graph), std::move(settings), sliced.limits};

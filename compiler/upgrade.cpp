@@ -35,7 +35,8 @@ int find_stage_bytes(Recipe recipe, const Json& variants) {
   const int untuned = recipe.target.rung.stage_weight_bytes;
   for (const int kib : {untuned / 1024, 8, 16, 24, 32, 40, 48}) {
     recipe.target.rung.stage_weight_bytes = kib * 1024;
-    if (stage_shapes(compile(recipe)) == stored) return kib * 1024;
+    const Plan plan = compile(recipe);
+    if (PlanData::of(plan).config.wide || stage_shapes(plan) == stored) return kib * 1024;
   }
   return untuned;
 }

@@ -8,6 +8,7 @@ namespace mpk {
 // clang-format off
 #define MPK_TASK_TYPES(X) \
   X(advance) \
+  X(append) \
   X(attention) \
   X(cast) \
   X(choose) \
@@ -25,7 +26,9 @@ namespace mpk {
   X(norm) \
   X(outer) \
   X(pointwise) \
+  X(prompt) \
   X(route) \
+  X(wide) \
   /* In alphabetical order. */
 // clang-format on
 

@@ -11,6 +11,8 @@
 
 namespace mpk {
 
+enum class WorkerShape { any, narrow, wide };
+
 /// What a variant needs of its SM.
 struct Footprint {
   int stage_bytes = 0;
@@ -18,6 +20,15 @@ struct Footprint {
   int note_floats = 0;
   /// The instructions that it uses where they exist. Its Task then has `mma_agrees`.
   NarrowMma narrow_mma = NarrowMma::none;
+  WorkerShape shape = WorkerShape::any;
+
+  [[nodiscard]] bool suits(const Config& config) const {
+    return shape != (config.wide ? WorkerShape::narrow : WorkerShape::wide);
+  }
+  [[nodiscard]] bool fits(const Config& config) const {
+    return stage_bytes * least_stages(config.task_set) <= config.ring_bytes &&
+           scratch_bytes <= config.scratch_bytes && note_floats <= config.note_floats;
+  }
 };
 
 /// A rectangle of one operand that a task reads or writes.
@@ -128,6 +139,17 @@ inline Access tile_access(int operand, bool write, DType type, const Tile& tile,
           begin * bits_of(type) / 8,
           bytes_of(type, end),
           vectorised ? 16 : size_of(type)};
+}
+
+/// The same of 16-bit values that are packed as a weight is.
+inline Access packed_access(int operand, bool write, const Tile& tile, i64 begin, i64 end) {
+  return {operand,
+          write,
+          begin / 64,
+          ceil_div(end, 64),
+          i64{tile.row} * 128,
+          (i64{tile.row} + tile.rows) * 128,
+          16};
 }
 
 /// Columns [begin, end) of a one-row weight.

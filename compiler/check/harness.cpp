@@ -118,13 +118,22 @@ HostTensor Harness::result_of(const Operation& operation, ValueId id, int operan
   const Value& value = graph_.values.at(id);
   const int index = operation.operands.at(operand);
   const Buffer& buffer = session_.plan().table.buffers.at(index);
-  if (rows_of(value) > buffer.rows || row_bytes(value) > buffer.pitch)
-    fail("the plan is damaged: {} does not fit its buffer", quote(value.name));
-  const auto padded =
-      download(session_.device(), session_.locate(index).row(0), rows_of(value) * buffer.pitch);
+  const bool packed = operation.packs_value && id == operation.value;
+  const bool fits = packed ? is_half(value.dtype) &&
+                                 columns_of(value) == buffer.rows * linear::kBlockK &&
+                                 rows_of(value) * linear::kLineBytes <= buffer.pitch
+                           : rows_of(value) <= buffer.rows && row_bytes(value) <= buffer.pitch;
+  if (!fits) fail("the plan is damaged: {} does not fit its buffer", quote(value.name));
+  const auto stored = download(session_.device(), session_.locate(index).row(0),
+                               (packed ? buffer.rows : rows_of(value)) * buffer.pitch);
+  const Operand matrix{reinterpret_cast<u64>(stored.get()), static_cast<u32>(buffer.pitch), 0};
   const std::shared_ptr<char[]> rows = std::make_unique_for_overwrite<char[]>(value.bytes());
-  for (i64 row = 0; row < rows_of(value); ++row)
-    std::copy_n(&padded[row * buffer.pitch], row_bytes(value), &rows[row * row_bytes(value)]);
+  const i64 piece = packed ? 16 : row_bytes(value);
+  for (int row = 0; row < rows_of(value); ++row) {
+    for (i64 byte = 0; byte < row_bytes(value); byte += piece)
+      std::copy_n(linear::address_of(matrix, packed, value.dtype, row, byte / 2), piece,
+                  &rows[row * row_bytes(value) + byte]);
+  }
   return {value, rows};
 }
 

@@ -113,16 +113,16 @@ class Tester {
         Sample sample = sample_of(id, observed, std::move(own.values.at(id)));
         const bool passed = passes(id, sample, reference);
         if (!own.read_observed && deep.erase(id) != 0) from_inputs_[id].add(value(id), sample);
+        if (!passed && value(id).dtype == DType::i32) {
+          // The reference must not use a wrong integer as an index.
+          if (deep.erase(id) != 0) from_inputs_[id].add(value(id), sample);
+          observed.erase(id);
+        }
         if (passed || !own.read_observed || is_discrete(value(id).dtype)) {
           own_[id].add(value(id), sample);
         } else {
           doubtful[id] = std::move(sample);
           deep.insert(id);
-        }
-        if (!passed && value(id).dtype == DType::i32) {
-          // The reference must not use a wrong integer as an index.
-          if (deep.erase(id) != 0) from_inputs_[id].add(value(id), sample);
-          observed.erase(id);
         }
       }
     }

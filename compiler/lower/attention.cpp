@@ -5,7 +5,7 @@
 
 #include "compiler/lower/builder.h"
 #include "compiler/lower/cost.h"
-#include "tasks/attention/paged/params.h"
+#include "tasks/attention/prompt/params.h"
 
 namespace mpk {
 namespace {
@@ -22,8 +22,15 @@ int pack_cache(ValueId cache, const attention::Variant& v, TableBuilder& builder
                           .padded_run = v.padding().padded_run}});
 }
 
+/// The values of keys that an item is likely to meet.
+double likely_values(const attention::Variant& v, const OperationSpec& operation) {
+  const double context =
+      1.0 * operation.scalars.at(attention::kTablePages) * attention::kPageTokens;
+  return std::min<double>(context / 2, operation.scalars.at(attention::kWindow)) * v.width();
+}
+
 /// Each key head gets an equal share of the workers, for each tile of sequences.
-void add_tasks(const attention::Variant& v, int key_heads, TableBuilder& builder) {
+void add_tasks(const attention::Variant& v, int key_heads, double item_ns, TableBuilder& builder) {
   for (int first = 0; first < v.sequences; first += attention::kTileSequences) {
     const int count = lesser(attention::kTileSequences, v.sequences - first);
     const i64 blocks = v.ragged_rows ? v.query_blocks() + count - 1 : i64{count} * v.query_blocks();
@@ -36,14 +43,46 @@ void add_tasks(const attention::Variant& v, int key_heads, TableBuilder& builder
                                      .heads = key_heads,
                                      .turn = turn,
                                      .turns = turns};
-        builder.add_task(share.tile(v),
-                         cost::kHandOffNs * static_cast<double>(ceil_div(blocks, turns)));
+        builder.add_task(share.tile(v), item_ns * static_cast<double>(ceil_div(blocks, turns)));
       }
     }
   }
 }
 
+/// Adds the two operations of a wide worker, from the one of a narrow one.
+void add_prompt_operations(OperationSpec operation, attention::Variant shape, int key_heads,
+                           TableBuilder& builder) {
+  const Rung& rung = builder.machine().rung;
+  const int workers = builder.machine().workers;
+  const ValueId result = operation.shape_of;
+  const auto rows = static_cast<int>(rows_of(builder.value(result)));
+  // Then tables of any size have the same kernel.
+  if (shape.ragged_rows) shape.sequence_rows = 1;
+  prompt::Variant v{{shape, key_heads}};
+  v.tile_keys = (rung.task_set == TaskSet::hopper ? 128 : rung.bulk_copy ? 64 : 32) / v.halves();
+  v.packed_output = v.stores_chunks() && builder.pack_result(result);
+  operation.operands[append::kPackedQueries] = builder.temporary(
+      i64{key_heads} * shape.blocks(), i64{rows} * shape.group * linear::kLineBytes);
+  const auto tile_of = [&](int turn) { return Tile{.rows = rows, .k = turn, .depth = workers}; };
+
+  operation.variant = TaskVariant(v.heads);
+  operation.writes_value = false;
+  builder.add_operation(operation);
+  builder.add_turns(tile_of, cost::kHandOffNs * ceil_div(rows, workers * kMathWarps));
+
+  operation.variant = TaskVariant(v);
+  operation.writes_value = true;
+  operation.operands[attention::kOutput] = builder.stored(result).buffer;
+  builder.add_operation(operation);
+  builder.add_turns(tile_of, ceil_div(prompt::Item::count(v, rows), workers) *
+                                 likely_values(shape, operation) * cost::kPromptKeyNs);
+}
+
 }  // namespace
+
+i64 AttentionWork::sharing_rows(std::span<const Value> values) const {
+  return sequence_rows(values[result], values[positions]);
+}
 
 void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
   const Value& shape = builder.value(result);
@@ -63,39 +102,46 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
                        .norm = query.gain != kNoValue,
                        .rope = query.rotates(),
                        .output = shape.dtype};
-  v.least_pages = v.ragged_rows ? 1 : std::min(v.sequences, kAmpleSplitPages);
-  v.most_splits = std::clamp(builder.machine().workers / key_heads / v.query_blocks(), 1,
-                             attention::kMaxSplits);
-
   const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
-  const bool splits = v.most_splits > 1;
-  const int partials = splits ? builder.temporary(rows, v.partial_column(heads, 0) * 4) : kNoBuffer;
-  const int arrivals =
-      splits ? builder.counters(v.sequences, i64{key_heads} * v.query_blocks()) : kNoBuffer;
   using namespace attention;
-  builder.add_operation({.label = label,
-                         .variant = TaskVariant(v),
-                         .shape_of = result,
-                         .operands = {{kQueries, buffer(query.input)},
-                                      {kKeys, buffer(key.input)},
-                                      {kValues, buffer(value)},
-                                      {kPositions, buffer(positions)},
-                                      {kRowStarts, buffer(starts)},
-                                      {kPages, buffer(pages)},
-                                      {kKeyCache, pack_cache(key_cache, v, builder)},
-                                      {kValueCache, pack_cache(value_cache, v, builder)},
-                                      {kQueryGain, buffer(query.gain)},
-                                      {kKeyGain, buffer(key.gain)},
-                                      {kFrequencies, builder.constant(query.rotation.table)},
-                                      {kPartials, partials},
-                                      {kArrivals, arrivals},
-                                      {kOutput, buffer(result)}},
-                         .scalars = {{kWindow, window},
-                                     {kQueryEpsilon, std::bit_cast<int>(query.epsilon)},
-                                     {kKeyEpsilon, std::bit_cast<int>(key.epsilon)},
-                                     {kTablePages, builder.value(pages).shape.back()},
-                                     {kPoolPages, builder.value(key_cache).shape.front()}}});
-  add_tasks(v, key_heads, builder);
+  OperationSpec operation{.label = label,
+                          .shape_of = result,
+                          .operands = {{kQueries, buffer(query.input)},
+                                       {kKeys, buffer(key.input)},
+                                       {kValues, buffer(value)},
+                                       {kPositions, buffer(positions)},
+                                       {kRowStarts, buffer(starts)},
+                                       {kPages, buffer(pages)},
+                                       {kKeyCache, pack_cache(key_cache, v, builder)},
+                                       {kValueCache, pack_cache(value_cache, v, builder)},
+                                       {kQueryGain, buffer(query.gain)},
+                                       {kKeyGain, buffer(key.gain)},
+                                       {kFrequencies, builder.constant(query.rotation.table)}},
+                          .scalars = {{kWindow, window},
+                                      {kQueryEpsilon, std::bit_cast<int>(query.epsilon)},
+                                      {kKeyEpsilon, std::bit_cast<int>(key.epsilon)},
+                                      {kTablePages, builder.value(pages).shape.back()},
+                                      {kPoolPages, builder.value(key_cache).shape.front()}}};
+  // Only a narrow worker splits a history, which sequences with few queries need.
+  if (builder.machine().wide && v.wide()) {
+    add_prompt_operations(operation, v, key_heads, builder);
+    return;
+  }
+  v.least_pages = v.ragged_rows ? 1 : std::min(v.sequences, kAmpleSplitPages);
+  v.most_splits =
+      std::clamp(builder.machine().workers / key_heads / v.query_blocks(), 1, kMaxSplits);
+  if (v.most_splits > 1) {
+    operation.operands[kPartials] = builder.temporary(rows, v.partial_column(heads, 0) * 4);
+    operation.operands[kArrivals] =
+        builder.counters(v.sequences, i64{key_heads} * v.query_blocks());
+  }
+  operation.operands[kOutput] = buffer(result);
+  operation.variant = TaskVariant(v);
+  builder.add_operation(operation);
+  // Where the two shapes of worker compete, the keys must count for both.
+  const double keys_ns =
+      v.sequence_rows > kNarrowRows ? likely_values(v, operation) * cost::kChunkKeyNs : 0;
+  add_tasks(v, key_heads, cost::kHandOffNs + keys_ns, builder);
 }
 
 }  // namespace mpk

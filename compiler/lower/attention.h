@@ -16,6 +16,7 @@ struct AttentionWork final : Work {
   [[nodiscard]] std::vector<ValueId> reads() const override {
     return {query.input, key.input, value, key_cache, value_cache, positions, pages};
   }
+  [[nodiscard]] i64 sharing_rows(std::span<const Value> values) const override;
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 

@@ -14,11 +14,11 @@ constexpr size_t kMaxTasks = 20'000'000;
 }  // namespace
 
 TableBuilder::TableBuilder(const Graph& graph, std::span<const Value> values,
-                           std::span<const ValueId> outputs, std::vector<bool> added,
+                           std::span<const ValueId> outputs, std::vector<Uses> uses,
                            const Machine& machine)
     : graph_(graph),
       values_(values),
-      added_(std::move(added)),
+      uses_(std::move(uses)),
       machine_(machine),
       buffers_(values.size(), kNoBuffer),
       exact_buffers_(buffers_) {
@@ -63,9 +63,19 @@ Stored TableBuilder::most_exact(ValueId id) {
   return {exact_buffers_[id], DType::f32};
 }
 
-int TableBuilder::exact_output(ValueId id) {
+bool TableBuilder::pack_result(ValueId id) {
   const Value& v = values_[id];
-  if (!added_[id] || v.dtype == DType::f32) return kNoBuffer;
+  if (!uses_[id].packable || buffers_[id] != kNoBuffer || rows_of(v) >= 1 << 24 ||
+      !is_half(v.dtype) || columns_of(v) % linear::kBlockK != 0)
+    return false;
+  buffers_[id] = temporary(columns_of(v) / linear::kBlockK, rows_of(v) * linear::kLineBytes);
+  packed_values_.insert(id);
+  return true;
+}
+
+int TableBuilder::exact_output(ValueId id, bool even_if_unread) {
+  const Value& v = values_[id];
+  if ((!uses_[id].added && !even_if_unread) || v.dtype == DType::f32) return kNoBuffer;
   return exact_buffers_[id] = temporary(rows_of(v), columns_of(v) * 4);
 }
 
@@ -126,6 +136,7 @@ void TableBuilder::add_operation(OperationSpec operation) {
   };
   added.value = operation.shape_of;
   added.value_operand = operand_of(added.value);
+  added.packs_value = is_packed(added.value);
   if (!with_extra_outputs_.contains(added.value)) return;
   for (const auto& [field, id] : with_extra_outputs_[added.value]->results) {
     if (buffers_[id] != kNoBuffer && operand_of(id) < std::ssize(added.operands))
@@ -144,9 +155,16 @@ void TableBuilder::add_task(const Tile& tile, double nanoseconds) {
   tiled_.task_ns.push_back(static_cast<float>(nanoseconds));
 }
 
+void TableBuilder::add_turns(const std::function<Tile(int)>& tile_of, double nanoseconds) {
+  tiled_.pinned.insert(static_cast<int>(tiled_.table.operations.size()) - 1);
+  for (int worker = 0; worker < machine_.workers; ++worker) add_task(tile_of(worker), nanoseconds);
+}
+
 void TableBuilder::add_small_tasks(i64 rows, i64 columns, int at_once) {
+  // A wide table often runs with few of its rows, and those should spread over the workers too.
+  const int tasks = machine_.workers * (machine_.wide && rows > 1024 ? 4 : 1);
   const i64 pieces =
-      std::min<i64>(round_up(ceil_div(rows * columns, machine_.workers), at_once), at_once << 12);
+      std::min<i64>(round_up(ceil_div(rows * columns, tasks), at_once), at_once << 12);
   const i64 tile_columns = std::min(columns, pieces);
   const i64 tile_rows = pieces / tile_columns;
   for (i64 row = 0; row < rows; row += tile_rows) {

@@ -2,6 +2,7 @@
 // events.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -11,14 +12,25 @@
 
 namespace mpk {
 
+/// Up to here a narrow worker reads each weight once, so a wide one has nothing to gain.
+constexpr i64 kNarrowRows = 128;
+
 struct Machine {
   Rung rung;
   int workers;
+  bool wide = false;  ///< See Config::wide.
+};
+
+/// How a value is read.
+struct Uses {
+  bool added = false;     ///< Some work adds it as its residual.
+  bool packable = false;  ///< All its readers would have it packed.
 };
 
 struct Tiled {
   Table table;
   std::vector<float> task_ns;  ///< The cost model's time for each task.
+  std::set<int> pinned;        ///< Operations whose task i must run on worker i.
 };
 
 /// A buffer that holds a value.
@@ -38,9 +50,8 @@ struct OperationSpec {
 
 class TableBuilder {
  public:
-  /// `added` marks the values that some work adds as its residual.
   TableBuilder(const Graph& graph, std::span<const Value> values, std::span<const ValueId> outputs,
-               std::vector<bool> added, const Machine& machine);
+               std::vector<Uses> uses, const Machine& machine);
 
   [[nodiscard]] const Machine& machine() const { return machine_; }
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
@@ -51,8 +62,12 @@ class TableBuilder {
   Stored stored(ValueId id);
   /// A value in f32 if its producer wrote that, else in its own type.
   Stored most_exact(ValueId id);
-  /// The buffer for an f32 copy of a result, or kNoBuffer if nothing would read it.
-  int exact_output(ValueId id);
+  /// The buffer for an f32 copy of a result, or kNoBuffer if it needs none.
+  int exact_output(ValueId id, bool even_if_unread = false);
+  /// A producer that can write its result as a 16-bit weight lies asks this before `stored`.
+  /// Returns whether it is to.
+  bool pack_result(ValueId id);
+  [[nodiscard]] bool is_packed(ValueId id) const { return packed_values_.contains(id); }
   int temporary(i64 rows, i64 row_bytes);
   int counters(i64 rows, i64 columns);
   /// The buffer that these weights fill together. `Packing::weight` is a ValueId here.
@@ -64,6 +79,8 @@ class TableBuilder {
   void add_operation(OperationSpec operation);
   /// Adds a task to the latest operation.
   void add_task(const Tile& tile, double nanoseconds);
+  /// Adds a task for each worker, with the tile `tile_of(worker)`.
+  void add_turns(const std::function<Tile(int)>& tile_of, double nanoseconds);
   /// Cuts a grid of small pieces of work into tasks. A task does `at_once` of them in one trip to
   /// L2, so it gets a multiple of that many.
   void add_small_tasks(i64 rows, i64 columns, int at_once);
@@ -75,7 +92,8 @@ class TableBuilder {
 
   const Graph& graph_;
   std::span<const Value> values_;
-  std::vector<bool> added_;
+  std::vector<Uses> uses_;
+  std::set<ValueId> packed_values_;
   Machine machine_;
   std::vector<int> buffers_, exact_buffers_;  ///< By value.
   std::map<ValueId, const Layer*>

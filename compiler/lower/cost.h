@@ -20,5 +20,12 @@ constexpr double kCopyNs = 50;
 constexpr double kBandwidthHeadroom = 1.15;
 /// Weights stream during the math, but the math on what piled up during a hand-off is exposed.
 constexpr double kExposedShare = 0.25;
+/// One row of a wide tile, for 64 values of K: on WGMMA and on mma.sync.
+constexpr double kWideRowNs = 2.1;
+constexpr double kWideMmaRowNs = 3.4;
+/// An item of attention against one key, for each dimension of a head: 128 queries on a wide
+/// worker, and 64 on a narrow one.
+constexpr double kPromptKeyNs = 0.1;
+constexpr double kChunkKeyNs = 0.26;
 
 }  // namespace mpk::cost

@@ -20,7 +20,15 @@ void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& b
       greater(lesser(work.most_group_rows, linear::kMaxGatheredRows), ceil_div(rows, busy));
   problem.lines.assign(busy, lines);
   problem.gated = work.gated();
-  const LinearTiling tiling = choose_tiling(problem, builder.machine());
+  LinearTiling tiling{};
+  if (const auto wide = wide_variant(work, work.most_group_rows, builder)) {
+    tiling = {*wide, 1, problem.blocks,
+              wide_item_ns(wide->even_rows(problem.rows), columns_of(builder.value(work.input)),
+                           builder.machine().rung)};
+    tiling.variant.gathers = problem.types.gathers;
+  } else {
+    tiling = choose_tiling(problem, builder.machine());
+  }
 
   ProductOperation product = product_operation(work, tiling, builder);
   const grouped::Variant variant{.form = work.form,

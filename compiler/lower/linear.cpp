@@ -35,11 +35,13 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
   work.main = {layer["weight"], layer["bias"], 0};
   work.residual = layer["residual"];
   // A fused norm costs no hand-off, even where other layers need the normalised values too. In f16
-  // each task reads its rows twice, which pays only for a few.
+  // each task reads its rows twice, which pays only for a few. A wide worker copies its inputs as
+  // they are.
   const bool fuses = type == DType::bf16 || (rows_of(lowering.value(work.input)) <= kStagerSums &&
                                              lowering.value(layer["weight"]).shape.size() == 2);
   const auto* norm = lowering.producer<NormWork>(work.input);
-  if (fuses && norm != nullptr && has_type(norm->input) && has_type(norm->gain)) {
+  if (fuses && !lowering.wide() && norm != nullptr && has_type(norm->input) &&
+      has_type(norm->gain)) {
     work.label = norm->label;
     work.input = norm->input;
     work.gain = norm->gain;
@@ -67,6 +69,17 @@ std::vector<int> LinearWork::merge_key() const {
   return key;
 }
 
+i64 LinearWork::sharing_rows(std::span<const Value> values) const {
+  // A group of an ordinary tile's most rows is as well off as a whole product of twice as many.
+  const i64 rows = rows_of(values[result]);
+  return groups == kNoValue ? rows : 2 * rows / values[main.weight].shape[0];
+}
+
+ValueId LinearWork::packable_input(std::span<const Value> values) const {
+  const bool whole_blocks = columns_of(values[input]) % types.format().block_k() == 0;
+  return groups == kNoValue && is_half(types.type) && whole_blocks ? input : kNoValue;
+}
+
 ProductOperation product_operation(const LinearWork& work, const LinearTiling& tiling,
                                    TableBuilder& builder) {
   const bool split = tiling.slices > 1;
@@ -80,10 +93,15 @@ ProductOperation product_operation(const LinearWork& work, const LinearTiling& t
   const ScaleIndex scales(
       source.shape, source.scales == kNoValue ? Shape{1} : builder.value(source.scales).shape);
   const Stored residual = split ? Stored{} : builder.most_exact(work.residual);
+  const bool packs =
+      tiling.variant.wide && work.groups == kNoValue && builder.pack_result(work.result);
   const Stored output =
       split ? Stored{builder.temporary(rows_of(result), i64{4} * lines * tiling.slices), DType::f32}
             : builder.stored(work.result);
-  const int exact = split ? kNoBuffer : builder.exact_output(work.result);
+  // A wide variant is slow to compile, so the last layer of a residual stream shares the others'.
+  const bool ends_stream =
+      tiling.variant.wide && residual.buffer != builder.stored(work.residual).buffer;
+  const int exact = split ? kNoBuffer : builder.exact_output(work.result, ends_stream);
 
   linear::Variant variant = tiling.variant;
   variant.unaligned = linear::is_unaligned(input.type, depth);
@@ -94,6 +112,9 @@ ProductOperation product_operation(const LinearWork& work, const LinearTiling& t
   variant.output = output.type;
   variant.exact_output = exact != kNoBuffer;
   variant.scaled = work.scale != 1;
+  variant.packed_input = builder.is_packed(work.input);
+  variant.packed_output = packs;
+  variant.odd_width = variant.wide && width % 2 != 0;
   using namespace linear;
   OperationSpec operation{.label = work.label,
                           .variant = TaskVariant(variant),
@@ -135,10 +156,12 @@ void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) 
     for (size_t i = 0; i < wave.size(); ++i) tile_grouped(member(i), problem, builder);
     return;
   }
+  std::vector<const LinearWork*> members;
   for (size_t i = 0; i < wave.size(); ++i) {
-    problem.lines.push_back(member(i).lines(builder));
+    problem.lines.push_back(members.emplace_back(&member(i))->lines(builder));
     problem.gated |= member(i).gated();
   }
+  if (tile_wide(members, builder)) return;
   const LinearTiling tiling = choose_tiling(problem, builder.machine());
   std::vector<PointwiseSource> partials;
   for (size_t i = 0; i < wave.size(); ++i) {

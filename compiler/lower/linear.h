@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "compiler/lower/linear_tiling.h"
 #include "compiler/lower/linear_weights.h"
 #include "compiler/lower/work.h"
@@ -28,6 +30,8 @@ struct LinearWork final : Work {
 
   [[nodiscard]] std::vector<ValueId> reads() const override;
   [[nodiscard]] std::vector<int> merge_key() const override;
+  [[nodiscard]] i64 sharing_rows(std::span<const Value> values) const override;
+  [[nodiscard]] ValueId packable_input(std::span<const Value> values) const override;
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 
@@ -41,6 +45,14 @@ struct ProductOperation {
 
 ProductOperation product_operation(const LinearWork& work, const LinearTiling& tiling,
                                    TableBuilder& builder);
+
+/// The tiles of a wide worker, if the machine has one and it can multiply these.
+std::optional<linear::Variant> wide_variant(const LinearWork& work, i64 rows,
+                                            const TableBuilder& builder);
+/// The time of one such tile.
+double wide_item_ns(int rows, i64 depth, const Rung& rung);
+/// Adds the operations of a wave on a wide worker. Returns false instead if it cannot.
+bool tile_wide(std::span<const LinearWork* const> wave, TableBuilder& builder);
 
 /// Adds the operations of a work that has groups. `problem` has no lines yet.
 void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& builder);

@@ -10,8 +10,8 @@ std::vector<ValueId> Work::all_reads(const std::vector<Value>& values) const {
   return with_scales(std::move(ids), values);
 }
 
-Lowering::Lowering(const Graph& graph)
-    : values_(graph.values), uses_(values_.size()), producers_(values_.size()) {
+Lowering::Lowering(const Graph& graph, bool wide)
+    : wide_(wide), values_(graph.values), uses_(values_.size()), producers_(values_.size()) {
   for (const Layer& layer : graph.layers) {
     for (const ValueId id : graph.reads(layer)) ++uses_[id];
   }

@@ -30,6 +30,13 @@ class Work {
   /// Independent works of one kind with the same non-empty key are tiled together, as one wave.
   [[nodiscard]] virtual std::vector<int> merge_key() const { return {}; }
 
+  /// The rows that share each of its weights or keys. With many, a wide worker may be faster.
+  [[nodiscard]] virtual i64 sharing_rows(std::span<const Value> /*values*/) const { return 0; }
+  /// A value that a wide worker reads faster if it lies as a weight does.
+  [[nodiscard]] virtual ValueId packable_input(std::span<const Value> /*values*/) const {
+    return kNoValue;
+  }
+
   /// Adds the operations of a wave, whose first member this is.
   virtual void tile(std::span<const Work* const> wave, TableBuilder& builder) const = 0;
 
@@ -51,8 +58,10 @@ using Wave = std::vector<std::shared_ptr<const Work>>;
 /// nothing then reads is dropped afterwards.
 class Lowering {
  public:
-  explicit Lowering(const Graph& graph);
+  Lowering(const Graph& graph, bool wide);
 
+  /// Whether the work is for a wide worker.
+  [[nodiscard]] bool wide() const { return wide_; }
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
   ValueId add_value(const Value& value);
 
@@ -92,6 +101,7 @@ class Lowering {
  private:
   [[nodiscard]] bool reads_old_state(const Work& work) const;
 
+  bool wide_;
   std::vector<Value> values_;  ///< The graph's, then those that lowering added.
   std::vector<int> uses_;
   std::set<ValueId> overwritten_;  ///< Versions of state.

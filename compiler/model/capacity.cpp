@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/graph/graph.h"
 #include "compiler/model/import.h"
+#include "compiler/model/slice.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/memory.h"
 #include "runtime/io/fail.h"
@@ -16,10 +18,21 @@ namespace {
 
 using attention::kPageTokens;
 
-/// For the activations, the tables and the kernels.
-constexpr double kReservedBytes = 768 << 20;
+/// For the tables, the kernels and the logits.
+constexpr double kReservedBytes = 384 << 20;
+/// A long chunk's activations take about as much as this many of its widest.
+constexpr double kLiveActivations = 6;
 /// Even a small batch of short contexts has a use for this many tokens, as a prefix cache.
 constexpr i64 kUsefulTokens = 8192;
+
+double activation_bytes(const Graph& graph) {
+  size_t widest = 0;
+  for (const Layer& layer : graph.layers) {
+    if (layer.output != graph.outputs.front())
+      widest = std::max(widest, graph.values[layer.output].bytes());
+  }
+  return kLiveActivations * kLongChunk * static_cast<double>(widest) / graph.batch();
+}
 
 /// How many tokens of cache fit.
 i64 affordable_tokens(const std::filesystem::path& folder, CompileOptions options, Device device,
@@ -29,7 +42,8 @@ i64 affordable_tokens(const std::filesystem::path& folder, CompileOptions option
       compile_text(import_model(folder, options).graph, {.sms = 1, .kernel = KernelFor::nothing});
   const Table& table = PlanData::of(plan).table;
   const double left = static_cast<double>(free_bytes(resolve(device))) -
-                      table.bytes_of(Buffer::weight) - kReservedBytes;
+                      table.bytes_of(Buffer::weight) - kReservedBytes -
+                      activation_bytes(read_graph(PlanData::of(plan).source, {}));
   const double pages = share * left / std::max(table.bytes_of(Buffer::state), 1.0);
   return static_cast<i64>(std::clamp(pages, 0.0, static_cast<double>(kMaxSize) / kPageTokens)) *
          kPageTokens;

@@ -14,10 +14,9 @@ using attention::kPageTokens;
 
 /// A model also gets tables for these batches, so that few sequences do not pay for a wide tile.
 constexpr std::array kSmallBatches{1, 8};
-/// A short chunk is one tile of rows, and reads each weight once. A long one has enough tiles to
-/// keep them square, which halves the traffic to L2, and a quarter of the hand-offs.
+/// A short chunk is one tile of rows, and reads each weight once.
 constexpr int kShortChunk = 128;
-constexpr int kLongChunk = 512;
+constexpr int kLongNarrowChunk = 512;
 
 /// Replaces the graph's inputs and outputs with the table's ports.
 void declare_ports(Json& graph, TableRole role, int rows, const ModelLimits& limits) {
@@ -139,7 +138,11 @@ SlicedModel slice_model(std::string_view text) {
       kPageTokens *
       lesser(i64{limits.batch} * ceil_div(limits.context, kPageTokens), i64{limits.pool_pages}));
   model.slices.push_back(mixed_slice(json, head, std::min(kShortChunk, room), limits));
-  if (kLongChunk <= room) model.slices.push_back(mixed_slice(json, head, kLongChunk, limits));
+  if (room > kShortChunk) {
+    model.slices.push_back(mixed_slice(json, head, std::min(kLongChunk, room), limits));
+    if (room > kLongNarrowChunk)
+      model.slices.back().narrow_graph = mixed_slice(json, head, kLongNarrowChunk, limits).graph;
+  }
   model.slices.push_back(sampler_slice(limits));
   return model;
 }

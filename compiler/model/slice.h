@@ -9,10 +9,16 @@
 
 namespace mpk {
 
+/// The rows of a model's longest table. That is for a wide worker, whose tiles follow the live
+/// rows.
+constexpr int kLongChunk = 4096;
+
 struct ModelSlice {
   TableRole role;
   int rows;
   std::string graph;
+  /// One with fewer rows, if any, for a model that no wide worker can run.
+  std::string narrow_graph = {};
 };
 
 struct SlicedModel {

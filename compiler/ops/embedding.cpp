@@ -50,10 +50,13 @@ struct EmbeddingWork final : Work {
     const Value& shape = builder.value(result);
     const auto table_rows = static_cast<int>(rows_of(builder.value(table)));
     const Stored output = builder.stored(result);
+    // Then the first layer of a residual stream has the variants of the others.
+    const int exact = builder.machine().wide ? builder.exact_output(result) : kNoBuffer;
     using namespace mpk::embedding;
     const Variant variant{.table = builder.value(table).dtype,
                           .output = output.type,
-                          .unaligned = columns_of(shape) % 8 != 0};
+                          .unaligned = columns_of(shape) % 8 != 0,
+                          .exact_output = exact != kNoBuffer};
     builder.add_operation({.label = label,
                            .variant = TaskVariant(variant),
                            .shape_of = result,
@@ -61,7 +64,8 @@ struct EmbeddingWork final : Work {
                                         {kTable, builder.packed({{.layout = Packing::matrix,
                                                                   .weight = table,
                                                                   .count = table_rows}})},
-                                        {kOutput, output.buffer}},
+                                        {kOutput, output.buffer},
+                                        {kExactOutput, exact}},
                            .scalars = {{kTableRows, table_rows}}});
     builder.add_small_tasks(rows_of(shape), columns_of(shape), kMathThreads * 8);
   }

@@ -5,12 +5,13 @@
 
 namespace mpk {
 
-Config configure(const Table& table, const Rung& rung) {
+Config configure(const Table& table, const Rung& rung, bool wide) {
   Config config{.task_set = rung.task_set,
                 .bulk_copy = rung.bulk_copy,
                 .bytes_in_flight = rung.bytes_in_flight,
                 .bindings = 1,
-                .loops = table.loop_flag != kNoBuffer};
+                .loops = table.loop_flag != kNoBuffer,
+                .wide = wide};
   for (const Buffer& buffer : table.buffers) {
     config.bindings += buffer.kind == Buffer::input || buffer.kind == Buffer::output ? 1 : 0;
   }
@@ -20,6 +21,10 @@ Config configure(const Table& table, const Rung& rung) {
     config.note_floats = std::max(config.note_floats, needs.note_floats);
   }
   config.ring_bytes = (rung.shared_bytes - shared_bytes(config)) / kStageAlign * kStageAlign;
+  if (wide) {  // Its hand-offs are few, so nothing need hold its stream back.
+    config.bytes_in_flight = config.ring_bytes;
+    return config;
+  }
   // Operations that are short beside the ring spend their time in hand-offs, and long ones in the
   // stream.
   const double rings = table.streamed_bytes() / static_cast<double>(table.operations.size()) /

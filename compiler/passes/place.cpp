@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <queue>
+#include <utility>
 
 #include "compiler/lower/cost.h"
 #include "compiler/passes/buffer_uses.h"
@@ -20,13 +21,21 @@ Placed place(Tiled tiled) {
     double start = 0;
     for (const BufferUse use : uses) start = std::max(start, ready_at[use.buffer]);
     double finish = start;
-    for (int t = operation.first_task; t < operation.first_task + operation.tasks; ++t) {
-      const auto [free, worker] = free_at.top();
-      const double done = std::max(free, start) + tiled.task_ns[t];
-      free_at.pop();
-      free_at.emplace(done, worker);
-      table.tasks[t].worker = worker;
+    const auto give = [&](int t, const Worker& worker) {
+      const double done = std::max(worker.first, start) + tiled.task_ns[t];
+      free_at.emplace(done, worker.second);
+      table.tasks[t].worker = worker.second;
       finish = std::max(finish, done);
+    };
+    if (tiled.pinned.contains(table.tasks[operation.first_task].operation)) {
+      for (auto all = std::exchange(free_at, {}); !all.empty(); all.pop())
+        give(operation.first_task + all.top().second, all.top());
+    } else {
+      for (int t = operation.first_task; t < operation.first_task + operation.tasks; ++t) {
+        const Worker worker = free_at.top();
+        free_at.pop();
+        give(t, worker);
+      }
     }
     for (const BufferUse use : uses) {
       if (use.write) ready_at[use.buffer] = finish + cost::kHandOffNs;

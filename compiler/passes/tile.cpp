@@ -3,13 +3,15 @@
 namespace mpk {
 
 Tiled tile(const Graph& graph, const Fused& fused, const Machine& machine) {
-  std::vector<bool> added(fused.values.size());
+  std::vector<Uses> uses(fused.values.size(), {.packable = machine.wide && machine.rung.bulk_copy});
   for (const Wave& wave : fused.waves) {
     for (const auto& work : wave) {
-      if (work->residual != kNoValue) added[work->residual] = true;
+      if (work->residual != kNoValue) uses[work->residual] = {.added = true};
+      for (const ValueId id : work->all_reads(fused.values))
+        uses[id].packable &= id == work->packable_input(fused.values);
     }
   }
-  TableBuilder builder(graph, fused.values, fused.outputs, std::move(added), machine);
+  TableBuilder builder(graph, fused.values, fused.outputs, std::move(uses), machine);
   for (const Wave& wave : fused.waves) {
     std::vector<const Work*> members;
     for (const auto& work : wave) members.push_back(work.get());

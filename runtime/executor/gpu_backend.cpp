@@ -83,6 +83,7 @@ class GpuBackend final : public Backend {
   GpuBackend(const PlanData& plan, int deadline_ms, float mma_tolerance)
       : gpu_(require_gpu()),
         shared_bytes_(shared_bytes(plan.config)),
+        threads_(worker_threads(plan.config)),
         deadline_ms_(deadline_ms),
         traces_(plan.config.traces) {
     check_fits(plan, gpu_);
@@ -191,7 +192,7 @@ class GpuBackend final : public Backend {
                   .times = reinterpret_cast<TaskTimes*>(times_.data())};
     void* arguments[] = {&launch, const_cast<u64*>(bindings.data())};
     // A cooperative launch starts all workers together, or fails.
-    check_cuda(cudaLaunchCooperativeKernel(worker_, dim3(table_->workers), dim3(kWorkerThreads),
+    check_cuda(cudaLaunchCooperativeKernel(worker_, dim3(table_->workers), dim3(threads_),
                                            arguments, shared_bytes_, stream),
                "launch the kernel");
   }
@@ -250,6 +251,7 @@ class GpuBackend final : public Backend {
 
   Gpu gpu_;
   int shared_bytes_;
+  int threads_;
   int deadline_ms_;
   bool traces_;
   const Table* table_ = nullptr;

@@ -4,7 +4,7 @@
 
 #include "runtime/kernel/entry.cuh"
 
-extern "C" __global__ void __launch_bounds__(mpk::kWorkerThreads, 1)
+extern "C" __global__ void __launch_bounds__(worker_threads(kPlanConfig), 1)
     mpk_emulating_worker(const __grid_constant__ mpk::Launch launch,
                          const __grid_constant__ mpk::Bindings<kPlanConfig.bindings> bindings) {
   EmulatingWorker::run(launch, bindings);

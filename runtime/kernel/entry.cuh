@@ -3,7 +3,7 @@
 
 #include "runtime/kernel/worker.cuh"
 
-extern "C" __global__ void __launch_bounds__(mpk::kWorkerThreads, 1)
+extern "C" __global__ void __launch_bounds__(worker_threads(kPlanConfig), 1)
     mpk_worker(const __grid_constant__ mpk::Launch launch,
                const __grid_constant__ mpk::Bindings<kPlanConfig.bindings> bindings) {
   PlanWorker::run(launch, bindings);

@@ -16,17 +16,25 @@ namespace mpk {
 template <Config C, class... Tasks>
 class Worker {
   using Pipe = Pipeline<C>;
+  static constexpr int kSentinelWarp = kMathWarps + stager_warps(C);
+  static constexpr int kLoaderWarp = kSentinelWarp + 1;
+  static constexpr bool kMovesRegisters = C.wide && C.bulk_copy;
 
  public:
   static MPK_DEVICE void run(const Launch& launch, const Bindings<C.bindings>& bindings) {
     const int warp = Thread::current().warp;
     ptx::Bits128 first{};
-    if (warp == kLoaderWarp) first = fetch(launch, 0);
+    if (!C.wide && warp == kLoaderWarp) first = fetch(launch, 0);
     initialise(warp);
+    if (C.wide && warp + kLoaderWarp + 1 < kStageSlots) initialise(warp + kLoaderWarp + 1);
     __syncthreads();
     if (warp < kMathWarps) {
+      if constexpr (kMovesRegisters) ptx::take_registers<kWideMathRegisters>();
       compute(launch);
-    } else if (warp < kSentinelWarp) {
+      return;
+    }
+    if constexpr (kMovesRegisters) ptx::give_registers<kWideOtherRegisters>();
+    if (warp < kSentinelWarp) {
       stage();
     } else if (warp == kSentinelWarp) {
       Sentinel<C>(launch).run();
@@ -47,7 +55,6 @@ class Worker {
  private:
   /// Warp w sets up slot w. The lanes of one warp would take turns, for 3 us in all.
   static MPK_DEVICE void initialise(int warp) {
-    static_assert(kStageSlots == kWorkerThreads / 32);
     if (lane_index() != 0) return;
     Control& control = Pipe::control();
     ptx::init_barrier(control.granted[warp], 1);
@@ -58,7 +65,7 @@ class Worker {
       ptx::init_barrier(control.posted[warp], 1);
       ptx::init_barrier(control.ready[warp], 1);
       ptx::init_barrier(control.finished[warp], kMathWarps);
-      ptx::init_barrier(control.retired[warp], kStagerWarps + 1);
+      ptx::init_barrier(control.retired[warp], stager_warps(C) + 1);
     }
     if (warp == 0) control.stalled = 0;
     if (warp == 1) control.bad_index = 0;
@@ -97,6 +104,8 @@ class Worker {
     u32 step = 0;
     bool loops = C.loops && launch.loop.steps > 1;
     for (Loader<C> loader;; ++loader.task.number) {
+      // A wide worker's loader has no registers to hold the next descriptor in, and no hurry.
+      if constexpr (C.wide) piece = fetch(launch, index);
       Descriptor& task = loader.free_task();
       if (__any_sync(kAllLanes, Pipe::stalled())) break;
       if (lane < kDescriptorPieces) reinterpret_cast<ptx::Bits128*>(&task)[lane] = piece;
@@ -109,7 +118,8 @@ class Worker {
       if (lane == 0) task.tile.rows = task.live_rows(launch.live_items);
       __syncwarp();
       if (!at_end) {
-        piece = fetch(launch, ++index);
+        ++index;
+        if constexpr (!C.wide) piece = fetch(launch, index);
         start(loader, task);
       } else if (!loops) {
         loader.post();
@@ -128,7 +138,7 @@ class Worker {
 
   /// A task whose size depends on device values has `expand`, which posts it, maybe in parts.
   static MPK_DEVICE void start(Loader<C>& loader, Descriptor& task) {
-    const bool is_live = dispatch(task, [&](auto kind) {
+    const bool is_live = dispatch(task, [&](auto kind) MPK_INLINED {
       if constexpr (requires { kind.expand(loader, task); }) {
         kind.expand(loader, task);
       } else {
@@ -152,18 +162,19 @@ class Worker {
 
   static MPK_DEVICE void stage() {
     Pipe pipe;
-    for_each_task(pipe, [&](const Descriptor& task) {
-      dispatch(task, [&](auto kind) { kind.stage(pipe, task, Thread::current()); });
+    for_each_task(pipe, [&](const Descriptor& task) MPK_INLINED {
+      dispatch(task, [&](auto kind) MPK_INLINED { kind.stage(pipe, task, Thread::current()); });
       Pipe::arrive(Pipe::control().retired, pipe.task);
     });
+    if constexpr (C.wide) ptx::wait_for_copies();
   }
 
   static MPK_DEVICE void compute(const Launch& launch) {
     Pipe pipe;
     Timeline<C> timeline(launch);
-    for_each_task(pipe, [&](const Descriptor& task) {
+    for_each_task(pipe, [&](const Descriptor& task) MPK_INLINED {
       timeline.start(task);
-      dispatch(task, [&](auto kind) { kind.compute(pipe, task, Thread::current()); });
+      dispatch(task, [&](auto kind) MPK_INLINED { kind.compute(pipe, task, Thread::current()); });
       timeline.end(pipe, task);
       Pipe::arrive(Pipe::control().finished, pipe.task);
       Pipe::sync_math();  // The next task takes over the scratch, and may skip stages.

@@ -61,7 +61,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Packing, layout, weight, first, count, interl
                                    matrices, codes, scales, lane_bits, group, scaled, run,
                                    padded_run)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operation, label, variant, axis, rows_per_item, operands,
-                                   scalars, first_task, tasks, value, value_operand, extra_results)
+                                   scalars, first_task, tasks, value, value_operand, packs_value,
+                                   extra_results)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tile, row, rows, column, columns, k, depth, slice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, workers, buffers, packings, constants, variants,
                                    operations, loop_flag)

@@ -77,7 +77,8 @@ struct Operation {
   int first_task = 0, tasks = 0;
   int value = -1;                                  ///< The graph value that it produces, if any,
   int value_operand = 0;                           ///< and the operand that receives it.
-  std::vector<std::pair<int, int>> extra_results;  ///< The same two, for its layer's extra outputs.
+  bool packs_value = false;                        ///< It lies there as a 16-bit weight does.
+  std::vector<std::pair<int, int>> extra_results;  ///< Value and operand of each extra output.
 
   [[nodiscard]] std::vector<std::pair<int, int>> values() const {
     std::vector<std::pair<int, int>> all = extra_results;

@@ -133,9 +133,8 @@ void check_operations(const PlanData& plan) {
       check_task(table, next, type);
     }
     const Footprint needs = type.footprint(variant.fields);
-    if (needs.stage_bytes * least_stages(plan.config.task_set) > plan.config.ring_bytes ||
-        needs.scratch_bytes > plan.config.scratch_bytes ||
-        needs.note_floats > plan.config.note_floats) {
+    if (!needs.suits(plan.config)) fail("{} needs another shape of worker", operation.label);
+    if (!needs.fits(plan.config)) {
       fail("{} needs more shared memory than the kernel sets aside", operation.label);
     }
   }

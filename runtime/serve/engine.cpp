@@ -35,9 +35,10 @@ Sampling sampling_of(const Sequence& sequence) {
 
 std::exception_ptr no_choice(const Request& request) {
   return std::make_exception_ptr(RunError(
-      std::string("the logits are NaN or infinite") +
-      (needs_marks(request) || needs_mask(request) ? ", or its settings forbid every token" : "") +
-      "; a model that overflows in f16 may run with the dtype bf16"));
+      std::string(needs_marks(request) || needs_mask(request)
+                      ? "the request's settings forbid every token, or "
+                      : "") +
+      "the logits are NaN or infinite; a model that overflows in f16 may run with the dtype bf16"));
 }
 
 }  // namespace
@@ -57,7 +58,8 @@ StepPart Engine::part_of(const Step::Part& part, TableRole role) {
                   .stop_tokens = sequence.request.stop_tokens};
   int next = sequence.cached + part.rows - static_cast<int>(result.samples.size());
   for (Sampling& sample : result.samples) {
-    if (++next < sequence.prompt_end && next > std::ssize(sequence.prompt_logprobs))
+    ++next;
+    if (next < sequence.prompt_end && next > std::ssize(sequence.prompt_logprobs))
       sample = {.top_logprobs = sequence.request.prompt_logprobs.value_or(-1),
                 .target = sequence.tokens[next]};
   }

@@ -129,7 +129,8 @@ void Runner::launch(TableRole role, int table_rows, std::span<const StepPart> pa
   int samples = 0;
   for (int s = 0; const StepPart& part : parts) {
     const auto length = static_cast<int>(part.tokens.size());
-    for (const int token : part.tokens) ports.set(port::kTokens, rows++, token);
+    std::ranges::copy(part.tokens, ports.row<int>(port::kTokens, rows).data());
+    rows += length;
     ports.set(port::kPositions, s, part.position);
     std::ranges::copy(part.pages, ports.row<int>(port::kPages, s).begin());
     if (decodes) {

@@ -14,7 +14,7 @@ using attention::kPageTokens;
 /// The steps that one launch gets pages for.
 constexpr int kStepsAhead = 128;
 /// How long a step of prompts should take while others are decoding.
-constexpr double kPauseMs = 30;
+constexpr double kPauseMs = 28;
 
 bool decodes(const Scheduler::Shared& sequence) { return sequence->prefill_rows() == 0; }
 
@@ -74,7 +74,6 @@ bool Scheduler::admit() {
   free_slots_.pop_back();
   running_.push_back(std::move(waiting_.front()));
   waiting_.pop_front();
-  pause_rows_ = INT32_MAX;
   return true;
 }
 
@@ -104,23 +103,19 @@ void Scheduler::make_room() {
   }
 }
 
-/// The longest table of at most `most` rows that these mostly fill, or else the shortest.
-int Scheduler::chunk_for(int rows, int most) const {
-  int chosen = chunk_rows_.front();
-  for (const int table : chunk_rows_) {
-    if (table <= most && 4 * i64{rows} > 3 * i64{table}) chosen = table;
-  }
-  return chosen;
+/// The shortest table with room for these rows, or else the longest.
+int Scheduler::table_for(int rows) const {
+  return *std::lower_bound(chunk_rows_.begin(), chunk_rows_.end() - 1, rows);
 }
 
-Step Scheduler::mixed_step(int table_rows, bool admits) {
+/// It has at most `rows`.
+Step Scheduler::mixed_step(int table_rows, int rows, bool admits) {
   Step step{TableRole::mixed, table_rows};
-  int rows = table_rows;
   int samples = limits_.samples();
   const auto add = [&](Sequence& sequence) {
     Step::Part part{&sequence, std::max(sequence.prefill_rows(), 1)};
     if (sequence.is_fixed()) {
-      if (sequence.prefill_rows() == 0 || chunk_for(part.rows, INT32_MAX) != table_rows) return;
+      if (sequence.prefill_rows() == 0 || table_for(part.rows) != table_rows) return;
       part.rows = std::min(part.rows, sequence.scores_prompt() ? limits_.samples() : table_rows);
     } else {
       part.rows = std::min({part.rows, rows, sequence.scores_prompt() ? samples : rows});
@@ -150,10 +145,15 @@ Step Scheduler::mixed_step(int table_rows, bool admits) {
 
 Step Scheduler::schedule_mixed() {
   const Sequence& lead = **std::ranges::find_if_not(running_, decodes);
-  if (lead.is_fixed()) return mixed_step(chunk_for(lead.prefill_rows(), INT32_MAX), true);
-  const int most = std::ranges::any_of(running_, decodes) ? pause_rows_ : INT32_MAX;
-  const int rows = step_rows(mixed_step(chunk_for(INT32_MAX, most), true));
-  return mixed_step(chunk_for(rows, most), false);
+  const bool has_streams = std::ranges::any_of(running_, decodes);
+  const int most = std::min(chunk_rows_.back(), has_streams ? pause_rows_ : INT32_MAX);
+  if (lead.is_fixed()) {
+    const int table = table_for(lead.prefill_rows());
+    const int own = lead.scores_prompt() ? limits_.samples() : lead.prefill_rows();
+    return mixed_step(table, std::min(table, std::max(most, own)), true);
+  }
+  const int rows = step_rows(mixed_step(table_for(most), most, true));
+  return mixed_step(table_for(rows), rows, false);
 }
 
 Step Scheduler::schedule_decode(int most_steps) {
@@ -200,7 +200,13 @@ Step Scheduler::schedule() {
 }
 
 void Scheduler::note_duration(const Step& step, double milliseconds) {
-  if (milliseconds > kPauseMs) pause_rows_ = std::min(pause_rows_, step.table_rows - 1);
+  // Part of a step's time does not shrink with its rows, so a short step says only what is safe.
+  const int unit = chunk_rows_.front();
+  const double units = std::min(step_rows(step) * kPauseMs / milliseconds / unit, 1e3);
+  const int rows = std::max(static_cast<int>(units), 1) * unit;
+  const bool may_grow = step_rows(step) >= pause_rows_ && milliseconds < 0.8 * kPauseMs;
+  pause_rows_ =
+      milliseconds > kPauseMs ? rows : std::max(pause_rows_ + (may_grow ? unit : 0), rows);
 }
 
 std::vector<Scheduler::Shared> Scheduler::retire() {

@@ -69,8 +69,8 @@ class Scheduler {
   void make_room();
   void preempt_youngest();
   void release(Sequence& sequence);
-  [[nodiscard]] int chunk_for(int rows, int most) const;
-  [[nodiscard]] Step mixed_step(int table_rows, bool admits);
+  [[nodiscard]] int table_for(int rows) const;
+  [[nodiscard]] Step mixed_step(int table_rows, int rows, bool admits);
   Step schedule_mixed();
   Step schedule_decode(int most_steps);
 
@@ -81,8 +81,8 @@ class Scheduler {
   std::deque<Shared> waiting_;
   std::vector<Shared> running_;  ///< The oldest first.
   std::vector<int> free_slots_;
-  int pause_rows_ = INT32_MAX;  ///< The most rows of a step that a stream should wait for.
-  bool owes_decode_ = false;    ///< The latest step left a decoding sequence out.
+  int pause_rows_ = 512;      ///< The most rows of a step that a stream should wait for.
+  bool owes_decode_ = false;  ///< The latest step left a decoding sequence out.
   SchedulerStats totals_;
 };
 

@@ -32,6 +32,7 @@ Service::Service(const Plan& plan, const WeightSource& weights, std::vector<int>
 std::vector<std::shared_ptr<Job>> Service::submit(std::vector<ServiceRequest> requests) {
   std::vector<std::shared_ptr<Job>> jobs;
   for (ServiceRequest& request : requests) {
+    if (request.max_new < 0) fail("max_new must be 0 or more, but it is {}", request.max_new);
     Job& job = *jobs.emplace_back(std::make_shared<Job>(request.max_new != 0));
     if (request.max_new == 0) request.max_new = 1;
     job.decode_rows = request.repeatable ? limits_.batch : 0;

@@ -17,7 +17,9 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*
          std::all_of(v.tensor, v.tensor + v.tensors, is_valid);
 }
 
-Footprint footprint(const Variant& /*v*/) { return {.scratch_bytes = kSharedFloats * 4}; }
+Footprint footprint(const Variant& /*v*/) {
+  return {.scratch_bytes = kSharedFloats * 4, .shape = WorkerShape::narrow};
+}
 
 /// The function chooses its elements, so every task declares all of each tensor.
 std::vector<Access> accesses(const Variant& v, const Tile& /*tile*/,

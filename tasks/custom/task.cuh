@@ -14,7 +14,7 @@ struct Task : MathOnly<C> {
   /// The user's code may hold a loop that no deadline reaches. So an idle stager watches it, and
   /// ends the kernel by force if it is still running a second after the sentinel has given up.
   static MPK_DEVICE void stage(Pipeline<C>& pipe, const Descriptor& /*task*/, Thread me) {
-    if (me.warp != kSentinelWarp - 1) return;
+    if (me.warp != (kMathWarps + kStagerWarps) - 1) return;
     u64& finished = Pipeline<C>::control().finished[pipe.task.slot()];
     Pipeline<C>::wait(finished, pipe.task.parity());
     if (!Pipeline<C>::stalled()) return;

@@ -5,13 +5,15 @@
 
 namespace mpk {
 
-// Sixteen warps are the most that leave each thread 128 registers.
 constexpr int kMathWarps = 8;
-constexpr int kStagerWarps = 6;
-constexpr int kSentinelWarp = kMathWarps + kStagerWarps;
-constexpr int kLoaderWarp = kSentinelWarp + 1;
 constexpr int kMathThreads = 32 * kMathWarps;
-constexpr int kWorkerThreads = 32 * (kLoaderWarp + 1);
+/// With a sentinel and a loader they make sixteen warps, the most that have 128 registers each.
+constexpr int kStagerWarps = 6;
+/// A wide worker has twelve warps of 168 registers. Where they can, the last four give most of
+/// theirs to the math.
+constexpr int kWideStagerWarps = 2;
+constexpr int kWideMathRegisters = 224;
+constexpr int kWideOtherRegisters = 56;
 
 constexpr int kQueueSlots = 8;     ///< Tasks that the loader may be ahead of the math.
 constexpr int kStageSlots = 16;    ///< Stages that the ring may hold.
@@ -31,7 +33,7 @@ MPK_HOST_DEVICE constexpr int least_stages(TaskSet set) { return set == TaskSet:
 /// Constants that a kernel is built with.
 struct Config {
   TaskSet task_set{};
-  int bulk_copy = 0;  ///< Whether bulk copies, suspending waits and proxy fences exist.
+  int bulk_copy = 0;  ///< Whether bulk copies, suspending waits, proxy fences and setmaxnreg exist.
   int ring_bytes = 0;
   int bytes_in_flight = 0;  ///< Cap on weight bytes requested but not yet landed.
   /// Ahead of an event, the cap is at most kLeastInFlight plus this many sixteenths of the free
@@ -44,9 +46,18 @@ struct Config {
   int traces = 0;       ///< Whether it records a timeline.
   /// The most that its tasks use. With any, the cubin also holds a kernel that uses none.
   NarrowMma narrow_mma{};
+  int wide = 0;  ///< The worker has few warps with many registers, for large tiles.
 };
 MPK_FIELDS(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight, easing, scratch_bytes,
-           note_floats, bindings, loops, traces, narrow_mma);
+           note_floats, bindings, loops, traces, narrow_mma, wide);
+
+MPK_HOST_DEVICE constexpr int stager_warps(const Config& c) {
+  return c.wide ? kWideStagerWarps : kStagerWarps;
+}
+
+MPK_HOST_DEVICE constexpr int worker_threads(const Config& c) {
+  return 32 * (kMathWarps + stager_warps(c) + 2);
+}
 
 /// Barriers and task queue. Shared memory is: ring, scratch, notes, control.
 struct Control {

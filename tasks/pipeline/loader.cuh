@@ -67,7 +67,11 @@ class Loader : public Pipeline<C> {
         ptx::arrive_expecting(loaded, Pieces * piece_bytes);
 #pragma unroll
         for (int i = 0; i < Pieces; ++i) {
-          ptx::bulk_copy(stage.address + i * Spacing, sources[i], piece_bytes, loaded, policy);
+          if constexpr (C.wide) {  // Other SMs read the same bytes at about the same time.
+            ptx::bulk_copy(stage.address + i * Spacing, sources[i], piece_bytes, loaded);
+          } else {
+            ptx::bulk_copy(stage.address + i * Spacing, sources[i], piece_bytes, loaded, policy);
+          }
         }
       }
     } else {

@@ -101,9 +101,14 @@ class Pipeline {
     wait(barriers[turn.slot()], turn.parity());
   }
 
+  /// Waits for a stage that a stager fills alone.
+  static MPK_DEVICE void await_staged(const Stage& stage) {
+    timed_wait(control().staged, stage, control().input_wait_ns);
+  }
+
   /// Waits for a stage's activations and its weights.
   static MPK_DEVICE void await_stage(const Stage& stage) {
-    timed_wait(control().staged, stage, control().input_wait_ns);
+    await_staged(stage);
     timed_wait(control().loaded, stage, control().weight_wait_ns);
   }
 

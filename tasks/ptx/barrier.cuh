@@ -109,6 +109,17 @@ MPK_DEVICE void fence_async_shared() {
 /// Orders ordinary accesses to global memory with those of later bulk copies.
 MPK_DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
+/// A whole warpgroup calls these, to change how many registers each of its threads has.
+template <int Registers>
+MPK_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+template <int Registers>
+MPK_DEVICE void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
 /// True in one lane of a converged warp.
 MPK_DEVICE bool elect_one() {
   u32 elected = 0;

@@ -20,6 +20,16 @@ MPK_DEVICE Bits128 load128(const void* address) {
   return v;
 }
 
+/// For a weight that the SM reads again and again.
+MPK_DEVICE Bits128 load128_cached(const void* address) {
+  Bits128 v;
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(address)
+               : "memory");
+  return v;
+}
+
 MPK_DEVICE u32 load32(const void* address) {
   u32 value = 0;
   asm volatile("ld.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
@@ -65,6 +75,11 @@ MPK_DEVICE void load_bytes(u32* words, const void* address) {
 MPK_DEVICE void store128(void* address, const Bits128& v) {
   asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.word[0]),
                "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+               : "memory");
+}
+
+MPK_DEVICE void store64(void* address, u32 first, u32 second) {
+  asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(first), "r"(second)
                : "memory");
 }
 

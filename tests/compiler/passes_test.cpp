@@ -68,4 +68,22 @@ TEST_CASE("every rung's plans stay within its shared memory") {
   }
 }
 
+TEST_CASE("the worker is wide where most of the time goes to many rows") {
+  const auto is_wide = [](int many, int one_row_depth) {
+    const std::string graph = R"({"version": 1, "dims": {"many": 1, "k": 64},
+      "inputs": {"x": {"shape": ["many", 2048]}, "y": {"shape": [1, "k"]}},
+      "weights": {"w": {"shape": [2048, 2048]}, "v": {"shape": [1024, "k"]}},
+      "layers": [{"op": "linear", "input": "x", "weight": "w", "output": "a"},
+                 {"op": "linear", "input": "y", "weight": "v", "output": "b"}],
+      "outputs": ["a", "b"]})";
+    const Plan plan =
+        compile_text(graph, host_options(132, {{"many", many}, {"k", one_row_depth}}));
+    return PlanData::of(plan).config.wide != 0;
+  };
+  CHECK_FALSE(is_wide(128, 64));
+  CHECK(is_wide(600, 64));
+  CHECK(is_wide(2048, 64));
+  CHECK_FALSE(is_wide(2048, 1 << 18));
+}
+
 }  // namespace mpk::test

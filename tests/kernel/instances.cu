@@ -1,13 +1,16 @@
 // Instantiates the device code as a generated source does, so that the linter sees all of it.
 #include "runtime/kernel/worker.cuh"
+#include "tasks/attention/append/task.cuh"
 #include "tasks/attention/heads/task.cuh"
 #include "tasks/attention/mqa/task.cuh"
 #include "tasks/attention/paged/task.cuh"
+#include "tasks/attention/prompt/task.cuh"
 #include "tasks/custom/task.cuh"
 #include "tasks/gemm/grouped/task.cuh"
 #include "tasks/gemm/linear/task.cuh"
 #include "tasks/gemm/matmul/task.cuh"
 #include "tasks/gemm/outer/task.cuh"
+#include "tasks/gemm/wide/task.cuh"
 #include "tasks/moe/combine/task.cuh"
 #include "tasks/moe/dispatch/task.cuh"
 #include "tasks/moe/route/task.cuh"
@@ -58,7 +61,7 @@ using AllTasks = Worker<
     custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
     advance::Task<C, advance::Variant{16}>, copy::Task<C, copy::Variant{16, 1}>,
     embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
-    heads::Task<C, heads::Variant{bf16, bf16, 1, bf16}>,
+    heads::Task<C, heads::Variant{bf16, bf16, 1, 1, bf16}>,
     matmul::Task<C, matmul::Variant{bf16, f32, 32, 32, 1, 1, 1, kAbsent, f32}>,
     matmul::Task<C, matmul::Variant{f16, f16, 128, 64, 0, 0, 0, f32, f16}>,
     mqa::Task<C, mqa::Variant{fp8_e4m3, kAbsent, fp8_e4m3, f32, f32, f32, 64, 128, 2, 1, 0, 0}>,
@@ -66,6 +69,47 @@ using AllTasks = Worker<
     norm::Task<C, norm::Variant{bf16, f32, f16, 0, 1, f32}>,
     pointwise::Task<C,
                     pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1, pointwise::kGelu, 1, 1}>>;
+
+constexpr linear::Variant kWide{.type = bf16,
+                                .batch_tile = 64,
+                                .weight_rows = 128,
+                                .stage_blocks = 1,
+                                .bias = 1,
+                                .gated = 1,
+                                .output = bf16,
+                                .wide = 1,
+                                .packed_input = 1,
+                                .packed_output = 1};
+constexpr linear::Variant kWideFp4{.type = bf16,
+                                   .batch_tile = 64,
+                                   .weight_rows = 128,
+                                   .stage_blocks = 1,
+                                   .residual = f32,
+                                   .output = bf16,
+                                   .exact_output = 1,
+                                   .weights = fp4_e2m1,
+                                   .scales = ue8m0,
+                                   .group = 32,
+                                   .line_scales = 1,
+                                   .gathers = 2,
+                                   .wide = 1};
+constexpr append::Variant kHeads{{bf16, 128, 4, 1, 8, 1, 0, 0, 0, 1, 1, bf16}, 2};
+
+template <Config C>
+using WideTasks =
+    Worker<C, wide::Task<C, wide::Variant{kWide}>,
+           grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 900, 64, 4, 4, kWideFp4}>,
+           append::Task<C, kHeads>, prompt::Task<C, prompt::Variant{kHeads, 64, 1}>,
+           norm::Task<C, norm::Variant{bf16, bf16, bf16, 0, 0, kAbsent, 4, 1}>>;
+
+extern "C" __global__ void run_wide(const Launch launch, const Bindings<3> bindings) {
+  WideTasks<Config{
+      .task_set = TaskSet::hopper, .bulk_copy = 1, .ring_bytes = 81920, .bindings = 3, .wide = 1}>::
+      run(launch, bindings);
+  WideTasks<Config{
+      .task_set = TaskSet::ampere, .ring_bytes = 81920, .bindings = 3, .wide = 1}>::run(launch,
+                                                                                        bindings);
+}
 
 constexpr Config kPlanConfig{TaskSet::hopper, 1, 81920, 49152, 4, 8192, 64, 3, 1, 1,
                              NarrowMma::none};

@@ -80,6 +80,18 @@ TEST_CASE("no task uses local memory") {
   check_random_graph(120, 4);
 }
 
+TEST_CASE("wide workers use each rung's instructions, and no local memory") {
+  for (const auto& [cc, graph] : {std::pair{90, wide_product_cases()[6]},
+                                  {120, wide_product_cases()[6]},
+                                  {80, prompt_attention_cases()[1]}}) {
+    CAPTURE(cc, graph.json);
+    const Sass sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers}));
+    CHECK(sass.has("HGMMA.64x256x16") == (cc == 90));
+    CHECK(sass.has("USETMAXREG") == (cc != 80));
+    sass.check_is_clean();
+  }
+}
+
 TEST_CASE("no model's plan uses local memory") { check_models(256); }
 
 TEST_CASE("only a narrow model's first table has the kernel that quantises") {
@@ -101,6 +113,15 @@ TEST_CASE("no batch size or tile shape uses local memory", "[.spills]") {
     for (const int batch : {2, 128}) {
       CAPTURE(cc, batch);
       Sass(compile_text(tile_shapes_graph(batch), {.cc = cc, .sms = 1})).check_is_clean();
+    }
+  }
+}
+
+TEST_CASE("no wide product uses local memory", "[.spills]") {
+  for (const int cc : {90, 120}) {
+    for (const GraphCase& graph : wide_product_cases()) {
+      CAPTURE(cc, graph.json);
+      Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
     }
   }
 }

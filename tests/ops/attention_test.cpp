@@ -1,64 +1,11 @@
 #include <cmath>
 
 #include "compiler/check/reference.h"
-#include "runtime/io/json.h"
 #include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/device.h"
 
 namespace mpk::test {
-namespace {
-
-struct AttentionShape {
-  int head_size, group, key_heads;
-  int sequences, rows;  ///< Rows of each sequence.
-  int pages;            ///< Of each sequence.
-  int window = 0;
-  bool turns = true;  ///< With Q/K norm and RoPE.
-  const char* type = "bf16";
-  int workers = 132;
-};
-
-Json i32_tensor(const Json& shape) { return {{"shape", shape}, {"dtype", "i32"}}; }
-
-GraphCase attention_case(const AttentionShape& s) {
-  const int batch = s.sequences * s.rows;
-  const int width = s.key_heads * s.head_size;
-  const Json cache{{"shape", {s.sequences * s.pages, 64, width}}};
-  Json graph{
-      {"version", 1},
-      {"dtype", s.type},
-      {"dims", {{"batch", batch}}},
-      {"inputs",
-       {{"q", {{"shape", {batch, width * s.group}}}},
-        {"k", {{"shape", {batch, width}}}},
-        {"v", {{"shape", {batch, width}}}},
-        {"positions", i32_tensor({s.sequences})},
-        {"pages", i32_tensor({s.sequences, s.pages})}}},
-      {"weights", {{"q_gain", {{"shape", {s.head_size}}}}, {"k_gain", {{"shape", {s.head_size}}}}}},
-      {"state", {{"keys", cache}, {"values", cache}}},
-      {"outputs", {"a"}}};
-  for (const std::string name : {"q", "k"}) {
-    if (!s.turns) break;
-    graph["layers"].push_back(
-        {{"op", "head_norm"}, {"input", name}, {"weight", name + "_gain"}, {"output", name}});
-    graph["layers"].push_back({{"op", "rope"},
-                               {"input", name},
-                               {"positions", "positions"},
-                               {"head_size", s.head_size},
-                               {"theta", 1e4},
-                               {"output", name}});
-  }
-  Json attention = Json::parse(R"({"op": "attention", "query": "q", "key": "k", "value": "v",
-    "key_cache": "keys", "value_cache": "values", "positions": "positions", "pages": "pages",
-    "output": "a"})");
-  attention["head_size"] = s.head_size;
-  if (s.window > 0) attention["window"] = s.window;
-  graph["layers"].push_back(attention);
-  return {graph.dump(), s.workers, batch > 4 ? batch - 2 : batch};
-}
-
-}  // namespace
 
 TEST_CASE("attention matches the reference in every layout", "[attention]") {
   std::vector<GraphCase> cases;
@@ -88,16 +35,14 @@ TEST_CASE("attention matches the reference in every layout", "[attention]") {
 
 TEST_CASE("attention matches the reference over ragged rows", "[attention]") {
   std::vector<GraphCase> cases;
-  for (const AttentionShape& shape : std::vector<AttentionShape>{
+  for (AttentionShape shape : std::vector<AttentionShape>{
            {64, 3, 2, 5, 1, 6},
            {128, 4, 2, 4, 32, 9},
            {96, 1, 3, 40, 3, 3, 50, true, "f16"},
            {128, 2, 1, 2, 70, 40, 0, false, "bf16", 7},
        }) {
-    Json graph = Json::parse(cases.emplace_back(attention_case(shape)).json);
-    graph["inputs"]["starts"] = graph["inputs"]["positions"];
-    graph["inputs"]["positions"]["row_starts"] = "starts";
-    cases.back().json = graph.dump();
+    shape.ragged = true;
+    cases.push_back(attention_case(shape));
   }
   check_graphs(cases);
 }
@@ -107,19 +52,20 @@ TEST_CASE("attention sees what an earlier layer has added to its cache", "[atten
 }
 
 TEST_CASE("a value that is not finite spoils only the rows that attend to it", "[attention]") {
-  constexpr int kRows = 40;
+  const int rows = GENERATE(40, 200);  // For each shape of worker.
   constexpr int kBadRow = 10;
   constexpr int kWindow = 4;
-  const GraphCase graph = attention_case({64, 1, 1, 2, kRows, 2, kWindow, false, "f16"});
+  const GraphCase graph = attention_case({64, 1, 1, 2, rows, 4, kWindow, false, "f16"});
   Harness harness(compile_text(graph.json, device_options(each_rung())), on_device());
   harness.load([](const Value& value) {
     if (value.name == "positions") return tensor_of(value, [](i64) { return 0; });
+    if (value.kind == Value::state) return tensor_of(value, [](i64) { return NAN; });
     if (value.name != "v") return random_data(0)(value);
     return tensor_of(value, [](i64 i) { return i == kBadRow * 64 + 5 ? INFINITY : 1; });
   });
-  harness.run(2 * kRows);
+  harness.run(2 * rows);
   const Doubles output = to_doubles(harness.outputs()[0]);
-  for (i64 row = 0; row < i64{2} * kRows; ++row) {
+  for (i64 row = 0; row < i64{2} * rows; ++row) {
     CAPTURE(row);
     if (row >= kBadRow && row < kBadRow + kWindow) {
       CHECK(std::isnan(output[row * 64]));

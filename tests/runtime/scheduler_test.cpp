@@ -185,7 +185,10 @@ TEST_CASE("prompts share their steps with each other and with decoding", "[sched
 
   // A step that held the stream up is followed by shorter ones.
   simulation.scheduler.note_duration(step, 100);
-  CHECK(simulation.launch().table_rows == 128);
+  const Step shorter = simulation.launch();
+  CHECK(shorter.table_rows == 128);
+  simulation.scheduler.note_duration(shorter, 18);
+  CHECK(simulation.launch().parts.back().rows == 256 - 2);
 }
 
 }  // namespace mpk::test

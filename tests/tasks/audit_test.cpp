@@ -46,6 +46,8 @@ std::vector<GraphCase> every_type_cases() {
           penalty_cases().front(),
           narrow_cases().back(),
           matmul_cases().front(),
+          wide_product_cases().front(),
+          prompt_attention_cases().front(),
           mqa_cases().front()};
 }
 

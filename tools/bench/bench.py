@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import accuracy
 import torch_peer
+import torch_prompt
 import transformers
 
 HERE = Path(__file__).resolve().parent
@@ -24,7 +25,8 @@ DEFAULT_BATCH = 8
 DEFAULT_CASES = """
     mlp diamond mlp_stack:1 mlp_stack:8 mlp_stack:64 Qwen3-0.6B:1:128 Llama-3.2-1B:1:128
     Llama-3.2-1B:1:1024 Qwen3-8B:1:128 Qwen3-8B:1:8192 Qwen3-8B:8:1024 Qwen3-8B:64:1024
-    Qwen3-8B:1:512 Qwen3-8B:1:128:fp8 Qwen3-8B:1:128:nvfp4 Qwen2.5-3B:1:128 Llama-3.1-8B:1:128
+    Qwen3-8B:1:512 Qwen3-8B:1:2048 Qwen3-8B:1:128:fp8 Qwen3-8B:1:128:nvfp4
+    Qwen2.5-3B:1:128 Llama-3.1-8B:1:128
     Qwen3-30B-A3B:1:128 Qwen3-30B-A3B:8:128 Qwen3-30B-A3B:1:128:fp8"""
 REHEARSED_CC = 120
 RUNGS = {"mpk_us": [], "rehearsed_us": ["--cc", str(REHEARSED_CC)]}
@@ -115,7 +117,8 @@ def measure_graph(cases: list[Case], build: Path) -> Iterator[Row]:
 
 def add_decoding(row: Row, key: str, result: Any) -> None:
     row[key] = result["median_us"]
-    for name in ("bytes", "first_token_us", "weight_bytes", "experts"):
+    row[f"first_token_{key}"] = result["first_token_us"]
+    for name in ("bytes", "weight_bytes", "experts"):
         if name in result:
             row.setdefault(name, result[name])
 
@@ -174,7 +177,11 @@ def measure_peers(case: Case) -> Row:
         return {"gemms_us": torch_peer.measure_fp8_products(case.config(), case.batch)}
     else:
         times = torch_peer.measure_model(case.config(), case.batch, case.context)
-    return {"gemms_us": times[0], "compiled_us": times[1]}
+    row = {"gemms_us": times[0], "compiled_us": times[1]}
+    if case.context and case.batch == 1:
+        torch_peer.release_memory()
+        row["first_token_torch_us"] = torch_prompt.measure(case.config(), case.context)
+    return row
 
 
 def print_row(*cells: str) -> None:
@@ -221,6 +228,14 @@ def benchmark(cases: list[Case], build: Path, peers: bool, json_file: Path | Non
             row |= measure_peers(case)
             save()
         print_row(case.name, *(format_microseconds(row.get(key)) for key in columns))
+
+    print("\nThe first token of such a prompt.\n")
+    print_row("Case", columns["mpk_us"], columns["rehearsed_us"], "PyTorch")
+    print_row("---", *["---:"] * 3)
+    for row in report["cases"]:
+        times = [row.get(f"first_token_{key}") for key in (*RUNGS, "torch_us")]
+        if times[0]:
+            print_row(row["case"], *map(format_microseconds, times))
 
 
 def main() -> None:

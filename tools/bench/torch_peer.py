@@ -141,13 +141,12 @@ def products(matrices: list[Tensor], batch: int) -> Callable[[], object]:
     return lambda: [F.linear(inputs[matrix.shape[1]], matrix) for matrix in matrices]
 
 
-def replay_microseconds(step: Callable[[], object]) -> float:
+def replay_microseconds(step: Callable[[], object], replays: int = 10) -> float:
     for _ in range(3):
         step()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    replays = 10
     times: list[float] = []
     for _ in range(9):
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))

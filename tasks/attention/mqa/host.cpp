@@ -34,7 +34,9 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
 }
 
 Footprint footprint(const Variant& v) {
-  return {.stage_bytes = kQueryStageBytes, .scratch_bytes = v.group_rows * v.heads * 4};
+  return {.stage_bytes = kQueryStageBytes,
+          .scratch_bytes = v.group_rows * v.heads * 4,
+          .shape = WorkerShape::narrow};
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {

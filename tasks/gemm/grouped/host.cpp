@@ -12,9 +12,10 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          tile.row == 0 && tile.rows == v.rows && tile.column < tile.columns &&
          within(v.slice_blocks, v.blocks) && within(v.lines, 1 << 24) &&
          v.lines % (p.gated ? 16 : 8) == 0 && (v.form == kScheduled) == (p.gathers != 0) &&
-         !p.bias && scalars[linear::kLastRow] == v.rows - 1 &&
+         !p.bias && !p.packed_input && !p.packed_output && (!p.wide || v.slices() == 1) &&
+         scalars[linear::kLastRow] == v.rows - 1 &&
          linear::accepts(p, {.depth = v.blocks}, scalars) && within(v.slices(), 64) &&
-         v.most_items() < kMaxItems;
+         v.most_items() < kMaxItems && linear::covers_width(p, v.lines, scalars);
 }
 
 Footprint footprint(const Variant& v) { return linear::footprint(v.product); }

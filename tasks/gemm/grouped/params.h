@@ -49,11 +49,12 @@ struct Variant {
   /// Items that share weights are neighbours, so they run at the same time. Padding has no K.
   [[nodiscard]] MPK_HOST_DEVICE constexpr Tile item(const Segment& segment, u32 index) const {
     const u32 row_tiles = ceil_div(segment.rows, product.batch_tile);
-    const int row = static_cast<int>(index % row_tiles) * product.batch_tile;
+    const int size = product.even_rows(segment.rows);
+    const int row = static_cast<int>(index % row_tiles) * size;
     const int slice = static_cast<int>(index / row_tiles % slices());
     const int column = static_cast<int>(index / row_tiles / slices()) * product.weight_rows;
     return {segment.first + row,
-            lesser(product.batch_tile, segment.rows - row),
+            lesser(size, segment.rows - row),
             column,
             lesser(product.weight_rows, lines - column),
             slice * slice_blocks,

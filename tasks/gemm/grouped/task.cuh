@@ -3,19 +3,26 @@
 
 #include "tasks/gemm/grouped/params.h"
 #include "tasks/gemm/linear/task.cuh"
+#include "tasks/gemm/wide/item.cuh"
+#include "tasks/pipeline/parts.cuh"
 
 namespace mpk::grouped {
 
+template <Config C, linear::Variant V, bool Wide = V.wide != 0>
+struct ItemTask : linear::Task<C, V> {};
+template <Config C, linear::Variant V>
+struct ItemTask<C, V, true> : wide::Item<C, V> {};
+
 template <Config C, Variant V>
-struct Task : linear::Task<C, V.product> {
-  using Linear = linear::Task<C, V.product>;
+struct Task : ItemTask<C, V.product> {
+  using Linear = ItemTask<C, V.product>;
 
   static MPK_DEVICE void expand(Loader<C>& loader, Descriptor& task) {
     const Tile tile = task.tile;
     const char* words = task.operands[linear::kRows].row(0);
     Poster poster(loader, task);
     if (V.form == kScheduled && loader.awaited != tile.k) {
-      poster.post({}, 0, true);
+      poster.post_nothing(true);
       loader.await_inputs();
       loader.awaited = tile.k;
     }
@@ -44,38 +51,23 @@ struct Task : linear::Task<C, V.product> {
   }
 
  private:
-  class Poster {
+  class Poster : public Parts<C> {
    public:
-    MPK_DEVICE Poster(Loader<C>& loader, Descriptor& task) : loader_(loader), latest_(&task) {
-      __syncwarp();
+    MPK_DEVICE Poster(Loader<C>& loader, Descriptor& task) : Parts<C>(loader, task) {
       if (V.form == kScheduled && lane_index() == 0)
         task.operands[linear::kRows].address += dispatch::list_offset(V.groups, V.rows);
     }
 
-    [[nodiscard]] MPK_DEVICE const Descriptor& latest() const { return *latest_; }
-
     MPK_DEVICE void post(const Tile& tile, int group, bool goes_on) {
-      if (started_) latest_ = &loader_.repeat_task();
-      if (lane_index() == 0) {
-        latest_->tile = tile;
-        latest_->goes_on = goes_on;
-        constant<V>().move_weights(*latest_, group - group_);
-      }
-      loader_.post();
+      Parts<C>::post(goes_on, [&](Descriptor& part) {
+        part.tile = tile;
+        constant<V>().move_weights(part, group - group_);
+      });
       group_ = group;
-      started_ = true;
-      finished_ = !goes_on;
-    }
-
-    MPK_DEVICE void finish() {
-      if (!finished_) post({}, 0, false);
     }
 
    private:
-    Loader<C>& loader_;
-    Descriptor* latest_;
     int group_ = 0;
-    bool started_ = false, finished_ = false;
   };
 
   static MPK_DEVICE Segment read_segment(const Descriptor& task, const char* words, int index,

@@ -13,8 +13,17 @@ bool has_valid_types(const Variant& v) {
          is_float(v.output);
 }
 
+bool exists_wide(const Variant& v) {
+  return v.has_wide_types() && within(v.batch_tile, kMaxWideRows) && v.batch_tile % 16 == 0 &&
+         v.weight_rows == kWideLines && v.stage_blocks == 1 && !v.unaligned && !v.norm &&
+         (!v.packed_output || (is_half(v.output) && !v.odd_width)) &&
+         (v.gathers == 0 || (!v.packed_input && !v.packed_output));
+}
+
 bool exists(const Variant& v) {
-  return has_valid_types(v) && v.gathers >= 0 &&
+  if (!has_valid_types(v) || v.gathers < 0) return false;
+  if (v.wide) return exists_wide(v);
+  return !v.packed_input && !v.packed_output &&
          within(v.batch_tile, v.gathers ? kMaxGatheredRows : kMaxBatchTile) &&
          std::has_single_bit(static_cast<u32>(v.batch_tile)) &&
          within(v.weight_rows, 4 * kMmaRows) && v.weight_rows % (v.gated ? 16 : 8) == 0 &&
@@ -40,12 +49,16 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          tile.column % group == 0 && tile.columns % group == 0 && tile.depth > 0 &&
          (i64{tile.k} + tile.depth - 1) * v.format().block_k() < scalars[kDepth] &&
          (v.unaligned || !is_unaligned(v.type, scalars[kDepth])) && scalars[kSliceStride] >= 0 &&
+         (!v.wide || v.odd_width || scalars[kWidth] % 2 == 0) &&
+         (!v.packed_input || scalars[kDepth] % v.format().block_k() == 0) &&
          (v.input_scales == kAbsent ||
           (scalars[kRowsPerScale] > 0 && scalars[kColumnsPerScale] > 0));
 }
 
 Footprint footprint(const Variant& v) {
-  return {v.stage_bytes(), v.scratch_bytes(), v.norms_sums() ? v.batch_tile : 0, v.narrow_mma()};
+  if (v.wide) return {.stage_bytes = v.stage_bytes(), .shape = WorkerShape::wide};
+  return {v.stage_bytes(), v.scratch_bytes(), v.norms_sums() ? v.batch_tile : 0, v.narrow_mma(),
+          WorkerShape::narrow};
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -56,10 +69,13 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const auto [begin, end] = output_range(v, tile, scalars[kWidth]);
   const i64 shift = i64{tile.slice} * scalars[kSliceStride];
   std::vector<Access> all{
-      tile_access(kInput, false, v.type, tile, k_begin, k_end, !v.unaligned),
+      v.packed_input ? packed_access(kInput, false, tile, k_begin, k_end)
+                     : tile_access(kInput, false, v.type, tile, k_begin, k_end, !v.unaligned),
       {kWeights, false, tile.k, i64{tile.k} + tile.depth, i64{tile.column} * format.line_bytes(),
        last_line * format.line_bytes(), 16},
-      tile_access(kOutput, true, v.output, tile, shift + begin, shift + end, false)};
+      v.packed_output
+          ? packed_access(kOutput, true, tile, begin, end)
+          : tile_access(kOutput, true, v.output, tile, shift + begin, shift + end, false)};
   if (v.norm) all.push_back(vector_access(kGain, v.type, 0, scalars[kDepth], !v.unaligned));
   if (v.bias) all.push_back(vector_access(kBias, DType::f32, tile.column, last_line, false));
   for (int s = 0; s < v.line_scales; ++s) {
@@ -73,12 +89,16 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   if (v.exact_output) {
     all.push_back(tile_access(kExactOutput, true, DType::f32, tile, begin, end, false));
   }
+  for (Access& access : all) {
+    const bool in_pairs = access.operand == kResidual || (access.write && access.alignment < 16);
+    if (v.wide && !v.odd_width && in_pairs) access.alignment *= 2;
+  }
   return all;
 }
 
 constexpr auto kAcceptsAlone = [](const Variant& v, const Tile& tile,
                                   std::span<const int> scalars) {
-  return v.gathers == 0 && accepts(v, tile, scalars);
+  return v.gathers == 0 && !v.wide && accepts(v, tile, scalars);
 };
 
 extern const TaskType kTaskType =

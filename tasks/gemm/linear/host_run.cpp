@@ -39,7 +39,10 @@ Inputs stage_inputs(const Variant& v, const Descriptor& task) {
                                            std::bit_cast<float>(task.scalars[kEpsilon]));
     if (v.norms_sums()) inputs.scales[r] = norm_scale;
     for (i64 k = first; k < end; ++k) {
-      float x = get_element(v.type, row, k);
+      float x =
+          v.packed_input
+              ? get_element(v.type, address_of(task.operands[kInput], true, v.type, source, k), 0)
+              : get_element(v.type, row, k);
       if (v.norm) {
         x = rounded(v.type, x * (v.norms_inputs() ? norm_scale : 1) * get_element(v.type, gain, k));
       } else if (v.input_scales != kAbsent) {
@@ -57,6 +60,7 @@ class Unpacker {
  public:
   Unpacker(const Variant& v, const Descriptor& task)
       : type_(v.type),
+        rounds_(v.rounds_scaled_weights()),
         format_(v.format()),
         task_(task),
         row_(static_cast<size_t>(task.tile.depth) * format_.block_k()) {
@@ -83,6 +87,7 @@ class Unpacker {
         unpack_codes<4>(block, line, to);
       }
     }
+    for (size_t k = 0; rounds_ && k < row_.size(); ++k) row_[k] = rounded(type_, row_[k]);
     return row_;
   }
 
@@ -129,6 +134,7 @@ class Unpacker {
   }
 
   DType type_;
+  bool rounds_;
   Format format_;
   int block_k_ = format_.block_k();
   u32 section_bytes_ = format_.code_offset(0, format_.chunks());
@@ -171,7 +177,10 @@ void run_on_host(const Variant& v, const Descriptor& task) {
       };
       float value = v.gated ? host_silu(sums[r]) * up[r] : sums[r];
       if (v.residual != kAbsent) value += get_element(v.residual, row(kResidual), column);
-      set_element(v.output, row(kOutput), shift + column, value);
+      set_element(v.output,
+                  address_of(task.operands[kOutput], v.packed_output, v.output,
+                             output_row(v, task, r), shift + column),
+                  0, value);
       if (v.exact_output) set_element(DType::f32, row(kExactOutput), column, value);
     }
   }

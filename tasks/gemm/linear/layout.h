@@ -26,6 +26,13 @@ MPK_HOST_DEVICE inline char* packed_chunk(const Operand& matrix, int row, int ch
   return matrix.row(chunk / 8) + chunk_offset(row, chunk % 8);
 }
 
+/// The address of a value in a matrix that may be packed.
+MPK_HOST_DEVICE inline char* address_of(const Operand& matrix, bool packed, DType type, int row,
+                                        i64 column) {
+  if (packed) return packed_chunk(matrix, row, static_cast<int>(column / 8)) + column % 8 * 2;
+  return matrix.row(row) + column * size_of(type);
+}
+
 /// Each run of a row's values may be followed by zeros, up to a longer run.
 struct Padding {
   int run = 1, padded_run = 1;

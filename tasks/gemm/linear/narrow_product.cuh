@@ -48,37 +48,6 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
     [[nodiscard]] MPK_DEVICE u32 line() const { return me.warp % 4 * 16; }
   };
 
-  /// A thread's words of one section, for its two rows.
-  struct Words {
-    u32 at[2][round_up(kFormat.chunks(), 2)];
-
-    MPK_DEVICE Words(const Place& place, int section) {
-      const int lane = place.me.lane;
-#pragma unroll
-      for (int c = 0; c < kFormat.chunks(); c += 2) {
-        const u32 own =
-            kFormat.code_offset(place.line() + lane % 16, c + 1 < kFormat.chunks() ? lane / 16 : 0);
-        const ptx::Bits128 bits = ptx::load_matrices(
-            place.weights() + own + kFormat.code_offset(0, section * kFormat.chunks() + c));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) at[i % 2][c + i / 2] = bits.word[i];
-      }
-    }
-
-    template <int Term = 0>
-    [[nodiscard]] MPK_DEVICE u32 lanes(int h, int target) const {
-      if constexpr (Term == kDeal.count) {
-        return 0;
-      } else {
-        constexpr Deal::Term kTerm = kDeal.terms[Term];
-        const u32 part = shifted_left(at[h][kTerm.word], kTerm.shift) & kTerm.mask;
-        return (kTerm.target == target ? part : 0) | lanes<Term + 1>(h, target);
-      }
-    }
-
-    static constexpr Deal kDeal = deal_of(kFormat);
-  };
-
   static MPK_DEVICE void add_tile(TileSums& sums, const Place& place) {
     // One chain of sums alone would make each MMA wait for the one before.
     constexpr bool kAlternates = V.mma_tiles() * V.mma_blocks() == 1 && !kSumsSpans;
@@ -86,7 +55,7 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
     Widener<V> widen(place.weights(), place.line() + place.me.lane / 4, place.me.lane);
 #pragma unroll
     for (int section = 0; section < kFormat.sections(); ++section) {
-      const Words words(place, section);
+      const Words<V> words(place.weights(), place.line(), place.me.lane, section);
       widen.start(section);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {

@@ -40,6 +40,8 @@ constexpr int kMaxBatchTile = 128;
 constexpr int kMaxGatheredRows = 64;
 constexpr int kMaxAccumulators = 64;
 constexpr int kMaxStageBlocks = 16;
+constexpr int kWideLines = 128;
+constexpr int kMaxWideRows = 256;
 
 /// Whether rows of this many inputs are not whole, aligned 16-byte chunks.
 MPK_HOST_DEVICE constexpr bool is_unaligned(DType type, i64 values) {
@@ -68,6 +70,10 @@ struct Variant {
   /// If it is not 0, a tile's rows count through a list of output rows, and this many of those in
   /// a row share one of the input.
   int gathers;
+  /// It runs on a wide worker: see tasks/gemm/wide. Only then can the rest be set.
+  int wide;
+  int packed_input, packed_output;  ///< Those lie as a 16-bit weight does.
+  int odd_width;
 
   /// A fused norm's scale, 1 / RMS, is known only once the whole row has been read. In bf16 it
   /// multiplies the finished sums. In f16 a small input times its gain would underflow, so the
@@ -148,6 +154,7 @@ struct Variant {
            (step * step_input_lines() + line) * format().scale_bytes(input_scales, input_group);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_bytes() const {
+    if (wide) return stage_weight_bytes() + batch_tile * kLineBytes;
     return round_up(input_scale_offset(steps(), 0), kStageAlign);
   }
 
@@ -167,13 +174,33 @@ struct Variant {
     return greater((splits_k() ? 2 * partial_pitch() : 1) * batch_tile * 4, overhang_bytes());
   }
 
+  /// A wide tile multiplies its rows in multiples of this many.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int row_step() const {
+    return weights == kAbsent ? 32 : 64;
+  }
+  /// The rows of each tile, when this many are cut into the fewest.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int even_rows(int rows) const {
+    if (!wide) return batch_tile;
+    return lesser(batch_tile, round_up(ceil_div(rows, ceil_div(rows, batch_tile)), row_step()));
+  }
+  /// A wide tile rounds each weight, times its scale, to the input's type.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool rounds_scaled_weights() const {
+    return wide && scales != kAbsent && !scales_as_it_widens();
+  }
+  /// Whether a wide tile can have these types. A scaled weight could leave the range of f16, and
+  /// a block's scales wait in registers.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool has_wide_types() const {
+    return is_half(type) && format().scale_bytes() <= 16 &&
+           (type == DType::bf16 || scales == kAbsent || scales_as_it_widens());
+  }
+
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool fits_registers() const {
     return mma_tiles() <= 4 && mma_tiles() * mma_blocks() * 4 <= kMaxAccumulators;
   }
 };
 MPK_FIELDS(Variant, type, batch_tile, weight_rows, stage_blocks, unaligned, norm, bias, gated,
            residual, output, exact_output, weights, scales, group, line_scales, input_scales,
-           input_group, scaled, gathers);
+           input_group, scaled, gathers, wide, packed_input, packed_output, odd_width);
 
 /// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
 /// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.

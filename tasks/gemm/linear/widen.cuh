@@ -4,6 +4,7 @@
 #pragma once
 
 #include "tasks/gemm/linear/product.cuh"
+#include "tasks/ptx/mma.cuh"
 #include "tasks/ptx/narrow_mma.cuh"
 
 namespace mpk::linear {
@@ -12,6 +13,42 @@ namespace mpk::linear {
 /// to fit a bf16.
 constexpr int kWidenedHeadroom = 8;
 
+/// A thread's words of one section, for its two rows of the 16 from `line` on.
+template <Variant V>
+class Words {
+  static constexpr Format kFormat = V.format();
+  static constexpr Deal kDeal = deal_of(kFormat);
+
+ public:
+  Words() = default;
+  MPK_DEVICE Words(u32 weights, u32 line, int lane, int section) {
+#pragma unroll
+    for (int c = 0; c < kFormat.chunks(); c += 2) {
+      const u32 own =
+          kFormat.code_offset(line + lane % 16, c + 1 < kFormat.chunks() ? lane / 16 : 0);
+      const ptx::Bits128 bits = ptx::load_matrices(
+          weights + own + kFormat.code_offset(0, section * kFormat.chunks() + c));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) at_[i % 2][c + i / 2] = bits.word[i];
+    }
+  }
+
+  /// Register `target` of row h.
+  template <int Term = 0>
+  [[nodiscard]] MPK_DEVICE u32 lanes(int h, int target) const {
+    if constexpr (Term == kDeal.count) {
+      return 0;
+    } else {
+      constexpr Deal::Term kTerm = kDeal.terms[Term];
+      const u32 part = shifted_left(at_[h][kTerm.word], kTerm.shift) & kTerm.mask;
+      return (kTerm.target == target ? part : 0) | lanes<Term + 1>(h, target);
+    }
+  }
+
+ private:
+  u32 at_[2][round_up(kFormat.chunks(), 2)];
+};
+
 /// For one thread, the two rows of a 16-row MMA tile in one step.
 template <Variant V>
 class Widener {
@@ -19,6 +56,7 @@ class Widener {
   static constexpr int kExponent = 127 - format_of(V.weights).bias();
 
  public:
+  Widener() = default;
   /// Thread t of a quad prepares the factors for the rows' scales 4 t to 4 t + 3.
   MPK_DEVICE Widener(u32 weights, u32 line, int lane) {
 #pragma unroll

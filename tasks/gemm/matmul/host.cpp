@@ -49,7 +49,9 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   return all;
 }
 
-Footprint footprint(const Variant& v) { return {.stage_bytes = v.stage_bytes()}; }
+Footprint footprint(const Variant& v) {
+  return {.stage_bytes = v.stage_bytes(), .shape = WorkerShape::narrow};
+}
 
 /// Keeps ten bits of the mantissa. Ties go away from zero.
 float to_tf32(float value) {

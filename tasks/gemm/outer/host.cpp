@@ -19,7 +19,9 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          scalars[matmul::kWidth] > tile.column && scalars[matmul::kGap] == 0;
 }
 
-Footprint footprint(const Variant& v) { return {.stage_bytes = v.product.stage_bytes()}; }
+Footprint footprint(const Variant& v) {
+  return {.stage_bytes = v.product.stage_bytes(), .shape = WorkerShape::narrow};
+}
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const matmul::Variant& p = v.product;

@@ -24,8 +24,17 @@ struct Task : MathOnly<C> {
     const auto for_own_rows = [&](auto visit) {
       if (first < rows) visit(first, counts[own]);
 #pragma unroll 1
-      for (int row = first + kMathThreads; row < rows; row += kMathThreads)
-        visit(row, counts[slot_of(task, row)]);
+      for (int row = first + kMathThreads; row < rows; row += kAtOnce * kMathThreads) {
+        int labels[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i)
+          labels[i] = label_of(task, lesser(row + i * kMathThreads, rows - 1));
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          if (row + i * kMathThreads < rows)
+            visit(row + i * kMathThreads, counts[slot_of(task, labels[i])]);
+        }
+      }
     };
     for_own_rows([](int /*row*/, int& count) { atomicAdd(&count, 1); });
     Pipeline<C>::sync_math();
@@ -48,6 +57,7 @@ struct Task : MathOnly<C> {
 
  private:
   static constexpr route::Choice kChoice = V.choice;
+  static constexpr int kAtOnce = V.rows > 4 * kMathThreads ? 16 : 1;  ///< Labels in flight.
 
   /// When it routes, each warp has a token.
   static MPK_DEVICE int first_row(Thread me) {
@@ -57,15 +67,18 @@ struct Task : MathOnly<C> {
 
   static MPK_DEVICE int first_slot(const Descriptor& task, Thread me) {
     if constexpr (kChoice.logits == kAbsent) {
-      return me.index() < task.tile.rows ? slot_of(task, me.index()) : 0;
+      return me.index() < task.tile.rows ? slot_of(task, label_of(task, me.index())) : 0;
     } else {
       if (me.warp * kChoice.top_k >= task.tile.rows) return 0;
       return 1 + route::Logits<kChoice>(task.operands[kLabels].row(me.warp), me.lane).top_k();
     }
   }
 
-  static MPK_DEVICE int slot_of(const Descriptor& task, int row) {
-    const int label = load_integer(task.operands[kLabels], row);
+  static MPK_DEVICE int label_of(const Descriptor& task, int row) {
+    return load_integer(task.operands[kLabels], row);
+  }
+
+  static MPK_DEVICE int slot_of(const Descriptor& task, int label) {
     return label == kPadding ? 0 : 1 + Pipeline<C>::checked_index(task, label, V.groups);
   }
 };

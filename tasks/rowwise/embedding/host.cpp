@@ -13,10 +13,15 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> /*scalars*
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const i64 end = i64{tile.column} + tile.columns;
-  return {tile_access(kIds, false, DType::i32, tile, 0, 1, false),
-          {kTable, false, tile.column / linear::kBlockK, ceil_div(end, linear::kBlockK), 0,
-           i64{scalars[kTableRows]} * linear::kLineBytes, 16, true},
-          tile_access(kOutput, true, v.output, tile, tile.column, end, !v.unaligned)};
+  std::vector<Access> all{
+      tile_access(kIds, false, DType::i32, tile, 0, 1, false),
+      {kTable, false, tile.column / linear::kBlockK, ceil_div(end, linear::kBlockK), 0,
+       i64{scalars[kTableRows]} * linear::kLineBytes, 16, true},
+      tile_access(kOutput, true, v.output, tile, tile.column, end, !v.unaligned)};
+  if (v.exact_output)
+    all.push_back(
+        tile_access(kExactOutput, true, DType::f32, tile, tile.column, end, !v.unaligned));
+  return all;
 }
 
 void run(const Variant& v, const Descriptor& task) {
@@ -25,7 +30,9 @@ void run(const Variant& v, const Descriptor& task) {
     const int id = checked_index(get_integer(task.operands[kIds].row(r)), task.scalars[kTableRows]);
     for (int c = tile.column; c < tile.column + tile.columns; ++c) {
       const char* chunk = linear::packed_chunk(task.operands[kTable], id, c / 8);
-      set_element(v.output, task.operands[kOutput].row(r), c, get_element(v.table, chunk, c % 8));
+      const float value = get_element(v.table, chunk, c % 8);
+      set_element(v.output, task.operands[kOutput].row(r), c, value);
+      if (v.exact_output) set_element(DType::f32, task.operands[kExactOutput].row(r), c, value);
     }
   }
 }

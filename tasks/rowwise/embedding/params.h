@@ -7,14 +7,15 @@
 
 namespace mpk::embedding {
 
-enum Operands { kIds, kTable, kOutput };
+enum Operands { kIds, kTable, kOutput, kExactOutput };
 enum Scalars { kTableRows };
 
 struct Variant {
   DType table;
   DType output;
-  int unaligned;  ///< Rows are not whole, aligned groups of eight values.
+  int unaligned;     ///< Rows are not whole, aligned groups of eight values.
+  int exact_output;  ///< Also writes the result in f32.
 };
-MPK_FIELDS(Variant, table, output, unaligned);
+MPK_FIELDS(Variant, table, output, unaligned, exact_output);
 
 }  // namespace mpk::embedding

@@ -14,8 +14,11 @@ struct Task : MathOnly<C> {
     for_each_eight(task.tile, me, [&](int row, int column, int count) {
       const int id = Pipeline<C>::checked_index(task, load_integer(task.operands[kIds], row),
                                                 task.scalars[kTableRows]);
-      Eight::load<V.table, false>(linear::packed_chunk(task.operands[kTable], id, column / 8), 0, 8)
-          .template store<V.output, V.unaligned>(task.operands[kOutput].row(row), column, count);
+      const Eight values = Eight::load<V.table, false>(
+          linear::packed_chunk(task.operands[kTable], id, column / 8), 0, 8);
+      values.store<V.output, V.unaligned>(task.operands[kOutput].row(row), column, count);
+      if constexpr (V.exact_output)
+        values.store<DType::f32, V.unaligned>(task.operands[kExactOutput].row(row), column, count);
     });
   }
 };

@@ -2,7 +2,7 @@
 
 #include "tasks/common/elements.cuh"
 #include "tasks/pipeline/math_only.cuh"
-#include "tasks/rowwise/norm/params.h"
+#include "tasks/rowwise/norm/held.cuh"
 
 namespace mpk::norm {
 
@@ -13,9 +13,18 @@ struct Task : MathOnly<C> {
   }
 
   static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
+    pipe.await_inputs();
+    if constexpr (V.held_chunks != 0) {
+      norm_held_rows<V>(task, me);
+    } else {
+      norm_shared_rows(task, me);
+    }
+  }
+
+ private:
+  static MPK_DEVICE void norm_shared_rows(const Descriptor& task, Thread me) {
     const Tile tile = task.tile;
     const int first = me.index() * 8;
-    pipe.await_inputs();
     for (int row = tile.row; row < tile.row + tile.rows; ++row) {
       const char* input = task.operands[kInput].row(row);
       float mean = 0;
@@ -49,7 +58,6 @@ struct Task : MathOnly<C> {
     }
   }
 
- private:
   static MPK_DEVICE float mean_of(const char* input, int columns, Thread me) {
     float sum = 0;
     for (int column = me.index() * 8; column < columns; column += kMathThreads * 8) {

@@ -39,14 +39,24 @@ class Pick {
     if (!row_.draws() || !(by_count || by_mass || row_.min_p > 0)) return tally.best.id;
 
     float least = -infinity();  // The smallest logit that may be drawn.
-    if (by_count) least = cut(kth_largest_segment(), static_cast<float>(row_.top_k), false);
-    if (by_mass) {
-      const float all = by_count ? survey(least, true).weight
-                                 : total({mass * row_.mass(own_largest_, largest_)}).weight;
-      // All logits below this together weigh less than what top-p leaves out.
-      const float bound =
-          largest_ - row_.temperature * __logf(__fdividef(2.0F * width_, 1 - fmaxf(row_.top_p, 0)));
-      least = cut(fmaxf(least, bound), row_.top_p * all, true);
+                                // One loop for both, since a cut is much code.
+#pragma unroll 1
+    for (int pass = by_count ? 0 : 1; pass < (by_mass ? 2 : 1); ++pass) {
+      float low = 0;
+      float target = 0;
+      if (pass == 0) {
+        low = kth_largest_segment();
+        target = static_cast<float>(row_.top_k);
+      } else {
+        // All logits below this together weigh less than what top-p leaves out.
+        const float bound =
+            largest_ -
+            row_.temperature * __logf(__fdividef(2.0F * width_, 1 - fmaxf(row_.top_p, 0)));
+        low = fmaxf(least, bound);
+        target = row_.top_p;
+        if (!by_count) target *= total({mass * row_.mass(own_largest_, largest_)}).weight;
+      }
+      least = cut(low, target, pass == 1, pass == 1 && by_count, least);
     }
     if (row_.min_p > 0)
       least = fmaxf(least, largest_ + row_.temperature * fminf(__logf(row_.min_p), 0));
@@ -96,18 +106,22 @@ class Pick {
   }
 
   /// The largest logit, from `low` up, such that those that reach it weigh `target` or more. Each
-  /// pass halves the floats that remain, so there are at most 32.
-  MPK_DEVICE float cut(float low, float target, bool by_mass) {
+  /// pass halves the floats that remain, so there are at most 32. If `is_share`, the target is a
+  /// share of what the logits from `base` up weigh, which a first pass finds.
+  MPK_DEVICE float cut(float low, float target, bool by_mass, bool is_share, float base) {
     // From a float's bits to an integer of the same order, and back.
     const auto flip = [](int bits) { return bits < 0 ? -(bits & 0x7fffffff) : bits; };
     const auto unflip = [](int rank) {
       return rank < 0 ? -rank | static_cast<int>(0x80000000U) : rank;
     };
-    for (float high = largest_; low < high;) {
+#pragma unroll 1
+    for (float high = largest_; low < high; is_share = false) {
       const i64 ranks = i64{flip(__float_as_int(low))} + flip(__float_as_int(high));
-      const Tally tally =
-          survey(__int_as_float(unflip(static_cast<int>((ranks + 1) >> 1))), by_mass);
-      if (tally.weight >= target) {
+      const Tally tally = survey(
+          is_share ? base : __int_as_float(unflip(static_cast<int>((ranks + 1) >> 1))), by_mass);
+      if (is_share) {
+        target *= tally.weight;
+      } else if (tally.weight >= target) {
         low = tally.least;
       } else {
         high = tally.most;

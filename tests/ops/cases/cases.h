@@ -15,6 +15,23 @@ GraphCase random_case(int seed);
 /// The same, with state that layers read and store, and attention over ragged rows.
 GraphCase random_stateful_case(int seed);
 
+struct AttentionShape {
+  int head_size, group, key_heads;
+  int sequences, rows;  ///< Rows of each sequence.
+  int pages;            ///< Of each sequence.
+  int window = 0;
+  bool turns = true;  ///< With Q/K norm and RoPE.
+  const char* type = "bf16";
+  int workers = 132;
+  bool ragged = false;
+};
+
+GraphCase attention_case(const AttentionShape& shape);
+
+/// Graphs for a wide worker: products in each format and form, and attention in each layout.
+std::vector<GraphCase> wide_product_cases();
+std::vector<GraphCase> prompt_attention_cases();
+
 /// Two attention layers on one cache. The second sees what the first has added.
 GraphCase shared_cache_case();
 

@@ -1,0 +1,130 @@
+// A head of a query or a key, in the registers of a few lanes. A lane holds eight pairs that turn
+// together.
+#pragma once
+
+#include "tasks/attention/heads/rotate.cuh"
+#include "tasks/attention/paged/params.h"
+#include "tasks/common/elements.cuh"
+
+namespace mpk::attention {
+
+struct Part {
+  ptx::Bits128 half[2];
+};
+
+template <Variant V>
+class HeadLanes {
+ public:
+  static constexpr int kHalfChunks = V.width() / 16;
+  static constexpr int kHeadLanes = kHalfChunks == 6 ? 8 : kHalfChunks;
+  static constexpr int kPassHeads = 32 / kHeadLanes;  ///< That a warp holds at once.
+
+  /// Loads what does not wait for the task's event.
+  MPK_DEVICE HeadLanes(const Descriptor& task, bool for_keys, int lane)
+      : own_head_(lane / kHeadLanes), chunk_(lane % kHeadLanes) {
+    if constexpr (V.norm) {
+      gain_ = load(task.operands[for_keys ? kKeyGain : kQueryGain].row(0), true);
+      epsilon_ = __int_as_float(task.scalars[for_keys ? kKeyEpsilon : kQueryEpsilon]);
+    }
+    if constexpr (V.rope) {
+      const char* table = task.operands[kFrequencies].row(0);
+      frequencies_ =
+          Eight::load<DType::f32, V.padded()>(table, has_chunk() ? chunk_ * 8 : 0, own_values());
+      length_ = load_element<DType::f32>(table, V.head_size / 2);
+    }
+  }
+
+  /// Among those of one pass.
+  [[nodiscard]] MPK_DEVICE int own_head() const { return own_head_; }
+
+  [[nodiscard]] MPK_DEVICE Part load(const char* head, bool exists) const {
+    if (!exists || !has_chunk()) return {};
+    const auto load_half = [&](const char* first) {
+      return V.padded() ? ptx::load_some(first, own_values()) : ptx::load128(first);
+    };
+    return {{load_half(head + chunk_ * 16), load_half(head + chunk_ * 16 + V.head_size)}};
+  }
+
+  [[nodiscard]] MPK_DEVICE heads::Rotation rotation(int pair, int position) const {
+    return heads::Rotation::by(static_cast<float>(position) * frequencies_.at[pair], length_);
+  }
+
+  /// `rotation_of(pair)` gives each of this lane's rotations.
+  template <class RotationOf>
+  [[nodiscard]] MPK_DEVICE Part transform(const Part& part, RotationOf rotation_of) const {
+    if constexpr (!V.norm && !V.rope) return part;
+    Eight low = Eight::unpack<V.type>(part.half[0]);
+    Eight high = Eight::unpack<V.type>(part.half[1]);
+    if constexpr (V.norm) {
+      float squares = 0;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
+      const float scale =
+          rsqrtf(sum_lanes<kHeadLanes - 1>(squares) * (1.0F / V.head_size) + epsilon_);
+      const Eight gains[] = {Eight::unpack<V.type>(gain_.half[0]),
+                             Eight::unpack<V.type>(gain_.half[1])};
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        low.at[i] *= scale * gains[0].at[i];
+        high.at[i] *= scale * gains[1].at[i];
+      }
+    }
+    if constexpr (V.rope) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        rotation_of(i).apply(low.at[i], high.at[i]);
+      }
+    }
+    return {{low.pack<V.type>(), high.pack<V.type>()}};
+  }
+
+  /// A weight of zero would not cancel a value that is infinite or NaN, and the mask removes only
+  /// scores. So such a value is kept as zero, and its key as NaN.
+  static MPK_DEVICE void move_nan_to_key(Part& key, Part& value) {
+    constexpr u32 kExponents = V.type == DType::bf16 ? 0x7f807f80U : 0x7c007c00U;
+    u32 carries = 0;  // Only an exponent of all ones carries into the sign.
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      carries |= (value.half[i / 4].word[i % 4] & kExponents) + (0x80008000U - kExponents);
+    if ((carries & 0x80008000U) == 0) return;
+    key.half[0].word[0] = ~0U;
+    value = {};
+  }
+
+  /// Writes to blocks of `lines` lines each.
+  MPK_DEVICE void put(const Part& part, u32 blocks, int lines, int line, int first_chunk) const {
+    if (!has_chunk()) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int chunk = first_chunk + half * kHalfChunks + chunk_;
+      ptx::store_shared128(blocks + linear::block_offset(lines, line, chunk), part.half[half]);
+    }
+  }
+
+  /// The same in a packed matrix in global memory.
+  MPK_DEVICE void put(const Part& part, const Operand& matrix, int line, int first_chunk) const {
+    if (!has_chunk()) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int chunk = first_chunk + half * kHalfChunks + chunk_;
+      ptx::store128(linear::packed_chunk(matrix, line, chunk), part.half[half]);
+    }
+  }
+
+ private:
+  [[nodiscard]] MPK_DEVICE bool has_chunk() const {
+    return kHalfChunks == kHeadLanes || chunk_ < kHalfChunks;
+  }
+
+  /// In each half of the head, from this lane's first on.
+  [[nodiscard]] MPK_DEVICE int own_values() const { return V.head_size / 2 - chunk_ * 8; }
+
+  int own_head_;
+  int chunk_;  ///< In each half of the head.
+  Part gain_{};
+  float epsilon_ = 0;
+  Eight frequencies_{};
+  float length_ = 1;
+};
+
+}  // namespace mpk::attention

@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numbers>
+
+#include "tasks/attention/heads/host.h"
+#include "tasks/attention/paged/host.h"
+#include "tasks/common/dot.h"
+#include "tasks/formats/numbers.h"
+
+namespace mpk::attention {
+
+int HostHead::position(int rows) const {
+  const int position = get_integer(task_.operands[kPositions].row(sequence_));
+  if (position > task_.scalars[kTablePages] * kPageTokens - rows && position >= 0)
+    throw BadIndex{position};
+  return position;
+}
+
+Floats HostHead::activation(int operand, int row, int head) const {
+  Floats values(v_.head_size);
+  get_elements(v_.type, task_.operands[operand].row(row), i64{head} * v_.head_size, values);
+  return values;
+}
+
+Floats HostHead::transformed(int operand, int row, int head, int token) const {
+  Floats values = activation(operand, row, head);
+  const bool is_key = operand == kKeys;
+  if (v_.norm) {
+    heads::normalise(values, v_.type, task_.operands[is_key ? kKeyGain : kQueryGain].row(0),
+                     std::bit_cast<float>(task_.scalars[is_key ? kKeyEpsilon : kQueryEpsilon]));
+  }
+  if (v_.rope) heads::rotate(values, task_.operands[kFrequencies].row(0), token);
+  for (float& value : values) value = rounded(v_.type, value);
+  return values;
+}
+
+Floats HostHead::new_query(int row, int member, int token) const {
+  return transformed(kQueries, row, head_ * v_.group + member, token);
+}
+
+Entry HostHead::new_entry(int row, int token) const {
+  Entry entry{token, transformed(kKeys, row, head_, token), activation(kValues, row, head_)};
+  entry.key.resize(v_.width());  // For `dot`.
+  // As on the GPU, so that only the queries which see this token get a NaN.
+  if (!std::ranges::all_of(entry.value, [](float value) { return std::isfinite(value); })) {
+    entry.key[0] = std::numeric_limits<float>::quiet_NaN();
+    std::ranges::fill(entry.value, 0);
+  }
+  return entry;
+}
+
+Floats HostHead::get(const Operand& matrix, int line, int first_chunk) const {
+  Floats values(v_.head_size);
+  const int half = v_.head_size / 2;
+  for (int place = 0; place < v_.width(); place += 8) {
+    const int d = v_.padding().source(place);
+    if (d < 0) continue;
+    get_elements(v_.type, linear::packed_chunk(matrix, line, first_chunk + place / 8), 0,
+                 {&values[d], static_cast<size_t>(lesser(8, half - d % half))});
+  }
+  return values;
+}
+
+void HostHead::put(const Floats& values, const Operand& matrix, int line, int first_chunk) const {
+  const int half = v_.head_size / 2;
+  for (int place = 0; place < v_.width(); place += 8) {
+    const int d = v_.padding().source(place);
+    if (d < 0) continue;
+    set_elements(v_.type, linear::packed_chunk(matrix, line, first_chunk + place / 8), 0,
+                 {&values[d], static_cast<size_t>(lesser(8, half - d % half))});
+  }
+}
+
+int HostHead::line_of(int token) const {
+  const int row = sequence_ * task_.scalars[kTablePages] + token / kPageTokens;
+  const int page =
+      checked_index(get_integer(task_.operands[kPages].row(row)), task_.scalars[kPoolPages]);
+  return page * kPageTokens + token % kPageTokens;
+}
+
+Entry HostHead::cached(int token) const {
+  const auto from = [&](int cache) {
+    return get(task_.operands[cache], line_of(token), head_ * v_.width() / 8);
+  };
+  Entry entry{token, from(kKeyCache), from(kValueCache)};
+  entry.key.resize(v_.width());
+  return entry;
+}
+
+void HostHead::append(const Entry& entry) const {
+  for (const int cache : {kKeyCache, kValueCache})
+    put(cache == kKeyCache ? entry.key : entry.value, task_.operands[cache], line_of(entry.token),
+        head_ * v_.width() / 8);
+}
+
+Floats HostHead::attend(Floats query, int position, std::span<const Entry> entries) const {
+  query.resize(v_.width());
+  const float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(v_.head_size));
+  std::vector<std::pair<float, const Floats*>> seen;
+  float largest = kNoScore;
+  for (const Entry& entry : entries) {
+    const int age = position - entry.token;
+    if (age < 0 || age >= task_.scalars[kWindow]) continue;
+    seen.emplace_back(dot(query, entry.key.data()) * scale, &entry.value);
+    largest = std::max(largest, seen.back().first);
+  }
+  Floats partial(v_.partial_floats());
+  partial[v_.head_size] = largest;
+  for (const auto& [score, value] : seen) {
+    const float weight = std::exp2(score - largest);
+    const float factor = rounded(v_.type, weight);
+    for (int d = 0; d < v_.head_size; ++d) partial[d] += factor * (*value)[d];
+    partial[v_.head_size + 1] += weight;
+  }
+  return partial;
+}
+
+Floats HostHead::merge(const std::vector<Floats>& partials) const {
+  float largest = kNoScore;
+  for (const Floats& partial : partials) largest = std::max(largest, partial[v_.head_size]);
+  const auto factor = [&](const Floats& partial) {
+    return std::exp2(partial[v_.head_size] - largest);
+  };
+  float weight = 0;
+  for (const Floats& partial : partials) weight += partial[v_.head_size + 1] * factor(partial);
+  Floats sum(v_.head_size);
+  for (const Floats& partial : partials) {
+    const float share = weight == 0 ? 0 : factor(partial) / weight;
+    for (int d = 0; d < v_.head_size; ++d) sum[d] += partial[d] * share;
+  }
+  return sum;
+}
+
+}  // namespace mpk::attention

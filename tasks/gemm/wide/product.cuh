@@ -1,0 +1,121 @@
+// The loop over K of a wide tile with this many rows.
+#pragma once
+
+#include "tasks/gemm/wide/layout.cuh"
+#include "tasks/gemm/wide/weights.cuh"
+#include "tasks/ptx/wide_wgmma.cuh"
+
+namespace mpk::wide {
+
+template <Config C, linear::Variant V, int Rows>
+class Product {
+  using Pipe = Pipeline<C>;
+  static constexpr bool kWgmma = C.task_set == TaskSet::hopper;
+  static constexpr int kTiles = Split<C>::kTiles;
+  static constexpr int kBlocks = Split<C>::blocks(Rows);
+  static constexpr int kSections = V.format().sections();
+
+ public:
+  static MPK_DEVICE void run(Sums<C, V>& sums, Pipe& pipe, int depth, Thread me) {
+    __builtin_assume(depth > 0);
+    if constexpr (kWgmma && V.weights == kAbsent) {
+      run_from_shared(sums[0], pipe, depth, me);
+    } else {
+#pragma unroll 1
+      for (int block = 0; block < depth; ++block) add_block(sums, pipe, me);
+    }
+  }
+
+ private:
+  static MPK_DEVICE Stage next_stage(Pipe& pipe, int section = 0) {
+    const Stage stage = pipe.next_stage(StageLayout<V>::bytes(Rows, section));
+    Pipe::await_stage(stage);
+    // Rows that are not packed arrive through the generic proxy.
+    if constexpr (kWgmma && !V.packed_input) ptx::fence_async_shared();
+    return stage;
+  }
+
+  /// WGMMA reads both operands itself, and each stage's are under way before the last has ended.
+  template <int All>
+  static MPK_DEVICE void run_from_shared(float (&sums)[All][4], Pipe& pipe, int depth, Thread me) {
+    Turn<kStageSlots> previous{};
+#pragma unroll 1
+    for (int block = 0; block < depth; ++block) {
+      const Stage stage = next_stage(pipe);
+      const u32 first = ptx::swizzled_matrix(uniform(stage.address));
+      const u32 weights =
+          ptx::advance_matrix(first, me.warp / 4 * linear::kMmaRows * linear::kLineBytes);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < linear::kLineBytes; k += 32) {
+        ptx::wide_wgmma<V.type, kBlocks>(sums, ptx::advance_matrix(weights, k),
+                                         ptx::advance_matrix(first, V.stage_weight_bytes() + k));
+      }
+      ptx::wgmma_commit();
+      ptx::wgmma_wait<1>();
+      if (block > 0) Pipe::arrive(Pipe::control().emptied, previous);
+      previous = stage;
+    }
+    ptx::wgmma_wait<0>();
+    ptx::pin(sums);
+    Pipe::arrive(Pipe::control().emptied, previous);
+  }
+
+  /// On WGMMA, the next section is widened while this one is multiplied.
+  static MPK_DEVICE void add_block(Sums<C, V>& sums, Pipe& pipe, Thread me) {
+    Stage stage = next_stage(pipe);
+    Weights<V> weights[kTiles];
+    Fragments fragments[kSections][kTiles];
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      weights[tile].load(stage.address, Split<C>::first_line(me, tile), me.lane);
+      fragments[0][tile] = weights[tile].section(0);
+    }
+#pragma unroll
+    for (int section = 0; section < kSections; ++section) {
+      if (section > 0) stage = next_stage(pipe, section);
+      start(sums, fragments[section], stage.address + StageLayout<V>::input_offset(section), me);
+#pragma unroll
+      for (int tile = 0; tile < (section + 1 < kSections ? kTiles : 0); ++tile)
+        fragments[(section + 1) % kSections][tile] =
+            weights[tile].section((section + 1) % kSections);
+      if constexpr (kWgmma) {
+        ptx::wgmma_wait<0>();
+        ptx::pin(sums[0]);
+      }
+      if (!kWgmma || section == 0) Pipe::done_reading();
+      Pipe::arrive(Pipe::control().emptied, stage);
+    }
+  }
+
+  static MPK_DEVICE void start(Sums<C, V>& sums, Fragments (&weights)[kTiles], u32 inputs,
+                               Thread me) {
+    if constexpr (kWgmma) {
+      const u32 matrix = ptx::swizzled_matrix(uniform(inputs));
+      ptx::pin(weights[0].step);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < 4; ++k)
+        ptx::wide_wgmma<V.type, kBlocks>(sums[0], weights[0].step[k],
+                                         ptx::advance_matrix(matrix, 32 * k));
+      ptx::wgmma_commit();
+    } else {
+#pragma unroll
+      for (int i = 0; i < 2 * kBlocks; ++i) {
+        const int half = i / kBlocks;
+        const int block = i % kBlocks;
+        const ptx::Bits128 b =
+            ptx::load_matrices(inputs + Split<C>::first_row(me, block) * linear::kLineBytes +
+                               linear::chunk_offset(me.lane % 8, 4 * half + me.lane / 8));
+#pragma unroll
+        for (int j = 0; j < 2 * kTiles; ++j) {
+          const int k = j / kTiles;
+          ptx::mma<V.type>(sums[j % kTiles][block], weights[j % kTiles].step[2 * half + k],
+                           b.word[2 * k], b.word[2 * k + 1]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace mpk::wide

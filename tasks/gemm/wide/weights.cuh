@@ -1,0 +1,80 @@
+// A warp's weights for one block of K, in registers.
+#pragma once
+
+#include "tasks/gemm/linear/span_scales.cuh"
+#include "tasks/gemm/linear/widen.cuh"
+
+namespace mpk::wide {
+
+/// Sixteen lines of a stage, for four MMAs.
+struct Fragments {
+  ptx::Bits128 step[4];
+};
+
+template <linear::Variant V, bool Narrow = V.weights != kAbsent>
+class Weights {
+ public:
+  MPK_DEVICE void load(u32 stage, u32 line, int lane) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k)
+      own_.step[k] =
+          ptx::load_matrices(stage + linear::chunk_offset(line + lane % 16, 2 * k + lane / 16));
+  }
+
+  [[nodiscard]] MPK_DEVICE Fragments section(int /*index*/) const { return own_; }
+
+ private:
+  Fragments own_;
+};
+
+/// Narrow weights stay codes until their section's turn.
+template <linear::Variant V>
+class Weights<V, true> {
+  static constexpr linear::Format kFormat = V.format();
+  static constexpr int kScaleWords = V.rounds_scaled_weights() ? kFormat.scale_bytes() / 4 : 0;
+
+ public:
+  MPK_DEVICE void load(u32 stage, u32 line, int lane) {
+#pragma unroll
+    for (int s = 0; s < kFormat.sections(); ++s) words_[s] = {stage, line, lane, s};
+    widen_ = {stage, line + lane / 4, lane};
+#pragma unroll
+    for (int i = 0; i < 2 * kScaleWords; ++i) {
+      scales_[i % 2][i / 2] = ptx::load_shared<4>(stage + kFormat.scale_offset(line + lane / 4) +
+                                                  kFormat.code_offset(i % 2 * 8, 0) + i / 2 * 4);
+    }
+  }
+
+  MPK_DEVICE Fragments section(int index) {
+    widen_.start(index);
+    Fragments result;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const int k = index * linear::kBlockK + i / 4 * 16;
+      result.step[i / 4].word[i % 4] =
+          scaled(widen_(words_[index].lanes(i % 2, i / 2), i % 2, k), i % 2, k);
+    }
+    return result;
+  }
+
+ private:
+  [[nodiscard]] MPK_DEVICE u32 scaled(u32 pair, int h, int k) const {
+    if constexpr (kScaleWords == 0) {
+      return pair;
+    } else {
+      const int byte = linear::scale_index(V.scales, V.group, k);
+      const u32 word = scales_[h][byte / 4];
+      const float scale = V.scales == DType::f32
+                              ? __uint_as_float(word)
+                              : from_narrow(V.scales, word >> byte % 4 * 8 & 0xff);
+      return ptx::make_pair<V.type>(ptx::low_half<V.type>(pair) * scale,
+                                    ptx::high_half<V.type>(pair) * scale);
+    }
+  }
+
+  linear::Words<V> words_[kFormat.sections()];
+  linear::Widener<V> widen_;
+  u32 scales_[2][greater(kScaleWords, 1)];
+};
+
+}  // namespace mpk::wide
