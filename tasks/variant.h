@@ -23,7 +23,7 @@ VariantFields to_fields(const Variant& variant) {
 template <class Variant>
 Variant from_fields(const VariantFields& fields) {
   Variant variant{};
-  std::memcpy(&variant, fields.data(), sizeof(Variant));
+  std::memcpy(static_cast<void*>(&variant), fields.data(), sizeof(Variant));
   return variant;
 }
 

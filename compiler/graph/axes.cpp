@@ -56,7 +56,7 @@ void inherit_axes(const Layer& layer, ValueId result, Graph& graph) {
         layer[field.name] == kNoValue)
       continue;
     const Value& operand = graph.values[layer[field.name]];
-    for (const auto [size, axis] : operand.axes) {
+    for (const auto& [size, axis] : operand.axes) {
       if (size >= std::min(row_sizes(operand), row_sizes(value)) ||
           value.shape[size] != operand.shape[size])
         continue;

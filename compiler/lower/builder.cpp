@@ -127,8 +127,8 @@ void TableBuilder::add_operation(OperationSpec operation) {
                 .rows_per_item = rows_per_item(shape),
                 .operands = std::vector(operation.operands.rbegin()->first + 1, kNoBuffer),
                 .first_task = static_cast<int>(table.tasks.size())});
-  for (const auto [place, buffer] : operation.operands) added.operands[place] = buffer;
-  for (const auto [place, scalar] : operation.scalars) added.scalars.at(place) = scalar;
+  for (const auto& [place, buffer] : operation.operands) added.operands[place] = buffer;
+  for (const auto& [place, scalar] : operation.scalars) added.scalars.at(place) = scalar;
   if (!operation.writes_value || operation.shape_of >= std::ssize(graph_.values)) return;
   const auto operand_of = [&](ValueId id) {
     return static_cast<int>(std::ranges::find(added.operands, buffers_[id]) -

@@ -91,7 +91,7 @@ void annotate(const Layer& layer, Graph& graph) {
   auto& axes = graph.values[layer.output].axes;
   axes = layer["residual"] == kNoValue ? std::map<size_t, int>()
                                        : graph.values[layer["residual"]].axes;
-  for (const auto [size, axis] : graph.values[layer["input"]].axes) {
+  for (const auto& [size, axis] : graph.values[layer["input"]].axes) {
     if (size > 0) axes[size - 1] = axis;
   }
 }

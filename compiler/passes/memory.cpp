@@ -49,7 +49,7 @@ Table plan_memory(Table table) {
   }
   for (int s = 0; s < operations; ++s) {
     const std::vector<BufferUse> uses = uses_of(table, table.operations[s]);
-    for (const auto [b, write] : uses) {
+    for (const auto& [b, write] : uses) {
       if (home[b] != kNoBuffer) continue;
       std::deque<Released>& list = free_list(table.buffers[b]);
       if (list.empty() ||
@@ -61,7 +61,7 @@ Table plan_memory(Table table) {
       list.pop_front();
       shared[home[b]].pitch = std::max(shared[home[b]].pitch, table.buffers[b].pitch);
     }
-    for (const auto [b, write] : uses) {
+    for (const auto& [b, write] : uses) {
       if (table.buffers[b].kind != Buffer::workspace || last_use[b] != s) continue;
       last_use[b] = -1;  // An operation may use a buffer twice.
       free_list(table.buffers[b]).push_back({home[b], s, depth[s]});

@@ -58,7 +58,7 @@ void check_ids(const Request& request, int vocabulary) {
     if (word.empty()) fail("one of bad_words is empty");
     check(word, "one of bad_words");
   }
-  for (const auto [id, bias] : request.logit_bias) {
+  for (const auto& [id, bias] : request.logit_bias) {
     if (id < 0 || id >= vocabulary)
       fail("logit_bias has the token id {}, but the vocabulary has {} ids", id, vocabulary);
     if (std::isnan(bias) || bias == INFINITY)
@@ -108,7 +108,7 @@ std::vector<float> make_marks(const Sequence& sequence, int vocabulary) {
   std::vector<float> marks(size_t{choose::kMarkRows} * vocabulary);
   const auto biases = std::span(marks).subspan(size_t{choose::kBiasRow} * vocabulary);
   const auto counts = std::span(marks).subspan(size_t{choose::kCountRow} * vocabulary);
-  for (const auto [id, bias] : request.logit_bias) biases[id] = bias;
+  for (const auto& [id, bias] : request.logit_bias) biases[id] = bias;
   const auto forbid = [&](int id) { biases[id] = -INFINITY; };
   if (sequence.reply_length() == 0) std::ranges::for_each(request.first_suppressed, forbid);
   if (sequence.reply_length() < request.min_new) std::ranges::for_each(request.stop_tokens, forbid);

@@ -168,12 +168,12 @@ Step Scheduler::schedule_decode(int most_steps) {
   // The pages left are shared out, so that the launch is as long as it can be for all.
   const int share =
       step.parts.empty() ? 0 : pool_.available() / static_cast<int>(step.parts.size());
-  for (const auto [sequence, rows] : step.parts) {
+  for (const auto& [sequence, rows] : step.parts) {
     const int room =
         (static_cast<int>(sequence->pages.size()) + share) * kPageTokens - sequence->cached;
     if (room < sequence->left) step.steps = std::min(step.steps, room);
   }
-  for (const auto [sequence, rows] : step.parts) {
+  for (const auto& [sequence, rows] : step.parts) {
     if (!sequence->reserves)
       resize_pages(*sequence, sequence->length() - 1 + std::min(step.steps, sequence->left));
   }

@@ -23,6 +23,7 @@ struct Task : MathOnly<C> {
     const int own = first_slot(task, me);
     const auto for_own_rows = [&](auto visit) {
       if (first < rows) visit(first, counts[own]);
+      if constexpr (V.rows <= kMathThreads) return;
 #pragma unroll 1
       for (int row = first + kMathThreads; row < rows; row += kAtOnce * kMathThreads) {
         int labels[kAtOnce];
