@@ -95,7 +95,7 @@ TEST_CASE("wide workers use each rung's instructions, and no local memory") {
 TEST_CASE("no model's plan uses local memory") { check_models(256); }
 
 TEST_CASE("only a narrow model's first table has the kernel that quantises") {
-  const Model model({{"num_hidden_layers", 1}});
+  const Model model(Json{{"num_hidden_layers", 1}});
   const Plan plan = compile_model(
       model.folder(),
       {.cc = 80, .sms = 3, .dims = {{"batch", 2}, {"context", 64}}, .quantize = "fp8"});
