@@ -81,7 +81,7 @@ TEST_CASE("a plan of format 1 keeps its tuning") {
         most_stage_blocks(compile_text(data.source, host_options(3, data.dims))));
   const Plan model = Plan::load(stored("model.plan"));
   for (const ModelTable& table : mpk::Model::of(model).tables) {
-    if (table.role == TableRole::sampler) continue;
+    if (table.role == TableRole::sampler || table.rows() == 256) continue;  // The plan had neither.
     CAPTURE(table.rows());
     CHECK((PlanData::of(table.plan).config.bytes_in_flight == 32 * 1024) == (table.rows() != 2));
   }

@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import sys
 from itertools import pairwise
 
@@ -17,6 +18,9 @@ TEMPLATE = (
     "{% for m in messages %}{{ m.content }}{{ '<end>' if m.role == 'assistant' else '<turn>' }}"
     "{% endfor %}"
 )
+
+# A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def edit_json(path, **changes):

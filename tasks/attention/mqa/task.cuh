@@ -49,7 +49,7 @@ struct Task {
     pipe.await_inputs();
     // Lane g looks after the tile's group g.
     mask_share(task, me, chunks_of(task, tokens_of_group(task, me.lane)));
-    score_share(task, me, held.addresses);
+    score_share(task, held.addresses);
     Pipe::done_reading();
     sync_warps();
   }
@@ -90,10 +90,11 @@ struct Task {
     return {greater(first, live.begin), lesser(first + share, live.end)};
   }
 
-  static MPK_DEVICE void score_share(const Descriptor& task, Thread me, const u32 (&stages)[2]) {
+  static MPK_DEVICE void score_share(const Descriptor& task, const u32 (&stages)[2]) {
 #pragma unroll 1
     for (int group = -1;;) {
-      // The keys take most registers, so the ranges are found again for each group, not held.
+      // The keys take most registers, so these are found again for each group, not held.
+      const Thread me = Thread::current();
       const Range tokens = tokens_of_group(task, me.lane);
       const Range own = own_chunks(task, chunks_of(task, tokens));
       const u32 left = __ballot_sync(kAllLanes, me.lane > group && own.begin < own.end);
