@@ -42,8 +42,11 @@ Target choose_target(const CompileOptions& options) {
 void refuse_model_options(const CompileOptions& options) {
   if (!options.quantize.empty())
     fail("only a checkpoint can be quantised; a graph declares its own types");
-  if (!options.dtype.empty() || !options.family.empty() || !options.base.empty())
-    fail("a dtype, a family and a base can be given only for a checkpoint, not for a graph");
+  if (!options.dtype.empty() || !options.family.empty() || !options.base.empty() ||
+      !options.draft.empty())
+    fail(
+        "a dtype, a family, a base and a drafter can be given only for a checkpoint, not for a "
+        "graph");
 }
 
 std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>& ids) {
@@ -98,9 +101,8 @@ Plan compile(const Recipe& recipe) {
   return compile(read_graph(recipe.source, recipe.dims), recipe);
 }
 
-Plan compile(std::string graph, std::string settings,
-             const std::function<Target(const ModelSlice&)>& target_of) {
-  const SlicedModel sliced = slice_model(graph);
+Plan compile(ImportedModel imported, const std::function<Target(const ModelSlice&)>& target_of) {
+  const SlicedModel sliced = slice_model(imported);
   std::vector<std::future<Plan>> plans;
   plans.reserve(sliced.slices.size());
   for (const ModelSlice& slice : sliced.slices) {
@@ -111,7 +113,7 @@ Plan compile(std::string graph, std::string settings,
       return compile({.source = shortens ? slice.narrow_graph : slice.graph, .target = target});
     }));
   }
-  Model model{std::move(graph), std::move(settings), sliced.limits};
+  Model model{std::move(imported.graph), std::move(imported.settings), sliced.limits};
   for (size_t i = 0; i < plans.size(); ++i)
     model.tables.push_back({sliced.slices[i].role, plans[i].get()});
   return Model::wrap(std::move(model));
@@ -134,8 +136,7 @@ Plan compile_model(const std::filesystem::path& checkpoint, const CompileOptions
   const Target target = choose_target(options);
   const ImportedModel model = import_model(checkpoint, options);
   return in_context(checkpoint.string(), [&] {
-    return compile(model.graph, model.settings,
-                   [&](const ModelSlice& /*slice*/) { return target; });
+    return compile(model, [&](const ModelSlice& /*slice*/) { return target; });
   });
 }
 

@@ -29,8 +29,7 @@ Recipe recipe_of(const PlanData& plan);
 
 Plan compile(const Recipe& recipe);
 
-/// Compiles a model's tables side by side. `graph` and `settings` are as in Model.
-Plan compile(std::string graph, std::string settings,
-             const std::function<Target(const ModelSlice&)>& target_of);
+/// Compiles a model's tables side by side.
+Plan compile(ImportedModel imported, const std::function<Target(const ModelSlice&)>& target_of);
 
 }  // namespace mpk

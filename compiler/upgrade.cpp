@@ -96,9 +96,9 @@ Plan upgrade(const PlanRecords& plan) {
     const Target& any = first.recipe.target;
     return Target{find_rung(any.rung.cc), any.workers, any.kernel_cc};
   };
-  return compile(without_sampler(first.recipe),
-                 upgrade_settings(first.description.at("settings").get<std::string>(),
-                                  first.description.at("name").get<std::string>()),
+  return compile({without_sampler(first.recipe),
+                  upgrade_settings(first.description.at("settings").get<std::string>(),
+                                   first.description.at("name").get<std::string>())},
                  target_of);
 }
 

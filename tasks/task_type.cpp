@@ -21,6 +21,7 @@ namespace mpk {
   X(heads) \
   X(linear) \
   X(logprobs) \
+  X(lookup) \
   X(matmul) \
   X(mqa) \
   X(norm) \

@@ -27,7 +27,8 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
           present({temperature, top_k, top_p, seed, positions, min_p, slots}), is_written),
       .min_p = min_p != kNoValue,
       .penalises = marks != kNoValue,
-      .masks = mask != kNoValue};
+      .masks = mask != kNoValue,
+      .draft_rows = drafts == kNoValue ? 0 : sequence_rows(shape, builder.value(positions))};
   const i64 row_bytes = variant.penalises || variant.masks
                             ? kChangedOffset + i64{width} * 4
                             : segments * static_cast<i64>(sizeof(Segment));
@@ -42,7 +43,7 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
                    {kTopP, buffer(top_p)},
                    {kSeed, buffer(seed)},
                    {kPositions, buffer(positions)},
-                   {kRowStarts, buffer(starts)},
+                   {kRowStarts, buffer(drafts == kNoValue ? starts : drafts)},
                    {kMinP, buffer(min_p)},
                    {kPenalties, buffer(penalties)},
                    {kSlots, buffer(slots)},

@@ -10,10 +10,11 @@ struct ChooseWork final : Work {
   ValueId temperature = kNoValue, top_k = kNoValue, top_p = kNoValue;
   ValueId seed = kNoValue, positions = kNoValue, min_p = kNoValue;
   ValueId penalties = kNoValue, slots = kNoValue, marks = kNoValue, mask = kNoValue;
+  ValueId drafts = kNoValue;
 
   [[nodiscard]] std::vector<ValueId> reads() const override {
-    return present(
-        {logits, temperature, top_k, top_p, seed, positions, min_p, penalties, slots, marks, mask});
+    return present({logits, temperature, top_k, top_p, seed, positions, min_p, penalties, slots,
+                    marks, mask, drafts});
   }
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };

@@ -138,7 +138,9 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   }
   if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
   if (!options.dtype.empty()) graph["dtype"] = options.dtype;
-  return {to_text(graph), settings};
+  if (!options.draft.empty() && options.draft != "lookup" && options.draft != "none")
+    fail("the drafter must be lookup or none, not {}", quote(options.draft));
+  return {to_text(graph), settings, options.draft != "none"};
 }
 
 std::string upgrade_settings(std::string_view old_settings, std::string_view graph_name) {

@@ -14,7 +14,8 @@ struct ImportedModel {
   /// The family's graph in one piece, with the config as its dims. Its inputs are `tokens`,
   /// `positions` and `pages`, and its output is `logits`.
   std::string graph;
-  std::string settings;  ///< What `checkpoint_weights` needs to load a checkpoint for it.
+  std::string settings;   ///< What `checkpoint_weights` needs to load a checkpoint for it.
+  bool looks_up = false;  ///< It drafts tokens from each sequence's own.
 };
 
 /// The most tokens in a sequence that the model is made for.

@@ -18,6 +18,9 @@ constexpr std::array kSmallBatches{1, 8};
 constexpr int kShortChunk = 128;
 constexpr int kLongNarrowChunk = 512;
 
+constexpr const char* kDrafted = "drafted";  ///< Each sequence's latest token, and then its drafts.
+constexpr const char* kLookedUp = "looked_up";
+
 /// Replaces the graph's inputs and outputs with the table's ports.
 void declare_ports(Json& graph, TableRole role, int rows, const ModelLimits& limits) {
   const Ports ports = ports_of(role, rows, limits);
@@ -27,7 +30,7 @@ void declare_ports(Json& graph, TableRole role, int rows, const ModelLimits& lim
     if (tensor.name == port::kSampleRows) shape[0] = "samples";
     return Json{{"shape", shape}, {"dtype", to_string(tensor.dtype)}};
   };
-  graph["dims"]["batch"] = rows;
+  graph["dims"].update({{"batch", rows}, {"cache", limits.all_pages() * kPageTokens}});
   graph["inputs"] = Json::object();
   graph["outputs"] = Json::array();
   for (const TensorInfo& input : ports.inputs) graph["inputs"][input.name] = declaration(input);
@@ -41,10 +44,12 @@ void append_layer(Json& graph, Json layer, std::initializer_list<const char*> po
   graph["layers"].push_back(std::move(layer));
 }
 
-void append_sampler(Json& graph, const char* positions, const char* output) {
+void append_sampler(Json& graph, const char* positions, const char* output,
+                    const char* drafts = nullptr) {
   using namespace port;
   Json sample{{"op", "sample"}, {"input", kLogits}, {"positions", positions}, {"output", output}};
   if (graph["inputs"].contains(kMask)) sample[kMask] = kMask;
+  if (drafts != nullptr) sample["drafts"] = drafts;
   append_layer(graph, sample,
                {kTemperature, kTopK, kTopP, kMinP, kSeed, kPenalties, kSlots, kMarks});
   append_layer(graph,
@@ -57,16 +62,56 @@ void append_sampler(Json& graph, const char* positions, const char* output) {
                {kTargets});
 }
 
-/// The tokens and positions are state, which each step advances.
-ModelSlice decode_slice(Json graph, int rows, const ModelLimits& limits) {
+Json lookup_layer(int drafts, const char* output) {
   using namespace port;
+  return {{"op", "lookup"},      {"input", kTokens}, {"positions", kPositions},
+          {"history", kHistory}, {"drafts", drafts}, {"output", output}};
+}
+
+/// Ends a step of a loop, whose tokens and positions are state. `layer` has any further fields.
+void append_advance(Json& graph, Json layer) {
+  using namespace port;
+  layer.update({{"op", "advance"}, {"input", "chosen"}, {"output", kNext}});
+  if (graph["inputs"].contains(kLeastHits))
+    layer.update({{"drafts", kLookedUp}, {kHistory, kHistory}, {kLeastHits, kLeastHits}});
+  append_layer(graph, layer, {kTokens, kPositions, kLastPositions, kStopTokens, kGoesOn});
+  graph["while"] = kGoesOn;
+}
+
+ModelSlice decode_slice(Json graph, int rows, const ModelLimits& limits) {
   declare_ports(graph, TableRole::decode, rows, limits);
   graph["dims"]["sequences"] = rows;
-  append_sampler(graph, kPositions, "chosen");
-  append_layer(graph, {{"op", "advance"}, {"input", "chosen"}, {"output", kNext}},
-               {kTokens, kPositions, kLastPositions, kStopTokens, kGoesOn});
-  graph["while"] = kGoesOn;
+  // It runs while the other workers wait for the first layer.
+  if (limits.watches(rows))
+    graph["layers"].insert(graph["layers"].begin() + 1, lookup_layer(1, kLookedUp));
+  append_sampler(graph, port::kPositions, "chosen");
+  append_advance(graph, Json::object());
   return {TableRole::decode, rows, to_text(graph)};
+}
+
+/// Has the layers read another value wherever they read the tokens.
+void replace_tokens(Json& layers, const char* name) {
+  for (Json& layer : layers) {
+    if (layer.contains("layers")) replace_tokens(layer["layers"], name);
+    for (const auto& [key, value] : layer.items()) {
+      if (value == port::kTokens) value = name;
+    }
+  }
+}
+
+/// The model runs on each sequence's latest token and its drafts.
+ModelSlice verify_slice(Json graph, int sequences, const ModelLimits& limits) {
+  using namespace port;
+  declare_ports(graph, TableRole::verify, sequences, limits);
+  graph["dims"]["sequences"] = sequences;
+  Json& layers = graph["layers"];
+  replace_tokens(layers, kDrafted);
+  // One more draft tells whether the match goes on after a round that was all right.
+  layers.insert(layers.begin(), {lookup_layer(limits.drafts, kDrafted),
+                                 lookup_layer(limits.drafts + 1, kLookedUp)});
+  append_sampler(graph, kPositions, "chosen", kDrafted);
+  append_advance(graph, {{"drafts", kDrafted}, {kSlots, kSlots}, {kMarks, kMarks}});
+  return {TableRole::verify, sequences, to_text(graph)};
 }
 
 ModelSlice sampler_slice(const ModelLimits& limits) {
@@ -123,15 +168,24 @@ ModelSlice mixed_slice(Json graph, const Head& head, int rows, const ModelLimits
 
 }  // namespace
 
-SlicedModel slice_model(std::string_view text) {
+SlicedModel slice_model(const ImportedModel& imported) {
+  const std::string& text = imported.graph;
   const Graph graph = read_graph(text, {});
   const auto dim = [&](const char* name) { return static_cast<int>(graph.dims.at(name)); };
-  const ModelLimits limits{graph.batch(), dim("context"), ceil_div(dim("cache"), kPageTokens),
-                           static_cast<int>(columns_of(graph.values[graph.outputs.front()]))};
+  const ModelLimits limits{graph.batch(),
+                           dim("context"),
+                           ceil_div(dim("cache"), kPageTokens),
+                           static_cast<int>(columns_of(graph.values[graph.outputs.front()])),
+                           imported.looks_up ? kLookupDrafts : 0,
+                           imported.looks_up};
   const Json json = parse_json(text);
   SlicedModel model{limits, {decode_slice(json, limits.batch, limits)}};
   for (const int batch : kSmallBatches) {
     if (batch < limits.batch) model.slices.push_back(decode_slice(json, batch, limits));
+  }
+  if (limits.drafts > 0) {
+    for (const int sequences : std::set{1, limits.drafting_batch()})
+      model.slices.push_back(verify_slice(json, sequences, limits));
   }
   const Head head = find_head(graph);
   const auto room = static_cast<int>(

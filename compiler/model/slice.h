@@ -2,9 +2,9 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "compiler/model/import.h"
 #include "runtime/plan/model.h"
 
 namespace mpk {
@@ -26,7 +26,6 @@ struct SlicedModel {
   std::vector<ModelSlice> slices;  ///< In the order of Model::tables.
 };
 
-/// `text` is the graph of an ImportedModel.
-SlicedModel slice_model(std::string_view text);
+SlicedModel slice_model(const ImportedModel& imported);
 
 }  // namespace mpk

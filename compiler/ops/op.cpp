@@ -26,6 +26,7 @@ namespace mpk {
   X(layernorm, norms) \
   X(linear, linear) \
   X(logprobs, logprobs) \
+  X(lookup, lookup) \
   X(mqa_logits, mqa_logits) \
   X(mul, mul) \
   X(prenorm_linear, prenorm_linear) \

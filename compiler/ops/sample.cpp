@@ -24,9 +24,14 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   const auto has = [&](const char* field) { return layer[field] != kNoValue; };
   if (has("marks") != has("slots") || has("marks") != has("penalties"))
     fail("penalties, slots and marks must be given together");
-  if ((has("marks") || has("mask")) && sequence_rows(input, graph.values[layer["positions"]]) != 1)
-    fail("with penalties or a mask, each sequence must have one row");
+  const Value& positions = graph.values[layer["positions"]];
+  if (has("drafts") && (!has("marks") || has("mask") || positions.row_starts != kNoValue ||
+                        sequence_rows(input, positions) > 32))
+    fail("drafts need penalties, no mask, and up to 32 rows for each sequence alike");
+  if (!has("drafts") && (has("marks") || has("mask")) && sequence_rows(input, positions) != 1)
+    fail("with penalties or a mask, each sequence must have one row, or drafts");
   const std::string because = "input " + quote(input.name);
+  expect_shape(layer, graph, "drafts", one_id_per_row(layer, graph).shape, because);
   expect_shape(layer, graph, "penalties", {sequences, 3}, because);
   expect_shape(layer, graph, "mask", {sequences, ceil_div(columns_of(input), 32)}, because);
   if (has("marks")) {
@@ -46,11 +51,12 @@ void annotate(const Layer& layer, Graph& graph) {
   graph.values[layer["slots"]].distinct = true;
 }
 
-/// Where the row's slot starts in the marks, if it has one.
-std::optional<i64> marks_of(const Layer& layer, const Graph& graph, Operands& operands, i64 row) {
+/// Where the sequence's slot starts in the marks, if it has one.
+std::optional<i64> marks_of(const Layer& layer, const Graph& graph, Operands& operands,
+                            i64 sequence) {
   if (layer["marks"] == kNoValue) return std::nullopt;
   const Value& marks = graph.values[layer["marks"]];
-  const auto slot = static_cast<i64>(operands.doubles(layer["slots"])[row]);
+  const auto slot = static_cast<i64>(operands.doubles(layer["slots"])[sequence]);
   if (slot < 0 || slot >= marks.shape.front()) return std::nullopt;
   return slot * choose::kMarkRows * columns_of(marks);
 }
@@ -60,12 +66,15 @@ Doubles changed_logits(const Layer& layer, const Graph& graph, Operands& operand
   const i64 width = columns_of(graph.values[layer["input"]]);
   const auto first = operands.doubles(layer["input"]).begin() + row * width;
   Doubles logits(first, first + width);
-  if (const std::optional<i64> slot = marks_of(layer, graph, operands, row)) {
+  const i64 rows = sequence_rows(graph.values[layer["input"]], graph.values[layer["positions"]]);
+  if (const std::optional<i64> slot = marks_of(layer, graph, operands, row / rows)) {
     const auto marks = std::span(operands.doubles(layer["marks"])).subspan(*slot);
-    const auto penalties = std::span(operands.doubles(layer["penalties"])).subspan(3 * row);
+    const auto penalties = std::span(operands.doubles(layer["penalties"])).subspan(row / rows * 3);
     for (i64 id = 0; id < width; ++id) {
       double& logit = logits[id] += marks[id];
-      const double count = marks[width + id];
+      double count = marks[width + id];
+      for (i64 own = row; own % rows > 0; --own)
+        count += static_cast<i64>(operands.doubles(layer["drafts"])[own]) == id ? 1 : 0;
       if (count > 0) logit = logit < 0 ? logit * penalties[0] : logit / penalties[0];
       if (count >= 1) logit -= penalties[1] + penalties[2] * std::floor(count);
     }
@@ -123,7 +132,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   }
   if (layer["marks"] == kNoValue) return ids;
   Doubles marks = operands.doubles(layer["marks"]);
-  for (i64 row = 0; row < std::ssize(ids); ++row) {
+  for (i64 row = 0; row < std::ssize(ids) && layer["drafts"] == kNoValue; ++row) {
     const std::optional<i64> slot = marks_of(layer, graph, operands, row);
     if (slot && ids[row] >= 0) ++marks[*slot + width + static_cast<i64>(ids[row])];
   }
@@ -144,6 +153,7 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.slots = layer["slots"];
   work.marks = layer["marks"];
   work.mask = layer["mask"];
+  work.drafts = layer["drafts"];
   if ((work.marks != kNoValue || work.mask != kNoValue) &&
       lowering.value(work.logits).dtype != DType::f32)
     work.logits = convert(lowering, work.logits, DType::f32, "the input of " + layer.label);
@@ -164,7 +174,8 @@ Op sample() {
            {"penalties", Field::table, true, DType::f32},
            {"slots", Field::table, true, DType::i32},
            {"marks", Field::state, true, DType::f32},
-           {"mask", Field::table, true, DType::i32}},
+           {"mask", Field::table, true, DType::i32},
+           {"drafts", Field::table, true, DType::i32}},
           infer,
           reference,
           lower,

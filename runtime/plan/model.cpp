@@ -18,37 +18,54 @@ void check_ports(const ModelTable& table, const ModelLimits& limits) {
   const auto is_state = [&](const TensorInfo& tensor) {
     return std::ranges::count(plan.states, tensor) > 0;
   };
-  const bool decodes = table.role == TableRole::decode;
+  const bool decodes = loops(table.role);
   if (!std::ranges::is_permutation(plan.inputs, ports.inputs) || plan.outputs != ports.outputs ||
       !std::ranges::all_of(ports.states, is_state) || decodes != (plan.config.loops != 0) ||
-      (decodes ? table.rows() > limits.batch : table.rows() < limits.samples())) {
+      (decodes ? table.rows() >
+                     (table.role == TableRole::verify ? limits.drafting_batch() : limits.batch)
+               : table.rows() < limits.samples())) {
     fail("a table's inputs and outputs are not those of a model");
   }
 }
 
 }  // namespace
 
+int ModelLimits::table_pages() const {
+  return ceil_div(context, attention::kPageTokens) + (drafts > 0 ? 1 : 0);
+}
+
 Ports ports_of(TableRole role, int rows, const ModelLimits& limits) {
   using namespace port;
   using enum DType;
-  const i64 samples = role == TableRole::decode ? rows : limits.samples();
-  Ports ports{.inputs = {{kPenalties, f32, {samples, 3}}},
+  const i64 samples = loops(role) ? rows : limits.samples();
+  // For each token that it can choose.
+  const auto each = [&](Shape shape = {}) {
+    if (role == TableRole::verify) shape.insert(shape.begin(), limits.drafts + 1);
+    shape.insert(shape.begin(), samples);
+    return shape;
+  };
+  Ports ports{.inputs = {{kPenalties, f32, {samples, 3}},
+                         {kTargets, i32, each()},
+                         {kTopCounts, i32, each()}},
               .states = {{kMarks, f32, {limits.batch, choose::kMarkRows, limits.vocabulary}}},
-              .outputs = {{kNext, i32, {samples}},
-                          {kLogprobs, f32, {samples, logprobs::kMaxTop + 1}},
-                          {kTopIds, i32, {samples, logprobs::kMaxTop}}}};
+              .outputs = {{kNext, i32, each()},
+                          {kLogprobs, f32, each({logprobs::kMaxTop + 1})},
+                          {kTopIds, i32, each({logprobs::kMaxTop})}}};
   std::vector<TensorInfo>& inputs = ports.inputs;
   for (const char* name : {kTemperature, kTopP, kMinP}) inputs.push_back({name, f32, {samples}});
-  for (const char* name : {kTopK, kSeed, kSlots, kTargets, kTopCounts})
-    inputs.push_back({name, i32, {samples}});
+  for (const char* name : {kTopK, kSeed, kSlots}) inputs.push_back({name, i32, {samples}});
   (role == TableRole::sampler ? inputs : ports.outputs)
-      .push_back({kLogits, f32, {samples, limits.vocabulary}});
-  const i64 table_pages = ceil_div(limits.context, attention::kPageTokens);
-  if (role == TableRole::decode) {
+      .push_back({kLogits, f32, each({limits.vocabulary})});
+  const i64 table_pages = limits.table_pages();
+  if (loops(role)) {
     for (const char* name : {kTokens, kPositions}) ports.states.push_back({name, i32, {rows}});
     inputs.insert(inputs.end(), {{kPages, i32, {rows, table_pages}},
                                  {kLastPositions, i32, {rows}},
                                  {kStopTokens, i32, {rows, advance::kMaxStopTokens}}});
+    if (limits.watches(rows)) {
+      ports.states.push_back({kHistory, i32, {rows, limits.context}});
+      inputs.push_back({kLeastHits, i32, {1}});
+    }
     ports.outputs.push_back({kGoesOn, i32, {1}});
     return ports;
   }
@@ -77,12 +94,17 @@ Plan Model::wrap(Model model) {
   const auto has = [&](TableRole role) {
     return std::ranges::count(model.tables, role, &ModelTable::role) > 0;
   };
-  if (!has(TableRole::mixed) || !has(TableRole::sampler) ||
+  if (!has(TableRole::mixed) || !has(TableRole::sampler) || limits.drafts < 0 ||
+      limits.drafts >= advance::kMaxRows || has(TableRole::verify) != (limits.drafts > 0) ||
+      (limits.looks_up && limits.drafts < kLookupDrafts) ||
       model.tables[0].role != TableRole::decode || model.tables[0].rows() != limits.batch ||
       !within(limits.batch, kMaxSequences) || !within(limits.context, kMaxSize) ||
       !within(limits.pool_pages, kMaxSize / attention::kPageTokens)) {
     fail("the model's tables do not fit its limits");
   }
+  if (limits.drafts > 0 && model.tables[model.find_table(TableRole::verify, limits.batch)].rows() !=
+                               limits.drafting_batch())
+    fail("the model has no table for all the drafts that its limits allow");
   for (const ModelTable& table : model.tables) check_ports(table, limits);
   Plan plan = model.tables[0].plan;
   plan.model_ = std::make_shared<Model>(std::move(model));

@@ -6,6 +6,7 @@
 namespace mpk {
 
 constexpr int kMaxSequences = 64;
+constexpr int kLookupDrafts = 7;
 
 /// The tensors through which a runner talks to a model's tables.
 namespace port {
@@ -21,7 +22,9 @@ constexpr const char* kSamplePositions = "sample_positions";  ///< and their pos
 constexpr const char* kLastPositions = "last_positions";
 constexpr const char* kStopTokens = "stop_tokens";
 constexpr const char* kGoesOn = "goes_on";
-// For each token to choose.
+constexpr const char* kHistory = "history";  ///< For lookup: each sequence's tokens.
+constexpr const char* kLeastHits = "least_hits";
+// For each token to choose or, where drafts are checked, for each sequence.
 constexpr const char* kTemperature = "temperature";
 constexpr const char* kTopK = "top_k";
 constexpr const char* kTopP = "top_p";
@@ -46,9 +49,20 @@ struct ModelLimits {
   int context;  ///< Tokens in one sequence.
   int pool_pages;
   int vocabulary;
+  int drafts = 0;         ///< In a round of speculation, or 0 without a drafter.
+  bool looks_up = false;  ///< They come from the sequence's own tokens.
 
   /// The rows of a mixed step that can have logits. Scoring a prompt needs them for all its rows.
   [[nodiscard]] int samples() const { return greater(batch, 32); }
+  /// The most sequences whose drafts a step checks.
+  [[nodiscard]] int drafting_batch() const {
+    return drafts == 0 ? 0 : lesser(batch, 32 / (drafts + 1));
+  }
+  /// Each of those has a page past the pool's, for the drafts that run past its own pages.
+  [[nodiscard]] int all_pages() const { return pool_pages + drafting_batch(); }
+  [[nodiscard]] int table_pages() const;
+  /// Whether a decode table of this many rows looks drafts up, to end its loop when they would pay.
+  [[nodiscard]] bool watches(int rows) const { return looks_up && rows <= 8; }
 };
 
 enum class TableRole {
@@ -58,7 +72,14 @@ enum class TableRole {
   mixed,
   /// Chooses from the logits of the latest step again, under masks that were not ready for that.
   sampler,
+  /// As a decode table, but each step drafts tokens, checks them, and keeps those that are right.
+  /// Its rows count sequences.
+  verify,
 };
+
+constexpr bool loops(TableRole role) {
+  return role == TableRole::decode || role == TableRole::verify;
+}
 
 /// The tensors of a table, besides the model's own state and weights.
 struct Ports {

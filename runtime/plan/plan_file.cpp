@@ -70,10 +70,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CustomCode, name, signature, file, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, states, outputs, axes, cc,
                                    kernel_cc, config, stage_weight_bytes, table, estimate_us,
                                    custom)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelLimits, batch, context, pool_pages, vocabulary)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelLimits, batch, context, pool_pages, vocabulary, drafts,
+                                   looks_up)
 NLOHMANN_JSON_SERIALIZE_ENUM(TableRole, {{TableRole::decode, "decode"},
                                          {TableRole::mixed, "mixed"},
-                                         {TableRole::sampler, "sampler"}})
+                                         {TableRole::sampler, "sampler"},
+                                         {TableRole::verify, "verify"}})
 static_assert(sizeof(Task) == 48, "stored plans have this layout");
 
 namespace {

@@ -84,6 +84,8 @@ void Conversations::submit(int number, const Request& request) {
   scheduler.add(slots_[number % kMaxSequences].sequence);
 }
 
+const Passes& Conversations::passes(int number) { return find(number).passes; }
+
 void Conversations::cancel(int number) noexcept {
   const std::scoped_lock lock(numbering_);
   if (number >= 0 && slots_[number % kMaxSequences].number == number)

@@ -21,6 +21,9 @@ class Conversations {
 
   /// Forgets all but the first `length` tokens of a sequence that is between replies.
   void truncate(int number, int length);
+  /// Of its latest reply.
+  const Passes& passes(int number);
+  void set_drafting(Drafting::Mode mode) { engine_.scheduler().drafting().mode = mode; }
   [[nodiscard]] const Session& latest() const { return engine_.latest(); }
 
  private:

@@ -4,6 +4,8 @@
 #include <chrono>
 
 #include "runtime/serve/rules.h"
+#include "tasks/attention/paged/params.h"
+#include "tasks/sampling/advance/params.h"
 
 namespace mpk {
 namespace {
@@ -44,18 +46,23 @@ std::exception_ptr no_choice(const Request& request) {
 }  // namespace
 
 Engine::Engine(const Plan& plan, const WeightSource& weights, const GeneratorOptions& options)
-    : vocabulary_(Model::of(plan).limits.vocabulary),
+    : limits_(Model::of(plan).limits),
       runner_(plan, weights, options),
-      scheduler_(Model::of(plan).limits, chunk_rows_of(Model::of(plan))) {}
+      scheduler_(Model::of(plan).limits, chunk_rows_of(Model::of(plan)),
+                 Drafting(Model::of(plan))) {}
 
-StepPart Engine::part_of(const Step::Part& part, TableRole role) {
+StepPart Engine::part_of(const Step::Part& part, const Step& step) {
   Sequence& sequence = *part.sequence;
-  StepPart result{.tokens = std::span(sequence.tokens).subspan(sequence.cached, part.rows),
-                  .position = sequence.cached,
-                  .pages = sequence.pages,
-                  .samples = std::vector<Sampling>(role == TableRole::decode ? 1 : part.samples()),
-                  .last_position = sequence.cached + sequence.left - 1,
-                  .stop_tokens = sequence.request.stop_tokens};
+  StepPart result{
+      .tokens = std::span(sequence.tokens).subspan(sequence.cached, part.rows),
+      .position = sequence.cached,
+      .pages = sequence.pages,
+      .samples = std::vector<Sampling>(loops(step.role) ? 1 : part.samples()),
+      .last_position = std::min(sequence.cached + sequence.left,
+                                static_cast<int>(sequence.pages.size()) * attention::kPageTokens) -
+                       1,
+      .stop_tokens = sequence.request.stop_tokens};
+  if (step.least_hits <= std::ssize(step.parts)) result.history = sequence.tokens;
   int next = sequence.cached + part.rows - static_cast<int>(result.samples.size());
   for (Sampling& sample : result.samples) {
     ++next;
@@ -66,7 +73,7 @@ StepPart Engine::part_of(const Step::Part& part, TableRole role) {
   if (!part.chooses()) return result;
   if (!needs_mask(sequence.request)) result.samples.back() = sampling_of(sequence);
   if (needs_marks(sequence.request) && sequence.marked != sequence.length())
-    runner_.set_marks(sequence.slot, make_marks(sequence, vocabulary_));
+    runner_.set_marks(sequence.slot, make_marks(sequence, limits_.vocabulary));
   return result;
 }
 
@@ -77,26 +84,27 @@ void Engine::run(const Step& step, const OnToken& on_token) {
   std::vector<Step::Part> others;
   int steps = std::min(step.steps, Runner::kMostSteps);
   bool keeps_logits = false;
+  const int rows = step.role == TableRole::verify ? limits_.drafts + 1 : 1;
   for (int samples = 0; const Step::Part& part : step.parts) {
     const Request& request = part.sequence->request;
-    samples += static_cast<int>(parts.emplace_back(part_of(part, step.role)).samples.size());
+    samples += static_cast<int>(parts.emplace_back(part_of(part, step)).samples.size());
     if (!part.chooses()) {
       others.push_back(part);
       continue;
     }
-    choosers.push_back({part.sequence, samples - 1, needs_mask(request)});
+    choosers.push_back({part.sequence, (samples - 1) * rows, needs_mask(request), rows});
     keeps_logits |= request.keep_logits;
     steps = std::min({steps, needs_mask(request) ? 1 : tokens_under_marks(*part.sequence),
                       request.keep_logits ? kMostKeptSteps : steps});
   }
   try {
-    runner_.launch(step.role, step.table_rows, parts, steps, keeps_logits);
+    runner_.launch(step.role, step.table_rows, parts, {steps, keeps_logits, step.least_hits});
     choose_masked(choosers);
     receive_scores(step, parts);
     bool goes_on = true;
     for (int s = 0; s < steps && goes_on; ++s) {
       for (const Chooser& chooser : choosers)
-        goes_on = goes_on && receive_token(chooser, s, on_token);
+        goes_on = goes_on && receive_tokens(chooser, s, on_token);
     }
   } catch (...) {
     // Tokens that the device chose and counted, but that were not accepted, are chosen again.
@@ -105,7 +113,10 @@ void Engine::run(const Step& step, const OnToken& on_token) {
     throw;
   }
   runner_.finish();
-  for (const Step::Part& part : others) part.sequence->cached += part.rows;
+  for (const Step::Part& part : others) {
+    part.sequence->cached += part.rows;
+    ++part.sequence->passes.steps;
+  }
   if (step.role == TableRole::mixed)
     scheduler_.note_duration(
         step, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
@@ -115,7 +126,7 @@ void Engine::run(const Step& step, const OnToken& on_token) {
 /// The host works the masks out while the device runs the step.
 void Engine::choose_masked(std::span<const Chooser> choosers) {
   std::vector<MaskedSample> samples;
-  for (const auto& [sequence, sample, masked] : choosers) {
+  for (const auto& [sequence, sample, masked, rows] : choosers) {
     if (!masked) continue;
     try {
       fill_mask(*sequence, runner_.mask(sample));
@@ -141,28 +152,45 @@ void Engine::receive_scores(const Step& step, std::span<const StepPart> parts) {
   }
 }
 
-bool Engine::receive_token(const Chooser& chooser, int step, const OnToken& on_token) {
+bool Engine::receive_tokens(const Chooser& chooser, int step, const OnToken& on_token) {
+  Sequence& sequence = *chooser.sequence;
+  if (!sequence.is_replying() && scheduler_.has_waiting()) runner_.interrupt();
+  for (int row = 0; row < chooser.rows && sequence.is_replying(); ++row) {
+    const std::optional<int> id =
+        runner_.await_token(chooser.masked ? Runner::kMaskedStep : step, chooser.sample + row);
+    if (!id) return false;
+    if (*id == advance::kNoToken) {
+      if (row == 0) runner_.interrupt();  // Its pages have run out.
+      break;
+    }
+    if (*id < 0) sequence.end_with(no_choice(sequence.request));
+    if (sequence.is_replying() && !pass_on(chooser, step, row, *id, on_token)) return false;
+  }
+  return true;
+}
+
+bool Engine::pass_on(const Chooser& chooser, int step, int row, int id, const OnToken& on_token) {
   Sequence& sequence = *chooser.sequence;
   const Request& request = sequence.request;
-  if (!sequence.is_replying()) {
-    if (scheduler_.has_waiting()) runner_.interrupt();
-    return true;
-  }
-  const int place = chooser.masked ? Runner::kMaskedStep : step;
-  const std::optional<int> id = runner_.await_token(place, chooser.sample);
-  if (!id) return false;
-  if (*id < 0) sequence.end_with(no_choice(request));
-  if (!sequence.is_replying()) return true;
+  const int sample = chooser.sample + row;
   std::optional<Logprobs> logprobs;
   if (request.logprobs) {
-    logprobs = runner_.await_logprobs(place, chooser.sample, *request.logprobs);
+    logprobs = runner_.await_logprobs(chooser.masked ? Runner::kMaskedStep : step, sample,
+                                      *request.logprobs);
     if (!logprobs) return false;
-    logprobs->token = *id;
+    logprobs->token = id;
   }
   const std::vector<float> logits =
-      request.keep_logits ? runner_.logits(step, chooser.sample) : std::vector<float>();
+      request.keep_logits ? runner_.logits(step, sample) : std::vector<float>();
+  if (row == 0) {
+    sequence.anchor = sequence.length() - 1;
+    ++sequence.passes.steps;
+    sequence.passes.drafted += chooser.rows - 1;
+  } else {
+    ++sequence.passes.accepted;
+  }
   sequence.marked = tokens_under_marks(sequence) > 1 ? sequence.length() + 1 : -1;
-  on_token(sequence, {0, *id, sequence.accept(*id), logits, logprobs ? &*logprobs : nullptr});
+  on_token(sequence, {0, id, sequence.accept(id), logits, logprobs ? &*logprobs : nullptr});
   return true;
 }
 

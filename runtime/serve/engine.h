@@ -28,15 +28,17 @@ class Engine {
     Sequence* sequence;
     int sample;
     bool masked;
+    int rows;  ///< More than one if it has drafts.
   };
 
-  StepPart part_of(const Step::Part& part, TableRole role);
+  StepPart part_of(const Step::Part& part, const Step& step);
   void choose_masked(std::span<const Chooser> choosers);
   void receive_scores(const Step& step, std::span<const StepPart> parts);
   /// False if the launch has ended without it.
-  bool receive_token(const Chooser& chooser, int step, const OnToken& on_token);
+  bool receive_tokens(const Chooser& chooser, int step, const OnToken& on_token);
+  bool pass_on(const Chooser& chooser, int step, int row, int id, const OnToken& on_token);
 
-  int vocabulary_;
+  ModelLimits limits_;
   Runner runner_;
   Scheduler scheduler_;
 };

@@ -54,7 +54,8 @@ News Job::take(std::chrono::milliseconds wait) {
             news_.cached_tokens,
             news_.queue_seconds,
             news_.first_token_seconds,
-            news_.decode_seconds};
+            news_.decode_seconds,
+            news_.passes};
   return std::exchange(news_, std::move(rest));
 }
 
@@ -79,6 +80,7 @@ void Job::report(const Token& token) {
   } else {
     news_.decode_seconds = age() - *news_.first_token_seconds;
   }
+  news_.passes = passes;
   news_.finish = has_reply_ ? token.finish : Finish::length;
   if (has_reply_) news_.tokens.push_back(token.id);
   if (has_reply_ && token.logprobs != nullptr) news_.logprobs.push_back(*token.logprobs);

@@ -39,6 +39,7 @@ struct News {
   /// From the request to its first step, and to its first token.
   std::optional<double> queue_seconds, first_token_seconds;
   double decode_seconds = 0;  ///< From that token to the latest.
+  Passes passes = {};
 };
 
 /// The service's thread owns the sequence. Any thread may call `take` and `watch`, and cancel it.

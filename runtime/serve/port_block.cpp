@@ -25,8 +25,18 @@ PortBlock::PortBlock(Session& session) : device_(session.device()) {
   for (const TensorInfo& state : session.plan().states) {
     if (state.name == port::kTokens || state.name == port::kPositions)
       states_.push_back({session.locate_state(state.name), add(state).offset, state.bytes()});
+    if (state.name != port::kHistory) continue;
+    add(state);
+    history_ = session.locate_state(state.name);
   }
   staged_ = Memory::shared_with(device_, end);
+}
+
+void PortBlock::upload_history(int sequence, std::span<const int> tokens, Stream stream) const {
+  const std::span<int> staged = row<int>(port::kHistory, sequence);
+  std::ranges::copy(tokens, staged.begin());
+  queue_copy(device_, history_ + sequence * staged.size_bytes(), staged.data(), tokens.size_bytes(),
+             stream);
 }
 
 void PortBlock::upload(int rows, Stream stream) const {

@@ -24,6 +24,10 @@ class PortBlock {
     row<T>(port, index)[0] = value;
   }
 
+  [[nodiscard]] bool has(const char* port) const { return places_.contains(port); }
+
+  /// Queues the copy of one sequence's tokens to its row of the history.
+  void upload_history(int sequence, std::span<const int> tokens, Stream stream) const;
   /// Of the pages or the masks, which are large, it copies only this many rows.
   void upload(int rows, Stream stream) const;
 
@@ -40,6 +44,7 @@ class PortBlock {
   std::map<std::string_view, Place> places_;
   Place large_{};  ///< The last of the inputs.
   std::vector<StateCopy> states_;
+  char* history_ = nullptr;
   Memory staged_, inputs_;
 };
 

@@ -110,21 +110,26 @@ void Runner::write_sample(const PortBlock& ports, int step, int steps, int sampl
   ports.set(port::kSeed, sample, sampling.seed);
   ports.set(port::kSlots, sample, sampling.slot);
   ports.set(port::kPenalties, sample, sampling.penalties);
-  ports.set(port::kTopCounts, sample, sampling.top_logprobs);
-  ports.set(port::kTargets, sample, sampling.target);
+  std::ranges::fill(ports.row<int>(port::kTopCounts, sample), sampling.top_logprobs);
+  const std::span targets = ports.row<int>(port::kTargets, sample);
+  std::ranges::fill(targets, sampling.target);
+  const auto rows = static_cast<int>(targets.size());
   for (const MailKind kind : {kNextMail, kLogprobsMail, kTopIdsMail}) {
     if (kind != kNextMail && sampling.top_logprobs < 0) break;
-    for (int s = step; s < step + steps; ++s) {
-      for (volatile int& word : mail(kind, s, sample)) word = kNotYet;
+    for (int i = 0; i < steps * rows; ++i) {
+      for (volatile int& word : mail(kind, step + i / rows, sample * rows + i % rows))
+        word = kNotYet;
     }
   }
 }
 
-void Runner::launch(TableRole role, int table_rows, std::span<const StepPart> parts, int steps,
-                    bool keeps_logits) {
+void Runner::launch(TableRole role, int table_rows, std::span<const StepPart> parts,
+                    const LaunchOptions& options) {
+  const auto [steps, keeps_logits, least_hits] = options;
   latest_ = &tables_[model_.find_table(role, table_rows)];
   const PortBlock& ports = latest_->ports;
-  const bool decodes = role == TableRole::decode;
+  const bool decodes = loops(role);
+  if (ports.has(port::kLeastHits)) ports.set(port::kLeastHits, 0, least_hits);
   int rows = 0;
   int samples = 0;
   for (int s = 0; const StepPart& part : parts) {
@@ -132,7 +137,11 @@ void Runner::launch(TableRole role, int table_rows, std::span<const StepPart> pa
     std::ranges::copy(part.tokens, ports.row<int>(port::kTokens, rows).data());
     rows += length;
     ports.set(port::kPositions, s, part.position);
-    std::ranges::copy(part.pages, ports.row<int>(port::kPages, s).begin());
+    const auto past_pages =
+        std::ranges::copy(part.pages, ports.row<int>(port::kPages, s).begin()).out;
+    if (role == TableRole::verify) *past_pages = model_.limits.pool_pages + s;
+    if (ports.has(port::kHistory) && !part.history.empty())
+      ports.upload_history(s, part.history, stream_);
     if (decodes) {
       ports.set(port::kLastPositions, s, part.last_position);
       const std::span<int> stops = ports.row<int>(port::kStopTokens, s);

@@ -30,7 +30,14 @@ struct StepPart {
   std::vector<Sampling> samples;  ///< For its last rows. A step's samples count through its parts.
   /// A decode table feeds a chosen token back unless its position would be past this,
   int last_position = 0;
-  std::span<const int> stop_tokens;  ///< or it is one of these.
+  std::span<const int> stop_tokens;   ///< or it is one of these.
+  std::span<const int> history = {};  ///< All its tokens, where drafts are to be looked up.
+};
+
+struct LaunchOptions {
+  int steps = 1;
+  bool keeps_logits = false;
+  int least_hits = INT32_MAX;  ///< See Step.
 };
 
 /// A sample of the latest step that is to be made again, under a mask.
@@ -50,13 +57,14 @@ class Runner {
   Runner(const Plan& plan, const WeightSource& weights, const GeneratorOptions& options);
 
   /// Returns at once on a GPU. Each launch must be finished before the next.
-  void launch(TableRole role, int table_rows, std::span<const StepPart> parts, int steps = 1,
-              bool keeps_logits = false);
+  void launch(TableRole role, int table_rows, std::span<const StepPart> parts,
+              const LaunchOptions& options = {});
   [[nodiscard]] std::span<u32> mask(int sample);
   /// Follows a launch of one step, once the masks are written.
   void launch_masked(std::span<const MaskedSample> samples);
 
-  /// Negative if the logits were NaN, and empty if the launch has ended without it.
+  /// -1 if the logits were NaN, advance::kNoToken for a row that gave none, and empty if the launch
+  /// has ended without it. In a verify table, each of a sequence's rows is a sample.
   std::optional<int> await_token(int step, int sample);
   /// The same for a sample with `top_logprobs`. The result lacks its token.
   std::optional<Logprobs> await_logprobs(int step, int sample, int top);
@@ -87,6 +95,7 @@ class Runner {
   enum MailKind { kNextMail, kLogprobsMail, kTopIdsMail, kMailKinds };
 
   void bind_outputs();
+  /// In a verify table, a sample stands for all of its sequence's rows.
   void write_sample(const PortBlock& ports, int step, int steps, int sample,
                     const Sampling& sampling);
   [[nodiscard]] std::span<volatile int> mail(MailKind kind, int step, int sample) const;

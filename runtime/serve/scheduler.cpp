@@ -25,9 +25,10 @@ int step_rows(const Step& step) {
 
 }  // namespace
 
-Scheduler::Scheduler(const ModelLimits& limits, std::vector<int> chunk_rows)
+Scheduler::Scheduler(const ModelLimits& limits, std::vector<int> chunk_rows, Drafting drafting)
     : limits_(limits),
       chunk_rows_(std::move(chunk_rows)),
+      drafting_(std::move(drafting)),
       pool_(limits.pool_pages),
       cache_(limits.pool_pages) {
   std::ranges::sort(chunk_rows_);
@@ -165,17 +166,23 @@ Step Scheduler::schedule_decode(int most_steps) {
     if (!step.parts.back().chooses()) step.steps = 1;
   }
   step.table_rows = std::max(step.table_rows, static_cast<int>(step.parts.size()));
+  drafting_.decide(step);
+  const int stride = step.role == TableRole::verify ? limits_.drafts + 1 : 1;
   // The pages left are shared out, so that the launch is as long as it can be for all.
   const int share =
       step.parts.empty() ? 0 : pool_.available() / static_cast<int>(step.parts.size());
+  const auto room_of = [&](const Sequence& sequence) {
+    return (static_cast<int>(sequence.pages.size()) + share) * kPageTokens - sequence.cached;
+  };
   for (const auto& [sequence, rows] : step.parts) {
-    const int room =
-        (static_cast<int>(sequence->pages.size()) + share) * kPageTokens - sequence->cached;
-    if (room < sequence->left) step.steps = std::min(step.steps, room);
+    if (room_of(*sequence) < sequence->left)
+      step.steps = std::clamp(room_of(*sequence) / stride, 1, step.steps);
   }
   for (const auto& [sequence, rows] : step.parts) {
     if (!sequence->reserves)
-      resize_pages(*sequence, sequence->length() - 1 + std::min(step.steps, sequence->left));
+      resize_pages(*sequence,
+                   sequence->length() - 1 +
+                       std::min({step.steps * stride, sequence->left, room_of(*sequence)}));
   }
   return step;
 }

@@ -4,32 +4,10 @@
 #include <deque>
 #include <memory>
 
-#include "runtime/plan/model.h"
+#include "runtime/serve/drafting.h"
 #include "runtime/serve/page_pool.h"
-#include "runtime/serve/sequence.h"
 
 namespace mpk {
-
-struct Step {
-  /// A sequence's next `rows` tokens that are not cached.
-  struct Part {
-    Sequence* sequence;
-    int rows;
-
-    /// Whether a new token follows them.
-    [[nodiscard]] bool chooses() const { return sequence->cached + rows == sequence->length(); }
-    /// The last rows, that need logits in a mixed table.
-    [[nodiscard]] int samples() const {
-      if (sequence->scores_prompt() && sequence->cached + 1 < sequence->prompt_end) return rows;
-      return chooses() ? 1 : 0;
-    }
-  };
-
-  TableRole role = TableRole::decode;
-  int table_rows = 0;  ///< The least that its table must have.
-  std::vector<Part> parts;
-  int steps = 1;  ///< How often a decode table may run.
-};
 
 struct SchedulerStats {
   int running = 0, waiting = 0;
@@ -44,7 +22,7 @@ class Scheduler {
   using Shared = std::shared_ptr<Sequence>;
 
   /// `chunk_rows` has the rows of each mixed table.
-  Scheduler(const ModelLimits& limits, std::vector<int> chunk_rows);
+  Scheduler(const ModelLimits& limits, std::vector<int> chunk_rows, Drafting drafting = {});
 
   /// The sequence has begun a reply that fits the cache, and has its pages if it reserves them.
   void add(Shared sequence);
@@ -58,6 +36,7 @@ class Scheduler {
 
   /// Gives a sequence pages for this many tokens, and no more. Enough must be available.
   void resize_pages(Sequence& sequence, int tokens);
+  [[nodiscard]] Drafting& drafting() { return drafting_; }
   [[nodiscard]] int available_pages() const { return pool_.available(); }
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
   [[nodiscard]] bool is_idle() const { return waiting_.empty() && running_.empty(); }
@@ -76,6 +55,7 @@ class Scheduler {
 
   ModelLimits limits_;
   std::vector<int> chunk_rows_;  ///< Ascending.
+  Drafting drafting_;
   PagePool pool_;
   PrefixCache cache_;
   std::deque<Shared> waiting_;

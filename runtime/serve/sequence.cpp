@@ -11,6 +11,9 @@ void Sequence::begin(ServiceRequest turn, int context) {
   left = std::min(turn.max_new, context - length() + 1);
   request = std::move(turn);
   request.prompt = std::vector<int>();
+  passes = judged = {};
+  anchor = length() - 2;
+  plain_until = 0;
   cancelled = false;
   error = nullptr;
 }

@@ -18,6 +18,12 @@ struct ServiceRequest : Request {
   std::string cache_salt = {};  ///< Only requests with the same one share pages.
 };
 
+/// What a reply has cost.
+struct Passes {
+  int steps = 0;  ///< Of the model, the prompt's included.
+  int drafted = 0, accepted = 0;
+};
+
 struct Sequence {
   std::vector<int> tokens;
   int prompt_end = 0;      ///< The reply's tokens follow this many.
@@ -32,6 +38,11 @@ struct Sequence {
   int decode_rows = 0;
   /// It has all the pages that its reply can need, and keeps those that it fills.
   bool reserves = false;
+
+  Passes passes;
+  int anchor = 0;       ///< The position of the first row that its latest step chose a token after.
+  Passes judged;        ///< Those that had been made when its drafter's success was last judged,
+  int plain_until = 0;  ///< and the length up to which that keeps it from drafting.
 
   // The scheduler's.
   int cached = 0;  ///< How many of the tokens have their keys and values in the pages.

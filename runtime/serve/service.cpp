@@ -86,19 +86,22 @@ void Service::work(int gpu) {
       step = scheduler.schedule();
       publish();
     }
-    own.healthy = run(step, own.new_tokens);
+    own.healthy = run(step, own);
     report_ended(scheduler);
   }
   scheduler.end_all(std::make_exception_ptr(RunError("the model was closed")));
   report_ended(scheduler);
 }
 
-bool Service::run(const Step& step, i64& new_tokens) {
+bool Service::run(const Step& step, ServiceStats& totals) {
   for (const Step::Part& part : step.parts) static_cast<Job*>(part.sequence)->report_start();
   try {
     engine_->run(step, [&](Sequence& sequence, const Token& token) {
       static_cast<Job&>(sequence).report(token);
-      ++new_tokens;
+      ++totals.new_tokens;
+      const bool starts_step = sequence.anchor == sequence.length() - 2;
+      if (step.role == TableRole::verify) totals.drafted_tokens += starts_step ? limits_.drafts : 0;
+      totals.accepted_tokens += starts_step ? 0 : 1;
     });
     return true;
   } catch (const std::exception&) {

@@ -9,7 +9,7 @@
 namespace mpk {
 
 struct ServiceStats : SchedulerStats {
-  i64 new_tokens = 0;
+  i64 new_tokens = 0, drafted_tokens = 0, accepted_tokens = 0;
   bool healthy = true;  ///< The latest launch met no fault.
 };
 
@@ -34,7 +34,7 @@ class Service {
  private:
   void work(int gpu);
   /// Returns whether it met no fault.
-  bool run(const Step& step, i64& new_tokens);
+  bool run(const Step& step, ServiceStats& totals);
 
   ModelLimits limits_;
   std::vector<int> stop_tokens_;

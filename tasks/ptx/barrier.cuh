@@ -101,6 +101,17 @@ MPK_DEVICE bool named_barrier_any(bool vote) {
   return any != 0;
 }
 
+/// The same, and how many vote yes.
+template <int Id, int Threads>
+MPK_DEVICE int named_barrier_count(bool vote) {
+  int count = 0;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.popc.u32 %0, %2, %3, p;}"
+               : "=r"(count)
+               : "r"(static_cast<u32>(vote)), "n"(Id), "n"(Threads)
+               : "memory");
+  return count;
+}
+
 /// Orders this thread's ordinary shared-memory accesses with those of bulk copies and WGMMA.
 MPK_DEVICE void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -22,6 +22,7 @@
 #include "tasks/sampling/advance/task.cuh"
 #include "tasks/sampling/choose/task.cuh"
 #include "tasks/sampling/logprobs/task.cuh"
+#include "tasks/sampling/lookup/task.cuh"
 
 using namespace mpk;
 using enum DType;
@@ -55,12 +56,12 @@ using AllTasks = Worker<
     route::Task<C, route::Variant{{f32, 8, 2}, 1}>,
     attention::Task<C, attention::Variant{bf16, 128, 4, 1, 8, 0, 0, 2, 16, 1, 1, f32}>,
     attention::Task<C, attention::Variant{f16, 80, 3, 128, 4, 1, 1, 2, 2, 0, 0, f16}>,
-    choose::Task<C, choose::Variant{f32, 4, 1, 0, 0, 0, 1, 1, 1}>,
+    choose::Task<C, choose::Variant{f32, 4, 1, 0, 0, 0, 1, 1, 0, 8}>,
     choose::Task<C, choose::Variant{f32, 4, 1, 1, 0, 0, 1, 1, 1}>,
     logprobs::Task<C, logprobs::Variant{f32, 1}>,
     custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
-    advance::Task<C, advance::Variant{16}>, copy::Task<C, copy::Variant{16, 1}>,
-    embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
+    advance::Task<C, advance::Variant{16, 8, 9, 1, 1, 1}>, lookup::Task<C, lookup::Variant{8}>,
+    copy::Task<C, copy::Variant{16, 1}>, embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
     heads::Task<C, heads::Variant{bf16, bf16, 1, 1, bf16}>,
     matmul::Task<C, matmul::Variant{bf16, f32, 32, 32, 1, 1, 1, kAbsent, f32}>,
     matmul::Task<C, matmul::Variant{f16, f16, 128, 64, 0, 0, 0, f32, f16}>,

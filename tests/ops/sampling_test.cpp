@@ -121,6 +121,10 @@ TEST_CASE("penalties, masks and logprobs match the reference", "[sampling]") {
   check_graphs(penalty_cases());
 }
 
+TEST_CASE("a round of drafts matches the reference", "[sampling][draft]") {
+  check_graphs(draft_cases());
+}
+
 TEST_CASE("greedy settings choose the largest logit, and the first of equals", "[sampling]") {
   Chooser chooser;
   Doubles logits = negative_logits();

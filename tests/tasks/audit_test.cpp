@@ -44,6 +44,7 @@ std::vector<GraphCase> every_type_cases() {
           {grouped_forms_graph(9, 64, 16, -1, false), 7, 9},
           plain_op_cases().back(),
           penalty_cases().front(),
+          draft_cases().front(),
           narrow_cases().back(),
           matmul_cases().front(),
           wide_product_cases().front(),

@@ -88,12 +88,16 @@ DecodeTiming time_decoding(const Plan& plan, Conversations& sequences, int batch
         fail<RunError>("a timed round gave other tokens than the first");
     }
     timing.reply = replies[numbers.back()];
-    return time / kTimedSteps;
+    for (const int sequence : numbers) {
+      timing.steps = std::max(timing.steps, sequences.passes(sequence).steps);
+      timing.drafted = std::max(timing.drafted, sequences.passes(sequence).drafted);
+    }
+    return time / timing.steps;
   };
   timing.step_us = median_of([&] { return round(false); });
   if (keeps_logits) round(true);
-  const double token_bytes = data.table.cache_bytes() / limits.pool_pages / attention::kPageTokens;
-  timing.bytes = data.table.streamed_bytes() + token_bytes * batch * context;
+  const double token_bytes = data.table.cache_bytes() / limits.all_pages() / attention::kPageTokens;
+  timing.bytes = sequences.latest().plan().table.streamed_bytes() + token_bytes * batch * context;
   count_experts(sequences.latest(), timing);
   return timing;
 }

@@ -21,7 +21,8 @@ struct Reply {
 
 struct DecodeTiming {
   double step_us;
-  double bytes;  ///< The weights, and the keys and values of the context.
+  double bytes;        ///< The weights, and the keys and values of the context.
+  int steps, drafted;  ///< Of one timed round: the most of any sequence.
   double first_token_us;
   /// Of the last sequence. With `keep_logits`, one more round gives the reply its logits.
   std::vector<int> prompt;

@@ -4,6 +4,7 @@
 
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/stop_tokens.h"
+#include "runtime/plan/model.h"
 #include "runtime/plan/plan_data.h"
 
 namespace mpk::cli {
@@ -46,6 +47,8 @@ void add_model_flags(CLI::App& app, CompileOptions& options) {
       ->type_name("FILE");
   app.add_option("--base", options.base, "The base checkpoint of a folder with only a LoRA adapter")
       ->type_name("DIR");
+  app.add_option("--draft", options.draft, "What drafts a model's tokens (default: lookup)")
+      ->type_name("lookup|none");
 }
 
 int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& define_flags,
@@ -74,7 +77,12 @@ Plan load_plan(const std::string& path, const CompileOptions& options) {
         "{} is a plan, so --cc, --sms, --dim, --quantize, --dtype and --family were fixed when it "
         "was compiled",
         path);
-  return Plan::load(path);
+  Plan plan = Plan::load(path);
+  const Model* model = Model::find(plan);
+  if (!options.draft.empty() &&
+      (model == nullptr || options.draft != (model->limits.looks_up ? "lookup" : "none")))
+    fail("{} is a plan, and was not compiled with the drafter {}", path, quote(options.draft));
+  return plan;
 }
 
 CLI::Option* add_output(CLI::App& app, const std::string& flag, std::string& path,

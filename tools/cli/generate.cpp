@@ -90,10 +90,18 @@ void bench(const Arguments& arguments, Device device, Report& report) {
   check_timing(Model::of(plan).limits, arguments.batch, arguments.context);
   report.add_device(PlanData::of(plan), device);
   const auto sequences = load(arguments, plan, device);
+  const bool drafts = !arguments.options.draft.empty() && Model::of(plan).limits.drafts > 0;
+  sequences->set_drafting(drafts ? Drafting::Mode::always : Drafting::Mode::never);
   const DecodeTiming timing =
       time_decoding(plan, *sequences, arguments.batch, arguments.context, arguments.request);
+  if (drafts && timing.drafted == 0)
+    fail("no step drafted: only up to {} sequences can, and only without a mask",
+         Model::of(plan).limits.drafting_batch());
   report.add_timing(timing.step_us, timing.bytes,
-                    fmt::format(", {:.0f} tokens/s", arguments.batch * 1e6 / timing.step_us));
+                    drafts
+                        ? fmt::format(", for a round of {} drafts", Model::of(plan).limits.drafts)
+                        : fmt::format(", {:.0f} tokens/s", arguments.batch * 1e6 / timing.step_us));
+  report.set("steps", timing.steps);
   report.add(fmt::format("first token of a {}-token prompt: {:.2f} ms", arguments.context,
                          timing.first_token_us / 1000),
              {{"first_token_us", timing.first_token_us}});
@@ -117,7 +125,8 @@ void generate(const Arguments& arguments, Device device, Report& report) {
 
   report.add_device(PlanData::of(plan), device);
   const auto sequences = load(arguments, plan, device);
-  sequences->submit(sequences->open(), request);
+  const int sequence = sequences->open();
+  sequences->submit(sequence, request);
   Reply reply;
   while (sequences->run([&](const Token& token) {
     if (!arguments.json) fmt::print("{}{}", reply.tokens.empty() ? "" : ",", token.id);
@@ -126,6 +135,10 @@ void generate(const Arguments& arguments, Device device, Report& report) {
   })) {
   }
   report.add("", {{"finish", reply.finish == Finish::eos ? "eos" : "length"}});
+  const Passes& passes = sequences->passes(sequence);
+  report.set("steps", passes.steps);
+  report.set("drafted", passes.drafted);
+  report.set("accepted", passes.accepted);
   conclude(arguments, *sequences, reply, report);
 }
 

@@ -35,6 +35,8 @@ struct CompileOptions {
   /// For a folder that holds only a LoRA adapter: its base checkpoint's folder. The default is the
   /// adapter's `base_model_name_or_path`.
   std::filesystem::path base = {};
+  /// For a model: what drafts its tokens. That is "lookup", which is the default, or "none".
+  std::string draft = {};
 };
 
 /// Compiles a JSON graph. It needs no GPU. The sources of its own ops are found from the file's

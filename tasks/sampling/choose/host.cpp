@@ -15,9 +15,11 @@ constexpr Best kNothing{-kInfinity, std::numeric_limits<int>::max()};
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const i64 width = scalars[kSegmentWidth];
   if (width <= 0 || width > 1 << 23 || scalars[kSequenceRows] <= 0) return false;
-  if ((v.penalises || v.masks) && (v.type != DType::f32 || !v.samples || v.ragged_rows ||
-                                   scalars[kSequenceRows] != 1 || width % 32 != 0))
+  if ((v.penalises || v.masks) &&
+      (v.type != DType::f32 || !v.samples || v.ragged_rows ||
+       scalars[kSequenceRows] != greater(v.draft_rows, 1) || width % 32 != 0))
     return false;
+  if (v.draft_rows != 0 && (!within(v.draft_rows, 32) || !v.penalises || v.masks)) return false;
   const i64 segments = ceil_div(i64{scalars[kWidth]}, width);
   return is_float(v.type) && segments <= kMaxSegments && tile.column + tile.columns <= segments &&
          (!v.picks || (tile.rows <= 1 && tile.columns == segments));
@@ -59,8 +61,11 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   }
   if (!v.penalises) return all;
   all.push_back(integers_access(kSlots, first, last, !v.waits));
-  if (!v.picks) all.push_back(tile_access(kPenalties, false, DType::f32, tile, 0, 3, false));
-  all.push_back({kMarks, v.picks != 0, 0, i64{scalars[kSlotCount]} * kMarkRows, 0,
+  if (!v.picks) all.push_back({kPenalties, false, first, last, 0, sizeof(Penalties), 4});
+  if (!v.picks && v.draft_rows > 0)
+    all.emplace_back(integers_access(kDrafts, first * v.draft_rows, i64{tile.row} + tile.rows))
+        .sparse = true;
+  all.push_back({kMarks, v.picks && v.draft_rows == 0, 0, i64{scalars[kSlotCount]} * kMarkRows, 0,
                  i64{scalars[kWidth]} * 4, 4, true});
   return all;
 }
@@ -87,7 +92,7 @@ class Row {
 
   /// Notes that an id was chosen.
   void count(int id) const {
-    if (slot_ < 0 || id < 0) return;
+    if (slot_ < 0 || v_.draft_rows > 0 || id < 0) return;
     set_element(DType::f32, marks(kCountRow), id,
                 get_element(DType::f32, marks(kCountRow), id) + 1);
   }
@@ -147,9 +152,13 @@ class Row {
     };
     const float value = at(task_.operands[kLogits].row(row_), id);
     if (slot_ < 0) return value;
-    const char* own = task_.operands[kPenalties].row(row_);
+    const int rows = greater(v_.draft_rows, 1);
+    const char* own = task_.operands[kPenalties].row(row_ / rows);
+    float count = at(marks(kCountRow), id);
+    for (int row = row_; row % rows > 0; --row)
+      count += get_integer(task_.operands[kDrafts].row(row)) == id ? 1 : 0;
     return Penalties{at(own, 0), at(own, 1), at(own, 2)}.apply(value, at(marks(kBiasRow), id),
-                                                               at(marks(kCountRow), id));
+                                                               count);
   }
 
   [[nodiscard]] float mass(float value, float largest) const {

@@ -26,7 +26,8 @@ enum Operands {
   kMarks,
   kMask,
   kSegments,
-  kOutput
+  kOutput,
+  kDrafts = kRowStarts,  ///< Ragged rows have no penalties.
 };
 enum Scalars { kWidth, kSegmentWidth, kSequenceRows, kSequences, kSlotCount };
 
@@ -47,8 +48,12 @@ struct Variant {
   int min_p;
   int penalises;
   int masks;
+  /// If it is not 0, each sequence has this many rows, and the penalties of each count the drafts
+  /// up to its own. The chosen ids are then not counted.
+  int draft_rows;
 };
-MPK_FIELDS(Variant, type, lane_values, samples, picks, ragged_rows, waits, min_p, penalises, masks);
+MPK_FIELDS(Variant, type, lane_values, samples, picks, ragged_rows, waits, min_p, penalises, masks,
+           draft_rows);
 
 /// A slot of the marks has two rows with an entry for each id.
 enum MarkRow {

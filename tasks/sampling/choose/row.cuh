@@ -40,11 +40,16 @@ class Row {
     };
     const bool penalises = V.penalises && slot >= 0;
     Penalties penalties;
+    const int sequence = row / greater(V.draft_rows, 1);
     if (penalises)
-      penalties = {load(kPenalties, row, 0), load(kPenalties, row, 1), load(kPenalties, row, 2)};
+      penalties = {load(kPenalties, sequence, 0), load(kPenalties, sequence, 1),
+                   load(kPenalties, sequence, 2)};
+    // Lane i has the draft that is i rows back.
+    const int drafts = V.draft_rows > 0 ? row % greater(V.draft_rows, 1) : 0;
+    const int draft = lane < drafts ? load_integer(task.operands[kDrafts], row - lane) : -1;
     const int end = lesser(width_, (segment + 1) * segment_width_);
 #pragma unroll 1
-    for (int first = segment * segment_width_ + lane; first < end; first += 32 * kBatch) {
+    for (int first = segment * segment_width_ + lane; first - lane < end; first += 32 * kBatch) {
       float logits[kBatch];
       float biases[kBatch];
       float counts[kBatch];
@@ -58,6 +63,12 @@ class Row {
         allowed[i] =
             V.masks ? load_integer(task.operands[kMask], row * ceil_div(width_, 32) + id / 32) : -1;
       }
+#pragma unroll 1
+      for (int d = 0; d < drafts; ++d) {
+        const int id = __shfl_sync(kAllLanes, draft, d);
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) counts[i] += id == first + 32 * i ? 1.0F : 0.0F;
+      }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const float logit = penalties.apply(logits[i], biases[i], counts[i]);
@@ -70,7 +81,7 @@ class Row {
 
   /// Notes that an id was chosen.
   MPK_DEVICE void count(const Descriptor& task, int id) const {
-    if (!V.penalises || slot < 0 || id < 0) return;
+    if (!V.penalises || V.draft_rows > 0 || slot < 0 || id < 0) return;
     char* counts = task.operands[kMarks].row(slot * kMarkRows + kCountRow);
     store_element<DType::f32>(counts, id, load_element<DType::f32>(counts, id) + 1);
   }

@@ -43,6 +43,9 @@ std::vector<GraphCase> plain_op_cases();
 /// `sample` with all its fields, and `logprobs`.
 std::vector<GraphCase> penalty_cases();
 
+/// `lookup`, and `sample` and `advance` with drafts.
+std::vector<GraphCase> draft_cases();
+
 /// Graphs of batched_linear and prenorm_linear at awkward sizes, split and whole, among other ops.
 std::vector<GraphCase> matmul_cases();
 
