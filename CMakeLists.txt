@@ -85,7 +85,7 @@ endfunction()
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   tasks/*.h tasks/*.cuh runtime/kernel/*)
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-  graphs/families/*.json graphs/blocks/*.json)
+  graphs/families/*.json graphs/drafters/*.json graphs/blocks/*.json)
 mpk_embed(embedded_headers ${device_headers})
 mpk_embed(embedded_families ${families})
 

@@ -15,10 +15,12 @@ namespace mpk {
   X(combine) \
   X(copy) \
   X(custom) \
+  X(delay) \
   X(dispatch) \
   X(embedding) \
   X(grouped) \
   X(heads) \
+  X(integers) \
   X(linear) \
   X(logprobs) \
   X(lookup) \

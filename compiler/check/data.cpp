@@ -9,7 +9,7 @@
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/plan/plan_data.h"
+#include "runtime/plan/model.h"
 #include "tasks/formats/numbers.h"
 
 namespace mpk {
@@ -131,7 +131,13 @@ DataSource random_data(u64 seed) {
 }
 
 WeightSource random_weights(const Plan& plan) {
-  const Graph graph = read_graph(PlanData::of(plan).source, PlanData::of(plan).dims);
+  const Model* model = Model::find(plan);
+  // Only a table that drafts has all of a drafter's weights.
+  const PlanData& data =
+      PlanData::of(model != nullptr && model->limits.has_drafter()
+                       ? model->tables[model->find_table(TableRole::verify, 1)].plan
+                       : plan);
+  const Graph graph = read_graph(data.source, data.dims);
   std::map<std::string, Value> weights;
   for (const ValueId id : graph.weights) weights[graph.values[id].name] = graph.values[id];
   return [weights](const TensorInfo& weight) { return random_tensor(weights.at(weight.name), 0); };

@@ -177,6 +177,9 @@ class Reader {
       return;
     } else if (field.kind == Field::size) {
       layer.numbers[field.name] = static_cast<double>(dims_.size(given, what));
+    } else if (field.kind == Field::index) {
+      layer.numbers[field.name] =
+          dims_.resolve(given, what) == 0 ? 0 : static_cast<double>(dims_.size(given, what));
     } else if (field.kind == Field::number) {
       layer.numbers[field.name] = as_positive_number(dims_.resolve(given, what), what);
     } else if (field.kind == Field::real) {

@@ -101,7 +101,9 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
                            std::array{positions, pages, key_cache, value_cache}, is_written),
                        .norm = query.gain != kNoValue,
                        .rope = query.rotates(),
-                       .output = shape.dtype};
+                       .output = shape.dtype,
+                       .both_ways = !causal,
+                       .skips_first = skips_first};
   const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
   using namespace attention;
   OperationSpec operation{.label = label,
@@ -123,13 +125,14 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
                                       {kTablePages, builder.value(pages).shape.back()},
                                       {kPoolPages, builder.value(key_cache).shape.front()}}};
   // Only a narrow worker splits a history, which sequences with few queries need.
-  if (builder.machine().wide && v.wide()) {
+  if (builder.machine().wide && v.wide() && causal && !skips_first) {
     add_prompt_operations(operation, v, key_heads, builder);
     return;
   }
   v.least_pages = v.ragged_rows ? 1 : std::min(v.sequences, kAmpleSplitPages);
   v.most_splits =
       std::clamp(builder.machine().workers / key_heads / v.query_blocks(), 1, kMaxSplits);
+  if (window <= (kUnsplitPages - 1) * kPageTokens) v.most_splits = 1;
   if (v.most_splits > 1) {
     operation.operands[kPartials] = builder.temporary(rows, v.partial_column(heads, 0) * 4);
     operation.operands[kArrivals] =

@@ -12,6 +12,7 @@ struct AttentionWork final : Work {
   ValueId key_cache = kNoValue, value_cache = kNoValue;
   ValueId positions = kNoValue, pages = kNoValue;
   int window = 0;
+  bool causal = true, skips_first = false;
 
   [[nodiscard]] std::vector<ValueId> reads() const override {
     return {query.input, key.input, value, key_cache, value_cache, positions, pages};

@@ -4,7 +4,6 @@
 
 #include "compiler/lower/builder.h"
 #include "compiler/lower/cost.h"
-#include "tasks/sampling/choose/params.h"
 
 namespace mpk {
 
@@ -28,7 +27,8 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
       .min_p = min_p != kNoValue,
       .penalises = marks != kNoValue,
       .masks = mask != kNoValue,
-      .draft_rows = drafts == kNoValue ? 0 : sequence_rows(shape, builder.value(positions))};
+      .draft_rows = drafts == kNoValue ? 0 : sequence_rows(shape, builder.value(positions)),
+      .offsets_ids = id_offsets != kNoValue};
   const i64 row_bytes = variant.penalises || variant.masks
                             ? kChangedOffset + i64{width} * 4
                             : segments * static_cast<i64>(sizeof(Segment));
@@ -48,13 +48,14 @@ void ChooseWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
                    {kPenalties, buffer(penalties)},
                    {kSlots, buffer(slots)},
                    {kMarks, buffer(marks)},
-                   {kMask, buffer(mask)},
+                   {kMask, buffer(variant.offsets_ids ? id_offsets : mask)},
                    {kSegments, builder.temporary(rows, row_bytes)}},
       .scalars = {{kWidth, width},
                   {kSegmentWidth, segment_width},
                   {kSequenceRows, samples ? sequence_rows(shape, builder.value(positions)) : 1},
                   {kSequences, samples ? rows_of(builder.value(positions)) : 1},
-                  {kSlotCount, variant.penalises ? builder.value(marks).shape.front() : 0}},
+                  {kSlotCount, variant.penalises ? builder.value(marks).shape.front() : 0},
+                  {kFallback, fallback}},
       .writes_value = false};
   builder.add_operation(operation);
   builder.add_small_tasks(rows, segments, kMathWarps);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/lower/work.h"
+#include "tasks/sampling/choose/params.h"
 
 namespace mpk {
 
@@ -10,7 +11,8 @@ struct ChooseWork final : Work {
   ValueId temperature = kNoValue, top_k = kNoValue, top_p = kNoValue;
   ValueId seed = kNoValue, positions = kNoValue, min_p = kNoValue;
   ValueId penalties = kNoValue, slots = kNoValue, marks = kNoValue, mask = kNoValue;
-  ValueId drafts = kNoValue;
+  ValueId drafts = kNoValue, id_offsets = kNoValue;
+  int fallback = choose::kNoChoice;
 
   [[nodiscard]] std::vector<ValueId> reads() const override {
     return present({logits, temperature, top_k, top_p, seed, positions, min_p, penalties, slots,

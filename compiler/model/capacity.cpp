@@ -34,17 +34,37 @@ double activation_bytes(const Graph& graph) {
   return kLiveActivations * kLongChunk * static_cast<double>(widest) / graph.batch();
 }
 
+struct DrafterBytes {
+  double weights = 0, page = 0;
+};
+
+DrafterBytes drafter_bytes(const ImportedModel& imported) {
+  DrafterBytes bytes;
+  if (!imported.drafter) return bytes;
+  const SlicedModel sliced = slice_model(imported);
+  const Graph graph =
+      read_graph(std::ranges::find(sliced.slices, TableRole::verify, &ModelSlice::role)->graph, {});
+  for (const Value& value : graph.values) {
+    if (!value.name.starts_with(kDraftScope) || !value.is_settled()) continue;
+    const auto size = static_cast<double>(value.bytes());
+    if (value.kind == Value::weight) bytes.weights += size;
+    if (value.kind == Value::state) bytes.page += size / sliced.limits.all_pages();
+  }
+  return bytes;
+}
+
 /// How many tokens of cache fit.
 i64 affordable_tokens(const std::filesystem::path& folder, CompileOptions options, Device device,
                       double share) {
   options.dims = {{"context", 1}, {"cache", kPageTokens}};
-  const Plan plan =
-      compile_text(import_model(folder, options).graph, {.sms = 1, .kernel = KernelFor::nothing});
+  const ImportedModel imported = import_model(folder, options);
+  const DrafterBytes drafter = drafter_bytes(imported);
+  const Plan plan = compile_text(imported.graph, {.sms = 1, .kernel = KernelFor::nothing});
   const Table& table = PlanData::of(plan).table;
   const double left = static_cast<double>(free_bytes(resolve(device))) -
-                      table.bytes_of(Buffer::weight) - kReservedBytes -
+                      table.bytes_of(Buffer::weight) - drafter.weights - kReservedBytes -
                       activation_bytes(read_graph(PlanData::of(plan).source, {}));
-  const double pages = share * left / std::max(table.bytes_of(Buffer::state), 1.0);
+  const double pages = share * left / std::max(table.bytes_of(Buffer::state) + drafter.page, 1.0);
   return static_cast<i64>(std::clamp(pages, 0.0, static_cast<double>(kMaxSize) / kPageTokens)) *
          kPageTokens;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/embedded.h"
 #include "compiler/graph/fields.h"
@@ -12,6 +13,7 @@ namespace mpk {
 namespace {
 
 constexpr std::string_view kFamiliesFolder = "graphs/families/";
+constexpr std::string_view kDraftersFolder = "graphs/drafters/";
 constexpr std::string_view kBlocksFolder = "graphs/blocks/";
 constexpr size_t kMaxFamilyLayers = 1024;
 
@@ -139,11 +141,14 @@ Json expand_layers(const Json& layers, const std::string& path, size_t& count, F
   return expanded;
 }
 
-Family expand_family(const Json& file) {
+Family expand_family(const Json& file, bool drafts = false) {
   const i64 version = as_positive_integer(require(file, "version"), "\"version\"");
   if (version != 1) fail("it has format version {}, and this mpk reads version 1", version);
-  allow_keys(file, {"version", "name", "about", "architectures", "config_section", "defaults",
-                    "shape_keys", "dims", "refuse", "tensors", "weights", "state", "layers"});
+  std::vector<std::string_view> keys{
+      "version", "name",   "about",   "architectures", "config_section", "defaults", "shape_keys",
+      "dims",    "refuse", "tensors", "weights",       "state",          "layers"};
+  if (drafts) keys.emplace_back("absorb");
+  allow_keys(file, keys);
   Family family;
   family.name = as_name(require(file, "name"), "\"name\"");
   family.architectures = as_object(require(file, "architectures"), "\"architectures\"");
@@ -159,20 +164,25 @@ Family expand_family(const Json& file) {
   }
   size_t count = 0;
   family.layers = expand_layers(require(file, "layers"), "layers", count, family);
+  if (drafts) family.absorb = expand_layers(require(file, "absorb"), "absorb", count, family);
   return family;
+}
+
+std::vector<Family> shipped_in(std::string_view folder) {
+  std::vector<Family> all;
+  for (const EmbeddedFile& file : embedded_families()) {
+    if (!std::string_view(file.name).starts_with(folder)) continue;
+    all.push_back(in_context(file.name, [&] {
+      return expand_family(parse_json(file.text), folder == kDraftersFolder);
+    }));
+  }
+  return all;
 }
 
 }  // namespace
 
 const std::vector<Family>& shipped_families() {
-  static const std::vector<Family> families = [] {
-    std::vector<Family> all;
-    for (const EmbeddedFile& file : embedded_families()) {
-      if (std::string_view(file.name).starts_with(kFamiliesFolder))
-        all.push_back(in_context(file.name, [&] { return expand_family(parse_json(file.text)); }));
-    }
-    return all;
-  }();
+  static const std::vector<Family> families = shipped_in(kFamiliesFolder);
   return families;
 }
 
@@ -200,6 +210,37 @@ const Family& find_family(const std::vector<Family>& families, const Json& confi
       "another",
       quote(name.empty() ? type : name),
       typed && !name.empty() ? ", of model type " + quote(type) + "," : "", fmt::join(known, ", "));
+}
+
+const Family& find_drafter(const Json& config) {
+  static const std::vector<Family> drafters = shipped_in(kDraftersFolder);
+  // Its "model_type" is that of its layers, and speculators gives several kinds one architecture.
+  const Json type = get(config, "speculators_model_type");
+  const Json kind =
+      type.is_null() ? as_list(require(config, "architectures"), "\"architectures\"")[0] : type;
+  std::set<std::string> known;
+  for (const Family& family : drafters) {
+    for (const auto& [its_name, its_type] : family.architectures.items()) {
+      const std::string own = type.is_null() ? its_name : its_type.get<std::string>();
+      if (kind == own) return family;
+      known.insert(own);
+    }
+  }
+  fail("{} is not a supported drafter; the supported ones are {}",
+       quote(as_name(kind, "the kind of drafter")), fmt::join(known, ", "));
+}
+
+Json load_settings(const Family& family, const Json& tensors, const Json& shared) {
+  std::set<std::string> modules;
+  for (const auto& entry : family.weights.items()) {
+    const std::string& name = entry.key();
+    modules.insert(name.substr(0, std::min(name.find(".{i}"), name.rfind('.'))));
+  }
+  return {{"config_section", family.config_section},
+          {"defaults", family.defaults},
+          {"shared", shared},
+          {"modules", modules},
+          {"tensors", tensors}};
 }
 
 }  // namespace mpk

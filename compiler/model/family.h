@@ -15,6 +15,7 @@ struct Family {
   Json architectures;                           ///< From a class's name to its model type.
   Json defaults, dims, refuse, weights, state;  ///< Objects.
   Json shape_keys, tensors, layers;             ///< Lists.
+  Json absorb;                                  ///< A list in a drafter, and else null.
 };
 
 /// The families in graphs/families/.
@@ -24,5 +25,11 @@ Family read_family(const std::filesystem::path& file);
 
 /// The one of `families` that a config.json is of.
 const Family& find_family(const std::vector<Family>& families, const Json& config);
+
+/// The family in graphs/drafters/ that a config.json is of.
+const Family& find_drafter(const Json& config);
+
+/// In the form that LoadSettings reads.
+Json load_settings(const Family& family, const Json& tensors, const Json& shared);
 
 }  // namespace mpk

@@ -1,7 +1,6 @@
 #include "compiler/model/import.h"
 
 #include <algorithm>
-#include <set>
 
 #include "compiler/graph/fields.h"
 #include "compiler/graph/graph.h"
@@ -49,20 +48,6 @@ Json family_graph(const Family& family, const Json& dims) {
                 {"state", family.state},
                 {"layers", family.layers}});
   return graph;
-}
-
-/// In the form that LoadSettings reads.
-Json load_settings(const Family& family, const Json& tensors, const Json& shared) {
-  std::set<std::string> modules;
-  for (const auto& entry : family.weights.items()) {
-    const std::string& name = entry.key();
-    modules.insert(name.substr(0, std::min(name.find(".{i}"), name.rfind('.'))));
-  }
-  return {{"config_section", family.config_section},
-          {"defaults", family.defaults},
-          {"shared", shared},
-          {"modules", modules},
-          {"tensors", tensors}};
 }
 
 /// Where a checkpoint cannot be read, a quantisation that mpk lacks is the likely cause.
@@ -138,9 +123,16 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   }
   if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
   if (!options.dtype.empty()) graph["dtype"] = options.dtype;
-  if (!options.draft.empty() && options.draft != "lookup" && options.draft != "none")
-    fail("the drafter must be lookup or none, not {}", quote(options.draft));
-  return {to_text(graph), settings, options.draft != "none"};
+  ImportedModel imported{to_text(graph), settings};
+  if (names_folder(options.draft)) {
+    imported.drafter = import_drafter(options.draft, read_graph(imported.graph, {}));
+    Json both = parse_json(settings);
+    both[kDraftSettings] = imported.drafter->settings;
+    imported.settings = to_text(both);
+  } else {
+    imported.looks_up = options.draft != "none";
+  }
+  return imported;
 }
 
 std::string upgrade_settings(std::string_view old_settings, std::string_view graph_name) {

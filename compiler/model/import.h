@@ -2,9 +2,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "compiler/model/drafter.h"
 #include "mpk/compiler.h"
 #include "tasks/common/base.h"
 
@@ -16,6 +18,7 @@ struct ImportedModel {
   std::string graph;
   std::string settings;   ///< What `checkpoint_weights` needs to load a checkpoint for it.
   bool looks_up = false;  ///< It drafts tokens from each sequence's own.
+  std::optional<Drafter> drafter = std::nullopt;
 };
 
 /// The most tokens in a sequence that the model is made for.

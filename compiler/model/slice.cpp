@@ -18,7 +18,6 @@ constexpr std::array kSmallBatches{1, 8};
 constexpr int kShortChunk = 128;
 constexpr int kLongNarrowChunk = 512;
 
-constexpr const char* kDrafted = "drafted";  ///< Each sequence's latest token, and then its drafts.
 constexpr const char* kLookedUp = "looked_up";
 
 /// Replaces the graph's inputs and outputs with the table's ports.
@@ -100,17 +99,24 @@ void replace_tokens(Json& layers, const char* name) {
 }
 
 /// The model runs on each sequence's latest token and its drafts.
-ModelSlice verify_slice(Json graph, int sequences, const ModelLimits& limits) {
+ModelSlice verify_slice(Json graph, int sequences, const ModelLimits& limits,
+                        const std::optional<Drafter>& drafter) {
   using namespace port;
   declare_ports(graph, TableRole::verify, sequences, limits);
   graph["dims"]["sequences"] = sequences;
   Json& layers = graph["layers"];
   replace_tokens(layers, kDrafted);
   // One more draft tells whether the match goes on after a round that was all right.
-  layers.insert(layers.begin(), {lookup_layer(limits.drafts, kDrafted),
-                                 lookup_layer(limits.drafts + 1, kLookedUp)});
+  const Json propose = drafter ? drafter->propose
+                               : Json::array({lookup_layer(limits.drafts, kDrafted),
+                                              lookup_layer(limits.drafts + 1, kLookedUp)});
+  layers.insert(layers.begin(), propose.begin(), propose.end());
   append_sampler(graph, kPositions, "chosen", kDrafted);
   append_advance(graph, {{"drafts", kDrafted}, {kSlots, kSlots}, {kMarks, kMarks}});
+  if (drafter) {
+    for (const std::string& name : draft_logits(read_graph(to_text(graph), {})))
+      graph["outputs"].push_back(name);
+  }
   return {TableRole::verify, sequences, to_text(graph)};
 }
 
@@ -171,23 +177,29 @@ ModelSlice mixed_slice(Json graph, const Head& head, int rows, const ModelLimits
 SlicedModel slice_model(const ImportedModel& imported) {
   const std::string& text = imported.graph;
   const Graph graph = read_graph(text, {});
+  const std::optional<Drafter>& drafter = imported.drafter;
+  const int lookup_drafts = imported.looks_up ? kLookupDrafts : 0;
   const auto dim = [&](const char* name) { return static_cast<int>(graph.dims.at(name)); };
   const ModelLimits limits{graph.batch(),
                            dim("context"),
                            ceil_div(dim("cache"), kPageTokens),
                            static_cast<int>(columns_of(graph.values[graph.outputs.front()])),
-                           imported.looks_up ? kLookupDrafts : 0,
+                           drafter ? drafter->drafts : lookup_drafts,
                            imported.looks_up};
-  const Json json = parse_json(text);
+  Json json = parse_json(text);
+  Head head = find_head(graph);
+  if (drafter) {
+    drafter->absorb_in(json, head.entry);
+    head.entry += static_cast<int>(drafter->absorb.size());
+  }
   SlicedModel model{limits, {decode_slice(json, limits.batch, limits)}};
   for (const int batch : kSmallBatches) {
     if (batch < limits.batch) model.slices.push_back(decode_slice(json, batch, limits));
   }
   if (limits.drafts > 0) {
     for (const int sequences : std::set{1, limits.drafting_batch()})
-      model.slices.push_back(verify_slice(json, sequences, limits));
+      model.slices.push_back(verify_slice(json, sequences, limits, drafter));
   }
-  const Head head = find_head(graph);
   const auto room = static_cast<int>(
       kPageTokens *
       lesser(i64{limits.batch} * ceil_div(limits.context, kPageTokens), i64{limits.pool_pages}));

@@ -1,6 +1,6 @@
 // Causal grouped-query attention. A sequence's rows are its next tokens, from its position on.
 // Their keys and values go into its pages of the caches, and each row attends to the tokens up to
-// its own.
+// its own or, if it is not causal, up to its sequence's last row.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -20,26 +20,15 @@ namespace {
 using mpk::attention::kNoWindow;
 using mpk::attention::kPageTokens;
 
-void check_caches(const Layer& layer, const Graph& graph, i64 sequences, i64 rows) {
+void check_caches(const Layer& layer, const Graph& graph) {
   const Value& key = graph.values[layer["key"]];
   const Value& cache = graph.values[layer["key_cache"]];
-  const Value& pages = graph.values[layer["pages"]];
   for (const char* field : {"key_cache", "value_cache"}) {
     expect_shape(layer, graph, field, {cache.shape.front(), kPageTokens, columns_of(key)},
                  fmt::format("pages of {} tokens of key {}", kPageTokens, quote(key.name)));
   }
   if (!is_half(cache.dtype) || graph.values[layer["value_cache"]].dtype != cache.dtype) {
     fail("its caches must both be bf16, or both f16");
-  }
-  expect_shape(layer, graph, "pages", {sequences, pages.shape.back()}, "its positions");
-  if (pages.shape.back() * kPageTokens > kMaxSize) {
-    fail("pages {} has room for more than the limit of {} tokens", quote(pages.name), kMaxSize);
-  }
-  const bool ragged = graph.values[layer["positions"]].row_starts != kNoValue;
-  const i64 pool = ragged ? cache.shape.front() : cache.shape.front() / sequences * sequences;
-  if (std::min(pages.shape.back() * sequences, pool) * kPageTokens < rows) {
-    fail("its caches and page table have no room for {} sequences with {} new tokens in all",
-         sequences, rows);
   }
 }
 
@@ -59,30 +48,18 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   shape.back() = columns_of(key);
   for (const char* field : {"key", "value"})
     expect_shape(layer, graph, field, shape, "query " + quote(query.name));
-  const i64 sequences = expect_sequences(layer, graph, query);
+  check_caches(layer, graph);
+  expect_pages(layer, graph, query, graph.values[layer["key_cache"]]);
   if (sequence_rows(query, graph.values[layer["positions"]]) *
           (columns_of(query) / columns_of(key)) >
       kMaxSize) {
     fail("a sequence has more than the limit of {} queries for each key head", kMaxSize);
   }
-  check_caches(layer, graph, sequences, rows_of(query));
   return {{}, query.dtype, query.shape};
 }
 
 void annotate(const Layer& layer, Graph& graph) {
-  Value& pages = graph.values[layer["pages"]];
-  Value& positions = graph.values[layer["positions"]];
-  const i64 pool = graph.values[layer["key_cache"]].shape.front();
-  const i64 sequences = pages.shape.front();
-  const Value& query = graph.values[layer["query"]];
-  // Random data gives each sequence an equal share of the pool.
-  const i64 room = std::max(std::min(pages.shape.back(), pool / sequences) * kPageTokens,
-                            ceil_div(rows_of(query), sequences));
-  const i64 longest = std::min<i64>(sequence_rows(query, positions), room);
-  pages.limit_to(pool);
-  pages.distinct = true;
-  positions.limit_to(room - longest + 1);
-  annotate_row_starts(layer, graph, rows_of(query), longest);
+  annotate_pages(layer, graph, graph.values[layer["query"]], graph.values[layer["key_cache"]]);
 }
 
 /// The keys or the values that one layer can see.
@@ -153,21 +130,28 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
       if (token >= start) return tokens.in_row(row - (own - token), column);
       return tokens.in_slot(slot(row, token), column);
     };
-    Doubles scores(std::min(own + 1, window));  // The newest first.
+    i64 newest = own;
+    for (i64 next = row + 1; layer.number("causal", 1) == 0 && next < std::ssize(places) &&
+                             places[next].sequence == places[row].sequence && next - row < window;
+         ++next)
+      ++newest;
+    const i64 oldest = std::max(own + 1 - window, static_cast<i64>(layer.number("skip_first")));
+    if (newest < oldest) return;
+    Doubles scores(newest + 1 - oldest);  // The newest first.
     for (i64 age = 0; age < std::ssize(scores); ++age) {
       for (i64 d = 0; d < size; ++d)
-        scores[age] += queries[index * size + d] * at(keys, own - age, d);
+        scores[age] += queries[index * size + d] * at(keys, newest - age, d);
     }
     // A value that is not finite makes the whole head NaN.
     for (i64 age = 0; age < std::ssize(scores); ++age) {
-      for (i64 d = 0; d < size; ++d) scores[age] += 0 * at(values, own - age, d);
+      for (i64 d = 0; d < size; ++d) scores[age] += 0 * at(values, newest - age, d);
     }
     const double largest = std::ranges::max(scores);
     for (double& score : scores) score = std::exp((score - largest) / std::sqrt(size));
     const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
     for (i64 age = 0; age < std::ssize(scores); ++age) {
       for (i64 d = 0; d < size; ++d)
-        output[index * size + d] += scores[age] / total * at(values, own - age, d);
+        output[index * size + d] += scores[age] / total * at(values, newest - age, d);
     }
   };
   parallel_for(rows_of(shape) * heads, heads, [&](i64 begin, i64 end) {
@@ -190,6 +174,8 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.positions = layer["positions"];
   work.pages = layer["pages"];
   work.window = static_cast<int>(layer.number("window", kNoWindow));
+  work.causal = layer.number("causal", 1) != 0;
+  work.skips_first = layer.number("skip_first") != 0;
   const auto size = static_cast<int>(layer.number("head_size"));
   const DType type = lowering.value(work.key_cache).dtype;
   const auto has_type = [&](ValueId id) {
@@ -232,7 +218,9 @@ Op attention() {
            {"positions", Field::table, false, DType::i32},
            {"pages", Field::table, false, DType::i32},
            {"head_size", Field::size},
-           {"window", Field::size, true}},
+           {"window", Field::size, true},
+           {"causal", Field::flag, true},
+           {"skip_first", Field::flag, true}},
           infer,
           reference,
           lower,

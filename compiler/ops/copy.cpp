@@ -3,37 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/lower/builder.h"
 #include "compiler/lower/convert.h"
+#include "compiler/lower/copy.h"
 #include "compiler/ops/op.h"
 #include "runtime/io/fail.h"
-#include "tasks/rowwise/copy/params.h"
 
 namespace mpk::ops::in_copy {
 namespace {
-
-struct CopyWork final : Work {
-  ValueId input = kNoValue;
-  ValueId rows = kNoValue;
-
-  [[nodiscard]] std::vector<ValueId> reads() const override { return present({input, rows}); }
-
-  void tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const override {
-    using namespace mpk::copy;
-    const Value& shape = builder.value(result);
-    const i64 bytes = row_bytes(shape);
-    const Variant variant{.piece_bytes = bytes % 16 == 0 ? 16 : size_of(shape.dtype),
-                          .gathers = rows != kNoValue};
-    builder.add_operation({.label = label,
-                           .variant = TaskVariant(variant),
-                           .shape_of = result,
-                           .operands = {{kInput, builder.stored(input).buffer},
-                                        {kRows, builder.stored(rows).buffer},
-                                        {kOutput, builder.stored(result).buffer}},
-                           .scalars = {{kInputRows, rows_of(builder.value(input))}}});
-    builder.add_small_tasks(rows_of(shape), bytes / variant.piece_bytes, kMathThreads);
-  }
-};
 
 TensorInfo infer_taken(const Layer& layer, const Graph& graph) {
   const Value& input = graph.values[layer["input"]];
@@ -80,7 +56,8 @@ Doubles stored(const Layer& layer, const Graph& /*graph*/, Operands& operands) {
 void lower(const Layer& layer, Lowering& lowering) {
   CopyWork work;
   work.input = layer["input"];
-  work.rows = layer["rows"];
+  work.other = layer["rows"];
+  work.form = work.other == kNoValue ? copy::kWhole : copy::kListed;
   if (const DType type = lowering.value(layer.output).dtype;
       lowering.value(work.input).dtype != type)
     work.input = convert(lowering, work.input, type, "the input of " + layer.label);

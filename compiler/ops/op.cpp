@@ -17,6 +17,8 @@ namespace mpk {
   X(batched_linear, batched_linear) \
   X(cast, cast) \
   X(combine, combine) \
+  X(concat, arrange) \
+  X(delay, delay) \
   X(dequantize, cast) \
   X(embedding, embedding) \
   X(gelu_mul, gated) \
@@ -29,6 +31,7 @@ namespace mpk {
   X(lookup, lookup) \
   X(mqa_logits, mqa_logits) \
   X(mul, mul) \
+  X(pad, arrange) \
   X(prenorm_linear, prenorm_linear) \
   X(quantize, cast) \
   X(residual, residual) \
@@ -37,7 +40,9 @@ namespace mpk {
   X(route, route) \
   X(sample, sample) \
   X(scale, mul) \
+  X(shift, arrange) \
   X(silu_mul, gated) \
+  X(slice, arrange) \
   X(store, copy) \
   X(take_rows, copy) \
   /* In alphabetical order. */

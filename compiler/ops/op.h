@@ -26,6 +26,7 @@ struct Field {
     number,  ///< Positive.
     real,    ///< Any number.
     size,
+    index,  ///< A size, or 0.
     flag,
     word,
     group,   ///< An object, whose members count as the layer's own fields.

@@ -30,8 +30,11 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
     fail("drafts need penalties, no mask, and up to 32 rows for each sequence alike");
   if (!has("drafts") && (has("marks") || has("mask")) && sequence_rows(input, positions) != 1)
     fail("with penalties or a mask, each sequence must have one row, or drafts");
+  if (has("id_offsets") && (has("marks") || has("mask")))
+    fail("id_offsets go with neither penalties nor a mask");
   const std::string because = "input " + quote(input.name);
   expect_shape(layer, graph, "drafts", one_id_per_row(layer, graph).shape, because);
+  expect_shape(layer, graph, "id_offsets", {columns_of(input)}, because);
   expect_shape(layer, graph, "penalties", {sequences, 3}, because);
   expect_shape(layer, graph, "mask", {sequences, ceil_div(columns_of(input), 32)}, because);
   if (has("marks")) {
@@ -106,6 +109,11 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Value& input = graph.values[layer["input"]];
   const std::vector<RowPlace> places = place_rows(layer, graph, operands, input);
   const i64 width = columns_of(input);
+  const auto id_of = [&](int column) {
+    if (layer["id_offsets"] == kNoValue) return column;
+    return choose::offset_id(column,
+                             static_cast<float>(operands.doubles(layer["id_offsets"])[column]));
+  };
   Doubles ids;
   for (int row = 0; row < rows_of(input); ++row) {
     const auto setting = [&](std::string_view field) {
@@ -125,19 +133,22 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     Doubles scores(width, -INFINITY);
     for (int id = 0; id < width; ++id) {
       if (logits[id] < least) continue;
-      const double uniform = (choose::noise_bits(seed, position, id) + 0.5) * 0x1p-32;
+      const double uniform = (choose::noise_bits(seed, position, id_of(id)) + 0.5) * 0x1p-32;
       scores[id] = logits[id] / temperature - std::log(-std::log1p(-uniform));
     }
     ids.back() = index_of_largest(scores);
   }
-  if (layer["marks"] == kNoValue) return ids;
+  Doubles output = ids;
+  for (double& id : output)
+    id = id < 0 ? layer.number("fallback", choose::kNoChoice) : id_of(static_cast<int>(id));
+  if (layer["marks"] == kNoValue) return output;
   Doubles marks = operands.doubles(layer["marks"]);
   for (i64 row = 0; row < std::ssize(ids) && layer["drafts"] == kNoValue; ++row) {
     const std::optional<i64> slot = marks_of(layer, graph, operands, row);
     if (slot && ids[row] >= 0) ++marks[*slot + width + static_cast<i64>(ids[row])];
   }
   operands.give(layer.updates.at("marks"), std::move(marks));
-  return ids;
+  return output;
 }
 
 void lower(const Layer& layer, Lowering& lowering) {
@@ -154,6 +165,8 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.marks = layer["marks"];
   work.mask = layer["mask"];
   work.drafts = layer["drafts"];
+  work.id_offsets = layer["id_offsets"];
+  work.fallback = static_cast<int>(layer.number("fallback", choose::kNoChoice));
   if ((work.marks != kNoValue || work.mask != kNoValue) &&
       lowering.value(work.logits).dtype != DType::f32)
     work.logits = convert(lowering, work.logits, DType::f32, "the input of " + layer.label);
@@ -175,7 +188,9 @@ Op sample() {
            {"slots", Field::table, true, DType::i32},
            {"marks", Field::state, true, DType::f32},
            {"mask", Field::table, true, DType::i32},
-           {"drafts", Field::table, true, DType::i32}},
+           {"drafts", Field::table, true, DType::i32},
+           {"id_offsets", Field::weight, true, DType::f32},
+           {"fallback", Field::index, true}},
           infer,
           reference,
           lower,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/io/fail.h"
+#include "tasks/attention/paged/params.h"
 
 namespace mpk {
 
@@ -24,6 +25,37 @@ void annotate_row_starts(const Layer& layer, Graph& graph, i64 rows, i64 longest
   Value& starts = graph.values[id];
   starts.longest_run = starts.shared_rows == 0 ? longest : std::min(longest, starts.longest_run);
   starts.shared_rows = rows;
+}
+
+void expect_pages(const Layer& layer, const Graph& graph, const Value& tensor, const Value& cache) {
+  using attention::kPageTokens;
+  const i64 sequences = expect_sequences(layer, graph, tensor);
+  const Value& pages = graph.values[layer["pages"]];
+  expect_shape(layer, graph, "pages", {sequences, pages.shape.back()}, "its positions");
+  if (pages.shape.back() * kPageTokens > kMaxSize) {
+    fail("pages {} has room for more than the limit of {} tokens", quote(pages.name), kMaxSize);
+  }
+  const bool ragged = graph.values[layer["positions"]].row_starts != kNoValue;
+  const i64 pool = ragged ? cache.shape.front() : cache.shape.front() / sequences * sequences;
+  if (std::min(pages.shape.back() * sequences, pool) * kPageTokens < rows_of(tensor)) {
+    fail("its caches and page table have no room for {} sequences with {} new tokens in all",
+         sequences, rows_of(tensor));
+  }
+}
+
+void annotate_pages(const Layer& layer, Graph& graph, const Value& tensor, const Value& cache) {
+  Value& pages = graph.values[layer["pages"]];
+  Value& positions = graph.values[layer["positions"]];
+  const i64 pool = cache.shape.front();
+  const i64 sequences = pages.shape.front();
+  // Random data gives each sequence an equal share of the pool.
+  const i64 room = std::max(std::min(pages.shape.back(), pool / sequences) * attention::kPageTokens,
+                            ceil_div(rows_of(tensor), sequences));
+  const i64 longest = std::min<i64>(sequence_rows(tensor, positions), room);
+  pages.limit_to(pool);
+  pages.distinct = true;
+  positions.limit_to(room - longest + 1);
+  annotate_row_starts(layer, graph, rows_of(tensor), longest);
 }
 
 std::vector<RowPlace> place_rows(const Layer& layer, const Graph& graph, Operands& operands,

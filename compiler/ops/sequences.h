@@ -11,6 +11,11 @@ i64 expect_sequences(const Layer& layer, const Graph& graph, const Value& tensor
 /// Notes that random row starts must share out `rows`, with at most `longest` for a sequence.
 void annotate_row_starts(const Layer& layer, Graph& graph, i64 rows, i64 longest);
 
+/// The same, and the layer's "pages" and this cache must have room for those rows.
+void expect_pages(const Layer& layer, const Graph& graph, const Value& tensor, const Value& cache);
+/// Notes which random positions, row starts and pages fit the cache.
+void annotate_pages(const Layer& layer, Graph& graph, const Value& tensor, const Value& cache);
+
 struct RowPlace {
   i64 sequence;
   i64 start;     ///< The position of the sequence's first row.

@@ -73,7 +73,12 @@ LazyTensors in_common_form(const TensorFiles& files, const LoadSettings& setting
     const auto ends = [&](std::string_view ending) { return stored.ends_with(ending); };
     const std::optional<std::string> name = settings.name_of(with_common_ending(stored));
     if (!name || std::ranges::any_of(kUnusedEndings, ends)) continue;
-    const HostTensor tensor = typed(*entry.second, stored, name->ends_with(kScalesSuffix));
+    const bool is_offsets = std::ranges::any_of(settings.rules, [&](const TensorRule& rule) {
+      return rule.kind == TensorRule::id_offsets && rule.match(*name);
+    });
+    const HostTensor tensor = is_offsets
+                                  ? entry.second->integers_as_floats(stored)
+                                  : typed(*entry.second, stored, name->ends_with(kScalesSuffix));
     add_tensor(tensors, *name, LazyTensor::of(ends(kDivisor) ? reciprocals(tensor) : tensor));
   }
   for (auto& [name, tensor] : tensors) {

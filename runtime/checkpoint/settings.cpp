@@ -11,7 +11,7 @@ namespace mpk {
 namespace {
 
 /// In the order of TensorRule::Kind.
-constexpr std::array kRuleKinds{"ignore", "rename", "tie", "stack", "split"};
+constexpr std::array kRuleKinds{"ignore", "rename", "tie", "stack", "split", "id_offsets"};
 // These two bound the time that matching takes.
 constexpr i64 kMaxStars = 3;
 constexpr size_t kMaxTensorNameBytes = 256;
@@ -43,8 +43,8 @@ void check_rule(const TensorRule& rule) {
     fail("a tie has no *, and any other pattern at most {}", kMaxStars);
   if (rule.kind == TensorRule::stack && std::ranges::count(rule.from, '#') != 1)
     fail("a stack's pattern has one #");
-  if (rule.kind == TensorRule::split ? rule.to.size() < 2
-                                     : rule.to.size() != (rule.kind == TensorRule::ignore ? 0 : 1))
+  const bool stays = rule.kind == TensorRule::ignore || rule.kind == TensorRule::id_offsets;
+  if (rule.kind == TensorRule::split ? rule.to.size() < 2 : rule.to.size() != (stays ? 0 : 1))
     fail("\"to\" is a list of names for a split, absent for an ignore, and else one name");
   for (const std::string& name : rule.to) {
     if (std::ranges::count(name, '*') != stars)

@@ -18,7 +18,7 @@ i64 quantiser_bytes(Device device) {
 
 void load_weights(Session& session, const WeightSource& source, Stream stream,
                   const std::function<void(double)>& report, std::optional<i64> staging_bytes) {
-  const std::vector<TensorInfo>& weights = session.plan().weights;
+  const std::vector<TensorInfo>& weights = session.store().weights().tensors();
   const std::map<std::string, QuantisedForm> forms = quantised_forms(weights);
   const auto bind = [&](const TensorInfo& weight, const HostTensor& given) {
     session.bind(Buffer::weight, weight, given.data.get(), stream);

@@ -6,6 +6,7 @@
 
 #include "runtime/io/fail.h"
 #include "runtime/io/json.h"
+#include "tasks/formats/numbers.h"
 
 namespace mpk {
 namespace {
@@ -107,6 +108,22 @@ HostTensor Safetensors::tensor(const std::string& name, const TensorInfo& wanted
          to_string(entry.shape), row_bytes(wanted), type_and_shape(wanted));
   }
   return {{name, wanted.dtype, wanted.shape}, {file_, &entry.bytes.front()}};
+}
+
+HostTensor Safetensors::integers_as_floats(const std::string& name) const {
+  if (!has(name) || entries_.at(name).dtype != "I64") return tensor(name);
+  const Entry& entry = entries_.at(name);
+  const auto count = static_cast<i64>(entry.bytes.size() / sizeof(i64));
+  if (entry.shape != Shape{count} || count == 0)
+    fail("{}: tensor {} is not a vector of I64", path_, quote(name));
+  const TensorInfo info{name, DType::f32, entry.shape};
+  const std::shared_ptr<char[]> data = std::make_unique<char[]>(info.bytes());
+  for (i64 i = 0; i < count; ++i) {
+    i64 integer = 0;
+    std::memcpy(&integer, &entry.bytes[i * sizeof integer], sizeof integer);
+    set_element(DType::f32, data.get(), i, static_cast<float>(integer));
+  }
+  return {info, data};
 }
 
 void save_safetensors(const std::filesystem::path& path, std::span<const HostTensor> tensors) {

@@ -23,6 +23,8 @@ class Safetensors {
   /// As `tensor`, but U8 bytes that hold the rows of a narrow tensor like `wanted` are read as
   /// that.
   [[nodiscard]] HostTensor tensor(const std::string& name, const TensorInfo& wanted) const;
+  /// As `tensor`, but an I64 vector becomes f32.
+  [[nodiscard]] HostTensor integers_as_floats(const std::string& name) const;
 
  private:
   struct Entry {

@@ -19,7 +19,11 @@ void check_ports(const ModelTable& table, const ModelLimits& limits) {
     return std::ranges::count(plan.states, tensor) > 0;
   };
   const bool decodes = loops(table.role);
-  if (!std::ranges::is_permutation(plan.inputs, ports.inputs) || plan.outputs != ports.outputs ||
+  std::vector<TensorInfo> outputs = plan.outputs;
+  while (table.role == TableRole::verify && outputs.size() > ports.outputs.size() &&
+         outputs.back().name.starts_with(kDraftScope))
+    outputs.pop_back();
+  if (!std::ranges::is_permutation(plan.inputs, ports.inputs) || outputs != ports.outputs ||
       !std::ranges::all_of(ports.states, is_state) || decodes != (plan.config.loops != 0) ||
       (decodes ? table.rows() >
                      (table.role == TableRole::verify ? limits.drafting_batch() : limits.batch)

@@ -7,6 +7,15 @@ namespace mpk {
 
 constexpr int kMaxSequences = 64;
 constexpr int kLookupDrafts = 7;
+/// Starts the names of a drafter's tensors and dims.
+constexpr const char* kDraftScope = "draft.";
+/// The key of a model's settings that has its drafter's.
+constexpr const char* kDraftSettings = "draft";
+
+/// Of CompileOptions::draft.
+inline bool names_folder(const std::string& draft) {
+  return !draft.empty() && draft != "lookup" && draft != "none";
+}
 
 /// The tensors through which a runner talks to a model's tables.
 namespace port {
@@ -52,6 +61,8 @@ struct ModelLimits {
   int drafts = 0;         ///< In a round of speculation, or 0 without a drafter.
   bool looks_up = false;  ///< They come from the sequence's own tokens.
 
+  /// Whether a smaller model drafts.
+  [[nodiscard]] bool has_drafter() const { return drafts > 0 && !looks_up; }
   /// The rows of a mixed step that can have logits. Scoring a prompt needs them for all its rows.
   [[nodiscard]] int samples() const { return greater(batch, 32); }
   /// The most sequences whose drafts a step checks.
@@ -81,7 +92,8 @@ constexpr bool loops(TableRole role) {
   return role == TableRole::decode || role == TableRole::verify;
 }
 
-/// The tensors of a table, besides the model's own state and weights.
+/// The tensors of a table, besides the model's own state and weights. With a drafter, a verify
+/// table has that one's logits as further outputs.
 struct Ports {
   std::vector<TensorInfo> inputs, states, outputs;
 };

@@ -1,17 +1,16 @@
 #include "mpk/generator.h"
 
-#include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/stop_tokens.h"
 #include "runtime/serve/conversations.h"
+#include "runtime/serve/weights.h"
 
 namespace mpk {
 
 Generator::Generator(const Plan& plan, const std::filesystem::path& checkpoint,
                      const GeneratorOptions& options) {
-  const Model& model = Model::of(plan);
-  conversations_ = std::make_unique<Conversations>(
-      plan, checkpoint_weights(checkpoint, options.base, model.settings, plan.weights()),
-      read_stop_tokens(checkpoint, options.base), options);
+  conversations_ =
+      std::make_unique<Conversations>(plan, model_weights(plan, checkpoint, options),
+                                      read_stop_tokens(checkpoint, options.base), options);
 }
 Generator::Generator(Generator&&) noexcept = default;
 Generator& Generator::operator=(Generator&&) noexcept = default;

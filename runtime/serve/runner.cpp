@@ -20,7 +20,7 @@ constexpr int kSliceMs = 50;
 constexpr int kNotYet = std::bit_cast<int>(0xffc0deadU);
 
 /// A table's outputs are those that come as mail, and then these.
-enum LaterOutput { kLogitsOutput = 3, kFlagOutput };
+enum LaterOutput { kLogitsOutput = 3, kFlagOutput, kDraftOutputs };
 
 /// Calls `report(0)` before it allocates.
 std::shared_ptr<Store> make_store(const Model& model, Device device, LoadProgress& sizes,
@@ -67,6 +67,13 @@ Runner::Runner(const Plan& plan, const WeightSource& weights, const GeneratorOpt
   flag_ = Memory(device_, sizeof(int));
   logits_ = Memory(device_, logits_bytes());
   bind_outputs();
+  for (Bound& table : tables_) {
+    const std::vector<TensorInfo>& outputs = table.session.plan().outputs;
+    for (size_t i = kDraftOutputs; i < outputs.size(); ++i)
+      table.session.bind(
+          Buffer::output, outputs[i],
+          draft_logits_.emplace_back(device_, round_up(outputs[i].bytes(), 16)).data());
+  }
   load_weights(tables_[0].session, weights, stream_, report);
 }
 

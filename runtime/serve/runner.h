@@ -111,6 +111,7 @@ class Runner {
   Bound* sampler_ = nullptr;
   std::array<Mail, kMailKinds> mail_;
   Memory interrupt_, flag_, logits_;
+  std::vector<Memory> draft_logits_;
 };
 
 }  // namespace mpk

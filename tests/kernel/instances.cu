@@ -16,7 +16,9 @@
 #include "tasks/moe/route/task.cuh"
 #include "tasks/rowwise/cast/task.cuh"
 #include "tasks/rowwise/copy/task.cuh"
+#include "tasks/rowwise/delay/task.cuh"
 #include "tasks/rowwise/embedding/task.cuh"
+#include "tasks/rowwise/integers/task.cuh"
 #include "tasks/rowwise/norm/task.cuh"
 #include "tasks/rowwise/pointwise/task.cuh"
 #include "tasks/sampling/advance/task.cuh"
@@ -61,6 +63,7 @@ using AllTasks = Worker<
     logprobs::Task<C, logprobs::Variant{f32, 1}>,
     custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
     advance::Task<C, advance::Variant{16, 8, 9, 1, 1, 1}>, lookup::Task<C, lookup::Variant{8}>,
+    delay::Task<C, delay::Variant{16, 1}>, integers::Task<C, integers::Variant{1}>,
     copy::Task<C, copy::Variant{16, 1}>, embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
     heads::Task<C, heads::Variant{bf16, bf16, 1, 1, bf16}>,
     matmul::Task<C, matmul::Variant{bf16, f32, 32, 32, 1, 1, 1, kAbsent, f32}>,

@@ -94,6 +94,18 @@ TEST_CASE("wide workers use each rung's instructions, and no local memory") {
 
 TEST_CASE("no model's plan uses local memory") { check_models(256); }
 
+TEST_CASE("no plan with a drafter uses local memory", "[.spills]") {
+  const std::string models = MPK_SOURCE_DIR "/graphs/models/";
+  for (const int cc : {90, 120}) {
+    const Plan plan = compile_model(models + "Qwen3-8B",
+                                    {.cc = cc, .sms = 132, .draft = models + "Qwen3-8B-DSpark"});
+    for (const ModelTable& table : mpk::Model::of(plan).tables) {
+      CAPTURE(cc, table.role, table.rows());
+      Sass(table.plan).check_is_clean();
+    }
+  }
+}
+
 TEST_CASE("only a narrow model's first table has the kernel that quantises") {
   const Model model(Json{{"num_hidden_layers", 1}});
   const Plan plan = compile_model(

@@ -47,6 +47,52 @@ TEST_CASE("attention matches the reference over ragged rows", "[attention]") {
   check_graphs(cases);
 }
 
+TEST_CASE("attention can see later rows, and can skip the first token", "[attention]") {
+  std::vector<GraphCase> cases;
+  for (const AttentionShape& shape : std::vector<AttentionShape>{
+           {.head_size = 128,
+            .group = 4,
+            .key_heads = 2,
+            .sequences = 2,
+            .rows = 7,
+            .pages = 9,
+            .causal = false},
+           {.head_size = 64,
+            .group = 4,
+            .key_heads = 1,
+            .sequences = 1,
+            .rows = 16,
+            .pages = 2,
+            .window = 5,
+            .causal = false},
+           {.head_size = 64,
+            .group = 2,
+            .key_heads = 2,
+            .sequences = 3,
+            .rows = 70,
+            .pages = 4,
+            .ragged = true,
+            .causal = false},
+           {.head_size = 128,
+            .group = 4,
+            .key_heads = 2,
+            .sequences = 9,
+            .rows = 1,
+            .pages = 1,
+            .skip_first = true},
+           {.head_size = 64,
+            .group = 1,
+            .key_heads = 1,
+            .sequences = 2,
+            .rows = 64,
+            .pages = 1,
+            .skip_first = true},
+       }) {
+    cases.push_back(attention_case(shape));
+  }
+  check_graphs(cases);
+}
+
 TEST_CASE("attention sees what an earlier layer has added to its cache", "[attention]") {
   check_graphs({shared_cache_case()});
 }

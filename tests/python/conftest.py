@@ -10,7 +10,7 @@ import mpk
 import numpy as np
 import pytest
 from mpk import _cli
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 WIDTH, VOCABULARY, TURN, END = 128, 258, 256, 257
@@ -75,6 +75,23 @@ def write_model(folder, chains=(), vocabulary=VOCABULARY):
     }
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder)
+    return folder
+
+
+def write_drafter(folder, model):
+    """A DSpark drafter that knows the chains of a model from `write_model`."""
+    folder.mkdir(parents=True)
+    known = load_file(model / "model.safetensors")
+    tensors = {k.removeprefix("model."): v for k, v in known.items() if "layers" in k}
+    tensors["markov_head.markov_w1.weight"] = known["model.embed_tokens.weight"]
+    tensors["markov_head.markov_w2.weight"] = known["lm_head.weight"]
+    shapes = {"fc": (WIDTH, WIDTH), "hidden_norm": WIDTH, "norm": WIDTH}
+    shapes |= {f"layers.0.self_attn.{name}_norm": 64 for name in "qk"}
+    tensors |= {f"{name}.weight": np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    config = json.loads((model / "config.json").read_text())
+    config |= {"architectures": ["Qwen3DSparkModel"], "head_dim": 64, "target_layer_ids": [-1]}
+    edit_json(folder / "config.json", **config, block_size=7, mask_token_id=0, markov_rank=WIDTH)
     return folder
 
 

@@ -11,7 +11,7 @@ import huggingface_hub
 import mpk
 import numpy as np
 import pytest
-from conftest import END, TURN, WIDTH, edit_json, write_model, write_tokenizer
+from conftest import END, TURN, WIDTH, edit_json, write_drafter, write_model, write_tokenizer
 from huggingface_hub import constants
 from safetensors.numpy import load_file, save_file
 
@@ -90,6 +90,12 @@ def write_adapter(folder, base, **config):
     config |= {"peft_type": "LORA", "r": 4, "lora_alpha": 4, "target_modules": ["q_proj"]}
     edit_json(folder / "adapter_config.json", base_model_name_or_path=base, **config)
     return folder
+
+
+def test_a_drafter_is_fetched_by_its_name(hub):
+    write_drafter(hub.root / "me/drafter/main", hub.model)
+    assert reply_of(hub.model, draft="me/drafter") == ANSWER
+    assert hub.fetched == {"config.json", "model.safetensors"}
 
 
 def test_only_the_files_that_mpk_reads_are_fetched(hub):

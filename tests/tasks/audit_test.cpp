@@ -45,6 +45,8 @@ std::vector<GraphCase> every_type_cases() {
           plain_op_cases().back(),
           penalty_cases().front(),
           draft_cases().front(),
+          arrange_cases().front(),
+          delay_cases().front(),
           narrow_cases().back(),
           matmul_cases().front(),
           wide_product_cases().front(),
@@ -79,8 +81,8 @@ TEST_CASE("every task type's twin touches only what it declares", "[audit]") {
 }
 
 TEST_CASE("the twins keep to their declarations in the ops' cases", "[audit]") {
-  for (const auto cases :
-       {plain_op_cases, matmul_cases, mqa_cases, narrow_cases, grouped_cases, expert_cases})
+  for (const auto cases : {plain_op_cases, matmul_cases, mqa_cases, narrow_cases, grouped_cases,
+                           expert_cases, arrange_cases, delay_cases})
     audit_of(cases());
 }
 

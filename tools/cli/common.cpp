@@ -6,6 +6,7 @@
 #include "runtime/checkpoint/stop_tokens.h"
 #include "runtime/plan/model.h"
 #include "runtime/plan/plan_data.h"
+#include "runtime/serve/weights.h"
 
 namespace mpk::cli {
 
@@ -48,7 +49,7 @@ void add_model_flags(CLI::App& app, CompileOptions& options) {
   app.add_option("--base", options.base, "The base checkpoint of a folder with only a LoRA adapter")
       ->type_name("DIR");
   app.add_option("--draft", options.draft, "What drafts a model's tokens (default: lookup)")
-      ->type_name("lookup|none");
+      ->type_name("lookup|none|DIR");
 }
 
 int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& define_flags,
@@ -79,9 +80,9 @@ Plan load_plan(const std::string& path, const CompileOptions& options) {
         path);
   Plan plan = Plan::load(path);
   const Model* model = Model::find(plan);
-  if (!options.draft.empty() &&
-      (model == nullptr || options.draft != (model->limits.looks_up ? "lookup" : "none")))
-    fail("{} is a plan, and was not compiled with the drafter {}", path, quote(options.draft));
+  if (model == nullptr && !options.draft.empty())
+    fail("{} is the plan of a graph, which has no drafter", path);
+  if (model != nullptr) in_context(path, [&] { check_drafter(model->limits, options.draft); });
   return plan;
 }
 

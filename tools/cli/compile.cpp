@@ -58,7 +58,9 @@ void print_summary(const PlanData& plan) {
 
 int compile(const Arguments& arguments) {
   const std::vector outputs{arguments.plan, arguments.dot, arguments.table};
-  check_outputs({arguments.graph, arguments.options.family, arguments.options.base}, outputs);
+  check_outputs(
+      {arguments.graph, arguments.options.family, arguments.options.base, arguments.options.draft},
+      outputs);
   if (arguments.tune) {
     const Gpu gpu = require_gpu();
     if (const int cc = arguments.options.cc.value_or(gpu.cc); cc != gpu.cc)

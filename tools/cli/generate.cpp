@@ -7,6 +7,7 @@
 #include "compiler/trace/trace.h"
 #include "runtime/checkpoint/stop_tokens.h"
 #include "runtime/device/gpu.h"
+#include "runtime/serve/weights.h"
 #include "tools/cli/bench_decode.h"
 #include "tools/cli/common.h"
 #include "tools/cli/report.h"
@@ -62,14 +63,35 @@ void show_progress(const LoadProgress& progress) {
 }
 
 std::unique_ptr<Conversations> load(const Arguments& arguments, const Plan& plan, Device device) {
-  const std::filesystem::path& base = arguments.options.base;
-  return std::make_unique<Conversations>(
-      plan,
-      arguments.random_weights
-          ? random_weights(plan)
-          : checkpoint_weights(arguments.model, base, Model::of(plan).settings, plan.weights()),
-      read_stop_tokens(arguments.model, base),
-      GeneratorOptions{.device = device, .progress = show_progress});
+  const GeneratorOptions options{.device = device,
+                                 .progress = show_progress,
+                                 .base = arguments.options.base,
+                                 .draft = arguments.options.draft};
+  return std::make_unique<Conversations>(plan,
+                                         arguments.random_weights
+                                             ? random_weights(plan)
+                                             : model_weights(plan, arguments.model, options),
+                                         read_stop_tokens(arguments.model, options.base), options);
+}
+
+/// A drafter's logits for the first sequence, if the session's latest step was a round.
+std::optional<HostTensor> draft_logits_of(const Session& session) {
+  std::vector<char> bytes;
+  i64 columns = 0;
+  const PlanData& plan = session.plan();
+  for (int b = 0; b < std::ssize(plan.table.buffers); ++b) {
+    const Buffer& buffer = plan.table.buffers[b];
+    if (buffer.kind != Buffer::output || !plan.outputs[buffer.tensor].name.starts_with(kDraftScope))
+      continue;
+    const size_t own = plan.outputs[buffer.tensor].bytes() / plan.batch();
+    columns = columns_of(plan.outputs[buffer.tensor]);
+    bytes.resize(bytes.size() + own);
+    copy_bytes(session.device(), &bytes[bytes.size() - own], session.locate(b).row(0), own);
+  }
+  if (columns == 0) return std::nullopt;
+  const std::shared_ptr<char[]> data = std::make_unique<char[]>(bytes.size());
+  std::ranges::copy(bytes, data.get());
+  return HostTensor{{"draft_logits", DType::f32, {std::ssize(bytes) / 4 / columns, columns}}, data};
 }
 
 void conclude(const Arguments& arguments, const Conversations& sequences, const Reply& reply,
@@ -81,7 +103,10 @@ void conclude(const Arguments& arguments, const Conversations& sequences, const 
   const HostTensor logits{
       {"logits", DType::f32, {rows, std::ssize(reply.logits) / rows}},
       {std::shared_ptr<void>(), reinterpret_cast<const char*>(reply.logits.data())}};
-  save_safetensors(arguments.save_logits, std::array{logits});
+  std::vector tensors{logits};
+  if (const std::optional<HostTensor> drafted = draft_logits_of(sequences.latest()))
+    tensors.push_back(*drafted);
+  save_safetensors(arguments.save_logits, tensors);
 }
 
 void bench(const Arguments& arguments, Device device, Report& report) {
@@ -182,9 +207,9 @@ int main(int argc, char** argv) {
   return run_command(
       argc, argv, [&](CLI::App& app) { define_flags(app, arguments); },
       [&] {
-        check_outputs(
-            {arguments.model, arguments.plan, arguments.options.family, arguments.options.base},
-            {arguments.save_logits, arguments.trace});
+        check_outputs({arguments.model, arguments.plan, arguments.options.family,
+                       arguments.options.base, arguments.options.draft},
+                      {arguments.save_logits, arguments.trace});
         arguments.request.keep_logits = !arguments.save_logits.empty();
         Report report(arguments.json);
         (arguments.bench ? bench : generate)(arguments, resolve(arguments.device), report);

@@ -35,7 +35,8 @@ struct CompileOptions {
   /// For a folder that holds only a LoRA adapter: its base checkpoint's folder. The default is the
   /// adapter's `base_model_name_or_path`.
   std::filesystem::path base = {};
-  /// For a model: what drafts its tokens. That is "lookup", which is the default, or "none".
+  /// For a model: what drafts its tokens. That is "lookup", which is the default, "none", or a
+  /// drafter's folder.
   std::string draft = {};
 };
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "mpk/executor.h"
 
@@ -23,6 +24,8 @@ struct GeneratorOptions {
   Stream stream = nullptr;
   std::function<void(const LoadProgress&)> progress = nullptr;
   std::filesystem::path base = {};  ///< As in CompileOptions.
+  std::string draft =
+      {};  ///< The same. A plan that was compiled with a drafter's folder needs one.
 };
 
 /// One turn of a sequence.

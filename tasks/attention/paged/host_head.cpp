@@ -100,8 +100,7 @@ Floats HostHead::attend(Floats query, int position, std::span<const Entry> entri
   std::vector<std::pair<float, const Floats*>> seen;
   float largest = kNoScore;
   for (const Entry& entry : entries) {
-    const int age = position - entry.token;
-    if (age < 0 || age >= task_.scalars[kWindow]) continue;
+    if (!v_.sees(position, entry.token, task_.scalars[kWindow])) continue;
     seen.emplace_back(dot(query, entry.key.data()) * scale, &entry.value);
     largest = std::max(largest, seen.back().first);
   }

@@ -69,6 +69,17 @@ struct Variant {
   int norm;
   int rope;
   DType output;
+  int both_ways;    ///< A row also sees its sequence's later new rows.
+  int skips_first;  ///< No row sees position 0.
+
+  /// Whether a query at `position` attends to the key at `token`.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool sees(int position, int token, u32 window) const {
+    const int age = position - token;
+    if (both_ways && age < 0) return static_cast<u32>(-age) < window;
+    // As a shorter window, it takes no register in the loop over keys.
+    if (skips_first && position < static_cast<int>(window)) window = position;
+    return static_cast<u32>(age) < window;
+  }
 
   /// A head takes this many values in the cache and in the ring. If that is more than it has, each
   /// of its halves is padded with zeros, so that the values which RoPE pairs stay half a head
@@ -136,7 +147,7 @@ struct Variant {
   }
 };
 MPK_FIELDS(Variant, type, head_size, group, sequence_rows, sequences, ragged_rows, waits,
-           least_pages, most_splits, norm, rope, output);
+           least_pages, most_splits, norm, rope, output, both_ways, skips_first);
 
 /// The rows of one sequence that are live.
 struct Run {
@@ -261,7 +272,8 @@ struct Item {
     return v.wide() ? ceil_div(queries(v), kWarpQueries) : 1;
   }
   [[nodiscard]] MPK_HOST_DEVICE int new_keys(const Variant& v) const {
-    return first_key + old_keys == position ? (first_query + queries(v) - 1) / v.group + 1 : 0;
+    if (first_key + old_keys != position) return 0;
+    return v.both_ways ? rows : (first_query + queries(v) - 1) / v.group + 1;
   }
   [[nodiscard]] MPK_HOST_DEVICE bool appends(const Variant& v) const {
     return first_query + queries(v) == rows * v.group;

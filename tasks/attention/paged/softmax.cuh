@@ -100,7 +100,7 @@ class Softmax {
   /// which the query's earlier weights shrink.
   MPK_DEVICE float weigh(float& first, float& second, int e, int first_key, int count) {
     const auto sees = [&](int key) {
-      return key < count && static_cast<u32>(position_[e] - first_key - key) < window_;
+      return key < count && constant<V>().sees(position_[e], first_key + key, window_);
     };
     if (!sees(lane_ / 4)) first = -infinity();
     if (!sees(lane_ / 4 + 8)) second = -infinity();

@@ -20,6 +20,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
        scalars[kSequenceRows] != greater(v.draft_rows, 1) || width % 32 != 0))
     return false;
   if (v.draft_rows != 0 && (!within(v.draft_rows, 32) || !v.penalises || v.masks)) return false;
+  if (v.offsets_ids && (v.penalises || v.masks || !v.samples)) return false;
   const i64 segments = ceil_div(i64{scalars[kWidth]}, width);
   return is_float(v.type) && segments <= kMaxSegments && tile.column + tile.columns <= segments &&
          (!v.picks || (tile.rows <= 1 && tile.columns == segments));
@@ -49,8 +50,10 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
     all.emplace_back(vector_access(operand, DType::f32, first, last, false)).early = !v.waits;
   if (v.min_p)
     all.emplace_back(vector_access(kMinP, DType::f32, first, last, false)).early = !v.waits;
-  if (!v.penalises && !v.masks) return all;
   const i64 last_id = lesser(end * width, scalars[kWidth]);
+  if (v.offsets_ids)
+    all.push_back(vector_access(kIdOffsets, DType::f32, begin * width, last_id, false));
+  if (!v.penalises && !v.masks) return all;
   all.emplace_back(tile_access(kSegments, !v.picks, DType::f32, tile,
                                kChangedOffset / 4 + begin * width, kChangedOffset / 4 + last_id,
                                false))
@@ -88,6 +91,11 @@ class Row {
     if (v.penalises) slot_ = get_integer(task.operands[kSlots].row(sequence));
     if (slot_ >= task.scalars[kSlotCount]) slot_ = -1;
     if (is_changed()) logits_ = task.operands[kSegments].row(row) + kChangedOffset;
+  }
+
+  [[nodiscard]] int id_of(int column) const {
+    if (!v_.offsets_ids) return column;
+    return offset_id(column, get_element(DType::f32, task_.operands[kIdOffsets].row(0), column));
   }
 
   /// Notes that an id was chosen.
@@ -167,7 +175,7 @@ class Row {
 
   [[nodiscard]] Best draw(int id) const {
     if (!draws()) return {logit(id), id};
-    const double uniform = (noise_bits(seed_, position_, id) + 0.5) * 0x1p-32;
+    const double uniform = (noise_bits(seed_, position_, id_of(id)) + 0.5) * 0x1p-32;
     return {logit(id) - temperature_ * static_cast<float>(std::log(-std::log1p(-uniform))), id};
   }
 
@@ -200,7 +208,8 @@ void run(const Variant& v, const Descriptor& task) {
     const Row row(v, task, r);
     if (v.picks) {
       const int id = row.pick();
-      set_integer(task.operands[kOutput].row(r), id);
+      set_integer(task.operands[kOutput].row(r),
+                  id == kNoChoice ? task.scalars[kFallback] : row.id_of(id));
       row.count(id);
     } else {
       for (int s = tile.column; s < tile.column + tile.columns; ++s) row.sum_up(s);

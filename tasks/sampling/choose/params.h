@@ -28,10 +28,11 @@ enum Operands {
   kSegments,
   kOutput,
   kDrafts = kRowStarts,  ///< Ragged rows have no penalties.
+  kIdOffsets = kMask,    ///< Columns that are not ids have no mask.
 };
-enum Scalars { kWidth, kSegmentWidth, kSequenceRows, kSequences, kSlotCount };
+enum Scalars { kWidth, kSegmentWidth, kSequenceRows, kSequences, kSlotCount, kFallback };
 
-/// The result for a row with a NaN, with +inf, or with nothing above -inf.
+/// The usual fallback: the result for a row with a NaN, with +inf, or with nothing above -inf.
 constexpr int kNoChoice = -1;
 /// The second phase gives each thread one segment.
 constexpr int kMaxSegments = kMathThreads;
@@ -51,9 +52,10 @@ struct Variant {
   /// If it is not 0, each sequence has this many rows, and the penalties of each count the drafts
   /// up to its own. The chosen ids are then not counted.
   int draft_rows;
+  int offsets_ids;  ///< A column stands for the id that is its offset further on.
 };
 MPK_FIELDS(Variant, type, lane_values, samples, picks, ragged_rows, waits, min_p, penalises, masks,
-           draft_rows);
+           draft_rows, offsets_ids);
 
 /// A slot of the marks has two rows with an entry for each id.
 enum MarkRow {
@@ -91,6 +93,11 @@ struct alignas(16) Segment {
 
 /// Where a row's changed logits start, after its segments.
 constexpr int kChangedOffset = kMaxSegments * sizeof(Segment);
+
+/// An offset is an f32, since weights are floats. One that an f32 cannot count to is taken as 0.
+MPK_HOST_DEVICE constexpr int offset_id(int column, float offset) {
+  return column + (offset > -0x1p24F && offset < 0x1p24F ? static_cast<int>(offset) : 0);
+}
 
 /// The random bits behind the noise of one id, at one position of one seed's sequence.
 MPK_HOST_DEVICE constexpr u32 noise_bits(int seed, int position, int id) {

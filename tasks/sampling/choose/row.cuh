@@ -11,6 +11,7 @@ class Row {
  public:
   MPK_DEVICE Row(const Descriptor& task, int row)
       : logits_(task.operands[kLogits].row(row)),
+        offsets_(V.offsets_ids ? task.operands[kIdOffsets].row(0) : nullptr),
         width_(task.scalars[kWidth]),
         segment_width_(task.scalars[kSegmentWidth]) {
     if constexpr (V.samples) {
@@ -86,6 +87,10 @@ class Row {
     store_element<DType::f32>(counts, id, load_element<DType::f32>(counts, id) + 1);
   }
 
+  [[nodiscard]] MPK_DEVICE int id_of(int column) const {
+    return V.offsets_ids ? offset_id(column, load_element<DType::f32>(offsets_, column)) : column;
+  }
+
   [[nodiscard]] MPK_DEVICE bool draws() const { return V.samples && temperature > 0; }
 
   [[nodiscard]] MPK_DEVICE float mass(float logit, float largest) const {
@@ -94,7 +99,7 @@ class Row {
 
   /// A large noise comes from a small `uniform`, where floats are dense.
   [[nodiscard]] MPK_DEVICE Best draw(float logit, int id) const {
-    const auto bits = static_cast<float>(noise_bits(seed_, position_, id));
+    const auto bits = static_cast<float>(noise_bits(seed_, position_, id_of(id)));
     const float uniform = fminf((bits + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
     return {logit - temperature * __logf(-log1pf(-uniform)), id};
   }
@@ -125,6 +130,7 @@ class Row {
 
  private:
   char* logits_;
+  const char* offsets_;
   int width_;
   int segment_width_;
   int seed_ = 0;

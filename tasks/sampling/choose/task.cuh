@@ -15,7 +15,8 @@ struct Task : MathOnly<C> {
       pipe.await_inputs();
       const int id = pick.run(task.operands[kSegments].row(tile.row));
       if (me.index() != 0) return;
-      ptx::store32(task.operands[kOutput].row(tile.row), id);
+      ptx::store32(task.operands[kOutput].row(tile.row),
+                   id == kNoChoice ? task.scalars[kFallback] : pick.row().id_of(id));
       pick.row().count(task, id);
     } else {
 #pragma unroll 1

@@ -39,13 +39,15 @@ GraphCase attention_case(const AttentionShape& s) {
     "key_cache": "keys", "value_cache": "values", "positions": "positions", "pages": "pages",
     "output": "a"})");
   attention["head_size"] = s.head_size;
+  attention.update({{"causal", s.causal}, {"skip_first", s.skip_first}});
   if (s.window > 0) attention["window"] = s.window;
   graph["layers"].push_back(attention);
   if (s.ragged) {
     graph["inputs"]["starts"] = graph["inputs"]["positions"];
     graph["inputs"]["positions"]["row_starts"] = "starts";
   }
-  return {graph.dump(), s.workers, batch > 4 ? batch - 2 : batch};
+  // The reference does not know which later rows are live.
+  return {graph.dump(), s.workers, batch > 4 && s.causal ? batch - 2 : batch};
 }
 
 }  // namespace mpk::test

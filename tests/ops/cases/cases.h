@@ -24,6 +24,7 @@ struct AttentionShape {
   const char* type = "bf16";
   int workers = 132;
   bool ragged = false;
+  bool causal = true, skip_first = false;
 };
 
 GraphCase attention_case(const AttentionShape& shape);
@@ -45,6 +46,10 @@ std::vector<GraphCase> penalty_cases();
 
 /// `lookup`, and `sample` and `advance` with drafts.
 std::vector<GraphCase> draft_cases();
+
+/// concat, slice, pad and shift, and `sample` as a drafter uses it.
+std::vector<GraphCase> arrange_cases();
+std::vector<GraphCase> delay_cases();
 
 /// Graphs of batched_linear and prenorm_linear at awkward sizes, split and whole, among other ops.
 std::vector<GraphCase> matmul_cases();

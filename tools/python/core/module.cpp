@@ -88,7 +88,8 @@ void define_compiler(nb::module_& module) {
       .def_rw("quantize", &CompileOptions::quantize)
       .def_rw("dtype", &CompileOptions::dtype)
       .def_rw("family", &CompileOptions::family)
-      .def_rw("base", &CompileOptions::base);
+      .def_rw("base", &CompileOptions::base)
+      .def_rw("draft", &CompileOptions::draft);
   nb::class_<Plan>(module, "Plan")
       .def_static("load", &Plan::load, Released())
       .def("save", &Plan::save, Released());

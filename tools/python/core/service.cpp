@@ -13,6 +13,7 @@
 #include "runtime/checkpoint/stop_tokens.h"
 #include "runtime/device/cuda.h"
 #include "runtime/serve/service.h"
+#include "runtime/serve/weights.h"
 #include "tasks/attention/paged/params.h"
 #include "tools/python/core/gil.h"
 
@@ -70,12 +71,12 @@ class OfProcess {
 class OwnService : public OfProcess {
  public:
   OwnService(const Plan& plan, const std::filesystem::path& folder, Device device,
-             const std::filesystem::path& base, nb::handle progress)
-      : service_(std::make_unique<Service>(
-            plan, checkpoint_weights(folder, base, Model::of(plan).settings, plan.weights()),
-            read_stop_tokens(folder, base),
-            GeneratorOptions{device, cudaStreamPerThread,
-                             std::bind_front(report_progress, progress)})) {}
+             const std::filesystem::path& base, nb::handle progress, const std::string& draft) {
+    const GeneratorOptions options{device, cudaStreamPerThread,
+                                   std::bind_front(report_progress, progress), base, draft};
+    service_ = std::make_unique<Service>(plan, model_weights(plan, folder, options),
+                                         read_stop_tokens(folder, base), options);
+  }
   OwnService(const OwnService&) = delete;
   OwnService& operator=(const OwnService&) = delete;
   ~OwnService() {
@@ -180,6 +181,8 @@ void define_job(nb::module_& module) {
       .def_ro("prompt_logprobs", &News::prompt_logprobs, nb::rv_policy::copy)
       .def_ro("finish", &News::finish)
       .def_ro("cached_tokens", &News::cached_tokens)
+      .def_prop_ro("drafted_tokens", [](const News& self) { return self.passes.drafted; })
+      .def_prop_ro("accepted_tokens", [](const News& self) { return self.passes.accepted; })
       .def_ro("queue_seconds", &News::queue_seconds)
       .def_ro("first_token_seconds", &News::first_token_seconds)
       .def_ro("decode_seconds", &News::decode_seconds);
@@ -215,6 +218,8 @@ void define_service(nb::module_& module) {
       .def_ro("prompt_tokens", &ServiceStats::prompt_tokens)
       .def_ro("cached_tokens", &ServiceStats::cached_tokens)
       .def_ro("new_tokens", &ServiceStats::new_tokens)
+      .def_ro("drafted_tokens", &ServiceStats::drafted_tokens)
+      .def_ro("accepted_tokens", &ServiceStats::accepted_tokens)
       .def_ro("preemptions", &ServiceStats::preemptions)
       .def_ro("healthy", &ServiceStats::healthy)
       .def("__repr__", repr_of_fields);
@@ -226,8 +231,8 @@ void define_service(nb::module_& module) {
       .def_ro("vocabulary", &ModelLimits::vocabulary);
   nb::class_<OwnService>(module, "Service")
       .def(nb::init<const Plan&, const std::filesystem::path&, Device, const std::filesystem::path&,
-                    nb::handle>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg() = "", nb::arg() = nb::none(),
+                    nb::handle, const std::string&>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg() = "", nb::arg() = nb::none(), nb::arg() = "",
            WithGilReleased())
       .def_prop_ro("limits", [](const OwnService& self) { return self->limits(); })
       .def_prop_ro("stop_tokens", [](const OwnService& self) { return self->stop_tokens(); })

@@ -36,6 +36,8 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     add("--revision", metavar="NAME", help="a branch, a tag or a commit on the hub")
     add("--base", metavar="MODEL", help="the base of a LoRA adapter (default: the adapter's)")
     add("--family", metavar="FILE", help="a family file, for a model that mpk does not know")
+    meaning = "what drafts tokens: lookup (the default), none, or a drafter's name or folder"
+    add("--draft", metavar="DRAFTER", help=meaning)
     add("--dtype", choices=["bf16", "f16"], help="to compute in (default: the checkpoint's)")
     add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4"], help="narrow the weights")
     add("--context", type=int, metavar="N", help="the most tokens in a conversation")
@@ -103,7 +105,8 @@ def _show(reply: Reply) -> None:
     print(flush=True)
     rate = f", {reply.tokens_per_second:.1f} tokens/s" if reply.tokens_per_second else ""
     end = {"eos": "", "stop": "", "length": ", cut at the limit", None: ", stopped"}[reply.finish]
-    _note(f"[{len(reply.tokens)} tokens{rate}{end}]")
+    drafts = f", {reply.accepted_tokens} from drafts" if reply.accepted_tokens else ""
+    _note(f"[{len(reply.tokens)} tokens{drafts}{rate}{end}]")
 
 
 def _chat(llm: LLM, messages: list[dict[str, str]], settings: dict[str, Any]) -> int:

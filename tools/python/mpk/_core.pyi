@@ -44,6 +44,7 @@ class CompileOptions:
     dtype: str
     family: Path
     base: Path
+    draft: str
     def __init__(self, device: Device, /) -> None: ...
 
 class Plan:
@@ -118,6 +119,8 @@ class News:
     prompt_logprobs: list[Logprobs]
     finish: Finish
     cached_tokens: int
+    drafted_tokens: int
+    accepted_tokens: int
     queue_seconds: float | None
     first_token_seconds: float | None
     decode_seconds: float
@@ -140,6 +143,8 @@ class Stats:
     prompt_tokens: int
     cached_tokens: int
     new_tokens: int
+    drafted_tokens: int
+    accepted_tokens: int
     preemptions: int
     healthy: bool
 
@@ -159,6 +164,7 @@ class Service:
         device: Device,
         base: Path = ...,
         progress: Callable[[float], None] | None = None,
+        draft: str = "",
         /,
     ) -> None: ...
     def submit(self, requests: list[Request], /) -> list[Job]: ...

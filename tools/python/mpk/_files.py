@@ -81,6 +81,18 @@ def find_files(
         ) from error
 
 
+def find_drafter(draft: str | os.PathLike[str] | None) -> str:
+    """The value of CompileOptions.draft."""
+    if draft is None or draft in ("lookup", "none"):
+        return str(draft or "")
+    if not isinstance(draft, str | os.PathLike) or draft == "":
+        raise InputError(f"draft must be lookup, none, a folder or a name, not {draft!r:.80}")
+    try:
+        return str(_find_folder(draft, None, lambda _: None).absolute())
+    except InputError as error:
+        raise InputError(f"the drafter: {error}") from error
+
+
 def _is_only_adapter(folder: Path) -> bool:
     is_whole = has_any(folder, "config.json") and has_any(folder, *_weight_files(folder))
     return has_any(folder, "adapter_config.json") and not is_whole

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, SupportsIndex, Unpack, cast, overload
 from . import _core
 from ._constraint import Constraints
 from ._core import DType, InputError
-from ._files import VOCABULARIES, find_files
+from ._files import VOCABULARIES, find_drafter, find_files
 from ._forms import Forms
 from ._generation_config import GenerationConfig
 from ._grammar import CONSTRAINTS
@@ -55,6 +55,7 @@ class LLM:
         revision: str | None = None,
         base: str | os.PathLike[str] | None = None,
         family: str | os.PathLike[str] | None = None,
+        draft: str | os.PathLike[str] | None = None,
         dtype: Literal["bf16", "f16"] | DType | None = None,
         quantize: Literal["fp8", "fp6", "nvfp4", "mxfp4"] | None = None,
         batch: int | None = None,
@@ -87,6 +88,7 @@ class LLM:
 
         files = find_files(model, revision, base, check_config)
         options.base = files.base
+        options.draft = find_drafter(draft)
         config = GenerationConfig(
             files.folder_with("generation_config.json"), generation_config or {}
         )
@@ -99,7 +101,9 @@ class LLM:
                     options.dims = _core.fit_capacity(files.folder, options, place, memory)
                 self._plan = saved or _core.compile_model(files.folder, options)
             self._tokenizer = tokenizer.result()
-            self._service = _core.Service(self._plan, files.folder, place, files.base, show)
+            self._service = _core.Service(
+                self._plan, files.folder, place, files.base, show, options.draft
+            )
         self._close = weakref.finalize(self, self._service.close)
         limits, eos = self._service.limits, self._service.stop_tokens
         self.batch, self.context, self.vocabulary = limits.batch, limits.context, limits.vocabulary

@@ -39,6 +39,7 @@ class Reply:
         self.finish: Literal["eos", "length", "stop"] | None = None
         self.prompt_tokens = prompt_tokens
         self.cached_tokens = 0
+        self.drafted_tokens = self.accepted_tokens = 0
         self.queue_seconds: float | None = None
         self.first_token_seconds: float | None = None
         self.tokens_per_second: float | None = None
@@ -111,6 +112,7 @@ class Reply:
             self.queue_seconds = news.queue_seconds
             self.first_token_seconds = news.first_token_seconds
         self._generated += len(tokens)
+        self.drafted_tokens, self.accepted_tokens = news.drafted_tokens, news.accepted_tokens
         if (seconds := news.decode_seconds) > 0:
             self.tokens_per_second = (self._generated - 1) / seconds
         first_piece = len(transcript.pieces)

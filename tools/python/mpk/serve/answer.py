@@ -96,9 +96,12 @@ def _usage(choices: Sequence[Choice], n: int) -> Json:
     prompt = sum(choice.reply.prompt_tokens for choice in choices[::n])
     cached = sum(choice.reply.cached_tokens for choice in choices[::n])
     new = sum(len(choice.reply.tokens) for choice in choices)
+    drafted = sum(choice.reply.drafted_tokens for choice in choices)
+    accepted = sum(choice.reply.accepted_tokens for choice in choices)
     return {
         "prompt_tokens": prompt,
         "completion_tokens": new,
         "total_tokens": prompt + new,
         "prompt_tokens_details": {"cached_tokens": cached},
+        "draft_tokens_details": {"drafted_tokens": drafted, "accepted_tokens": accepted},
     }

@@ -21,6 +21,8 @@ _COUNTERS = {
     "prompt_tokens": ("prompt_tokens", "Tokens in prompts"),
     "cached_tokens": ("cached_tokens", "Tokens of prompts that came from the prefix cache"),
     "new_tokens": ("generated_tokens", "Tokens generated"),
+    "drafted_tokens": ("drafted_tokens", "Tokens that were drafted"),
+    "accepted_tokens": ("accepted_tokens", "Drafted tokens that were right"),
     "preemptions": ("preemptions", "Times that a reply was set aside for lack of pages"),
 }
 _SECONDS = [digit * 10.0**power for power in range(-4, 2) for digit in (1, 2, 5)]
