@@ -131,6 +131,11 @@ MPK_DEVICE bool count_arrival(void* counter, int count) {
   return before == count - 1;
 }
 
+/// Atomically. Every addend is the same, so their order does not change the sum.
+MPK_DEVICE void add_one(float* count) {
+  asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(count), "f"(1.0F) : "memory");
+}
+
 /// Orders this thread's stores before its later ones, as the host sees them too.
 MPK_DEVICE void fence_system() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 

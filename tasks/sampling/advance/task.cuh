@@ -39,7 +39,7 @@ struct Task : MathOnly<C> {
     }
     MPK_DEVICE void count(int slot, int token) const {
       char* counts = task.operands[kMarks].row(slot * choose::kMarkRows + choose::kCountRow);
-      store_element<DType::f32>(counts, token, load_element<DType::f32>(counts, token) + 1);
+      ptx::add_one(reinterpret_cast<float*>(counts) + token);  // Sequences may share a slot.
     }
   };
 };
