@@ -18,6 +18,7 @@ namespace mpk {
   X(delay) \
   X(dispatch) \
   X(embedding) \
+  X(formula) \
   X(grouped) \
   X(heads) \
   X(integers) \
@@ -28,7 +29,6 @@ namespace mpk {
   X(mqa) \
   X(norm) \
   X(outer) \
-  X(pointwise) \
   X(prompt) \
   X(route) \
   X(wide) \

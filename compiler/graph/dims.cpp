@@ -67,6 +67,17 @@ i64 Dims::size(const Json& value, std::string_view what) const {
   return result;
 }
 
+i64 Dims::size_or_zero(const Json& value, std::string_view what) const {
+  const bool is_dim = value.is_string() && has(value);
+  return (is_dim ? at(value) : value) == 0 ? 0 : size(value, what);
+}
+
+double Dims::number(const std::string& name) const {
+  const Json& value = at(name);
+  if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+  return as_number(value, "dim " + quote(name));
+}
+
 bool Dims::allow(const Json& object) const {
   const auto holds = [&](const char* key) {
     return as_flag(resolve(object[key], quote(key)), quote(key));

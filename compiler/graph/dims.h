@@ -19,6 +19,11 @@ class Dims {
   [[nodiscard]] const Json& resolve(const Json& value, std::string_view what) const;
   /// A positive integer, a dim, or dims and integers joined by * and /, which rounds up.
   [[nodiscard]] i64 size(const Json& value, std::string_view what) const;
+  [[nodiscard]] i64 size_or_zero(const Json& value, std::string_view what) const;
+  /// A dim that is a number, or a flag as 1 or 0.
+  [[nodiscard]] double number(const std::string& name) const;
+  [[nodiscard]] bool has(const std::string& name) const { return values_.contains(name); }
+  [[nodiscard]] std::vector<std::string_view> names() const { return keys_of(values_); }
   /// Whether the "if" and "unless" of a tensor or a layer let it exist.
   [[nodiscard]] bool allow(const Json& object) const;
   /// Whether the value names a dim that is null, which leaves an optional field out.

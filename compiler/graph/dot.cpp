@@ -33,7 +33,7 @@ std::string to_dot(const Graph& graph) {
   for (const Layer& layer : graph.layers) {
     add_node(layer.output, layer.op->name, "box");
     for (const auto& [field, id] : layer.tensors) {
-      dot += fmt::format("  v{} -> v{} [label=\"{}\"];\n", id, layer.output, field);
+      dot += fmt::format("  v{} -> v{} [label=\"{}\"];\n", id, layer.output, escape(field));
     }
     for (const auto& [field, id] : layer.updates) {
       if (id == layer.output || !graph.values[id].is_read) continue;

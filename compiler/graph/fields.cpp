@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "runtime/io/fail.h"
 #include "runtime/io/tensor.h"
@@ -13,6 +14,7 @@ namespace mpk {
 namespace {
 
 constexpr size_t kMaxNameBytes = 256;
+constexpr size_t kMostListed = 100;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -49,7 +51,12 @@ void fail_unknown(std::string_view what, std::string_view name,
   for (const std::string_view candidate : known) {
     nearest = std::min(nearest, {edit_distance(name.substr(0, 64), candidate), candidate});
   }
-  fail("unknown {} {}; did you mean {}?", what, quote(name), quote(nearest.second));
+  if (nearest.first <= greater(name.size() / 3, 2) || known.size() > kMostListed)
+    fail("unknown {} {}; did you mean {}?", what, quote(name), quote(nearest.second));
+  const std::set sorted(known.begin(), known.end());
+  std::string list;
+  for (const std::string_view each : sorted) list += (list.empty() ? "" : ", ") + quote(each);
+  fail("unknown {} {}; the known ones are {}", what, quote(name), list);
 }
 
 const Json& as_object(const Json& value, std::string_view what) {

@@ -9,7 +9,7 @@
 
 namespace mpk {
 
-/// Throws `unknown WHAT "name"`, with the nearest known name.
+/// Throws `unknown WHAT "name"`, with a known name that is close, or else a list of them.
 [[noreturn]] void fail_unknown(std::string_view what, std::string_view name,
                                const std::vector<std::string_view>& known);
 

@@ -86,10 +86,12 @@ class CustomOp;
 
 struct Layer {
   const Op* op = nullptr;
-  std::string label;                            ///< Such as `layers[2] (linear -> "down")`.
-  std::map<std::string_view, ValueId> tensors;  ///< By field.
+  std::string label;                                    ///< Such as `layers[2] (linear -> "down")`.
+  std::map<std::string, ValueId, std::less<>> tensors;  ///< By field, or by a formula's name.
   std::map<std::string_view, double> numbers;
   std::map<std::string_view, std::string> words;
+  std::map<std::string_view, Shape> lists;
+  std::map<std::string, double, std::less<>> constants;  ///< The dims that its formula names.
   ValueId output = kNoValue;
   std::map<std::string_view, ValueId> results;  ///< Extra outputs, by field.
   std::map<std::string_view, ValueId> updates;  ///< The new versions of its state, by field.

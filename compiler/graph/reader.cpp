@@ -1,5 +1,6 @@
 #include "compiler/graph/axes.h"
 #include "compiler/graph/names.h"
+#include "compiler/lower/formula_text.h"
 #include "compiler/ops/custom.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/plan_data.h"
@@ -171,15 +172,30 @@ class Reader {
     const std::string what = quote(field.name);
     if (field.is_tensor()) {
       if (!field.optional || !names_.is_left_out(as_name(given, what))) {
-        layer.tensors[field.name] = read_operand(as_name(given, what), field);
+        layer.tensors[std::string(field.name)] = read_operand(as_name(given, what), field);
       }
     } else if (field.optional && dims_.is_unset(given)) {
       return;
     } else if (field.kind == Field::size) {
       layer.numbers[field.name] = static_cast<double>(dims_.size(given, what));
     } else if (field.kind == Field::index) {
-      layer.numbers[field.name] =
-          dims_.resolve(given, what) == 0 ? 0 : static_cast<double>(dims_.size(given, what));
+      layer.numbers[field.name] = static_cast<double>(dims_.size_or_zero(given, what));
+    } else if (field.kind == Field::integer) {
+      const bool negative = given.is_number() && given < 0;
+      layer.numbers[field.name] = static_cast<double>(
+          negative ? -dims_.size(-given.get<double>(), what) : dims_.size_or_zero(given, what));
+    } else if (field.kind == Field::sizes || field.kind == Field::indices) {
+      for (const Json& entry : as_list(given, what)) {
+        layer.lists[field.name].push_back(
+            field.kind == Field::sizes ? dims_.size(entry, what) : dims_.size_or_zero(entry, what));
+      }
+    } else if (field.kind == Field::operands) {
+      for (const auto& [name, tensor] : as_object(given, what).items()) {
+        layer.tensors[as_name(name, "an input's name")] =
+            read_operand(as_name(tensor, quote(name)), field);
+      }
+    } else if (field.kind == Field::formula) {
+      read_formula(given, field, layer);
     } else if (field.kind == Field::number) {
       layer.numbers[field.name] = as_positive_number(dims_.resolve(given, what), what);
     } else if (field.kind == Field::real) {
@@ -192,6 +208,20 @@ class Reader {
       const Json& group = as_object(dims_.resolve(given, what), what);
       allow_keys(group, keys_of_fields(field.members));
       for (const Field& member : field.members) read_field(group, member, layer);
+    }
+  }
+
+  /// A name that is not one of the layer's inputs is a dim.
+  void read_formula(const Json& given, const Field& field, Layer& layer) const {
+    if (!given.is_string()) fail("{} must be a text", quote(field.name));
+    for (const std::string& name : names_in_formula(layer.words[field.name] = given)) {
+      if (layer.tensors.contains(name) || (is_formula_constant(name) && !dims_.has(name))) continue;
+      if (!dims_.has(name)) {
+        std::vector<std::string_view> known = keys_of(layer.tensors);
+        std::ranges::copy(dims_.names(), std::back_inserter(known));
+        fail_unknown("input or dim", name, known);
+      }
+      layer.constants[name] = dims_.number(name);
     }
   }
 

@@ -63,6 +63,17 @@ Stored TableBuilder::most_exact(ValueId id) {
   return {exact_buffers_[id], DType::f32};
 }
 
+bool TableBuilder::share_buffer(ValueId result, ValueId source) {
+  const Value& to = values_[result];
+  const Value& from = values_[source];
+  if (buffers_[result] != kNoBuffer || from.kind == Value::state || to.dtype != from.dtype ||
+      columns_of(to) != columns_of(from) || rows_of(to) != rows_of(from))
+    return false;
+  buffers_[result] = stored(source).buffer;
+  exact_buffers_[result] = exact_buffers_[source];
+  return true;
+}
+
 bool TableBuilder::pack_result(ValueId id) {
   const Value& v = values_[id];
   if (!uses_[id].packable || buffers_[id] != kNoBuffer || rows_of(v) >= 1 << 24 ||
@@ -124,7 +135,9 @@ void TableBuilder::add_operation(OperationSpec operation) {
       Operation{.label = std::move(operation.label),
                 .variant = variant->second,
                 .axis = greater(0, shape.axis()),
-                .rows_per_item = rows_per_item(shape),
+                .rows_per_item = operation.rows == 0 || shape.axis() == kNoAxis
+                                     ? rows_per_item(shape)
+                                     : static_cast<int>(operation.rows / shape.shape.front()),
                 .operands = std::vector(operation.operands.rbegin()->first + 1, kNoBuffer),
                 .first_task = static_cast<int>(table.tasks.size())});
   for (const auto& [place, buffer] : operation.operands) added.operands[place] = buffer;

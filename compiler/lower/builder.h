@@ -18,7 +18,8 @@ constexpr i64 kNarrowRows = 128;
 struct Machine {
   Rung rung;
   int workers;
-  bool wide = false;  ///< See Config::wide.
+  bool wide = false;     ///< See Config::wide.
+  int more_scratch = 0;  ///< Bytes that the ring gives up: see Work::takes_scratch.
 };
 
 /// How a value is read.
@@ -45,6 +46,7 @@ struct OperationSpec {
   ValueId shape_of;             ///< A value with the operation's rows.
   std::map<int, int> operands;  ///< Buffers, by the task type's `Operands`.
   std::map<int, int> scalars;   ///< By its `Scalars`. The others are 0.
+  i64 rows = 0;                 ///< Its rows, if they are not those of that value.
   bool writes_value = true;     ///< Whether an operand receives that value.
 };
 
@@ -68,6 +70,8 @@ class TableBuilder {
   /// Returns whether it is to.
   bool pack_result(ValueId id);
   [[nodiscard]] bool is_packed(ValueId id) const { return packed_values_.contains(id); }
+  /// Lets a result that has its source's rows and columns lie in the same buffer, if it can.
+  bool share_buffer(ValueId result, ValueId source);
   int temporary(i64 rows, i64 row_bytes);
   int counters(i64 rows, i64 columns);
   /// The buffer that these weights fill together. `Packing::weight` is a ValueId here.

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "compiler/lower/convert.h"
+#include "compiler/lower/formula.h"
 #include "compiler/lower/norm.h"
-#include "compiler/lower/pointwise.h"
 
 namespace mpk {
 namespace {
@@ -163,18 +163,18 @@ void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) 
   }
   if (tile_wide(members, builder)) return;
   const LinearTiling tiling = choose_tiling(problem, builder.machine());
-  std::vector<PointwiseSource> partials;
+  std::vector<PartialSums> partials;
   for (size_t i = 0; i < wave.size(); ++i) {
     const ProductOperation product = product_operation(member(i), tiling, builder);
     builder.add_operation(product.operation);
     add_tasks(problem, tiling, problem.lines[i], builder);
-    partials.push_back({.input = product.output,
+    partials.push_back({.parts = product.output,
                         .slices = tiling.slices,
                         .slice_stride = problem.lines[i],
                         .bias = product.bias});
   }
   for (size_t i = 0; i < wave.size() && tiling.slices > 1; ++i)
-    add_pointwise_operation(member(i), partials[i], builder);
+    add_sum_operation(member(i), partials[i], builder);
 }
 
 }  // namespace mpk

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "compiler/lower/cost.h"
-#include "tasks/rowwise/pointwise/params.h"
+#include "compiler/lower/formula.h"
 
 namespace mpk {
 namespace {
@@ -91,7 +91,7 @@ double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machin
 
 LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine) {
   // A norm needs whole rows, and a SiLU whole sums.
-  const int most_slices = problem.norm || problem.gated ? 1 : pointwise::kMaxSlices;
+  const int most_slices = problem.norm || problem.gated ? 1 : kMaxSlices;
   const int group = linear::kRowGroup * (problem.gated ? 2 : 1);
   const auto widest = static_cast<int>(std::bit_ceil(static_cast<u32>(std::min(
       problem.rows, problem.types.gathers ? linear::kMaxGatheredRows : linear::kMaxBatchTile))));

@@ -1,9 +1,8 @@
 #include "compiler/lower/matmul.h"
 
 #include "compiler/lower/cost.h"
-#include "compiler/lower/pointwise.h"
+#include "compiler/lower/formula.h"
 #include "tasks/gemm/matmul/params.h"
-#include "tasks/rowwise/pointwise/params.h"
 
 namespace mpk {
 namespace {
@@ -29,7 +28,7 @@ MatmulTiling choose_matmul_tiling(matmul::Variant v, const MatmulProblem& p, int
       const int bytes = matmul::kBlockK * (lesser(v.rows, p.rows) * size_of(v.input) +
                                            lesser(v.columns, p.columns) * size_of(v.weight));
       const i64 tiles = i64{p.heads} * ceil_div(p.rows, v.rows) * ceil_div(p.columns, v.columns);
-      for (int slices = 1; slices <= lesser(p.blocks, pointwise::kMaxSlices); ++slices) {
+      for (int slices = 1; slices <= lesser(p.blocks, kMaxSlices); ++slices) {
         const double task_ns =
             cost::kTaskNs + ceil_div(p.blocks, slices) * (bytes / cost::kL2BytesPerNs);
         const double ns = static_cast<double>(ceil_div(tiles * slices, workers)) * task_ns +
@@ -105,12 +104,12 @@ void MatmulWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& build
                          .writes_value = !split});
   add_matmul_tasks(problem, tiling, builder);
   if (!split) return;
-  add_pointwise_operation(*this, {output, tiling.slices, stride}, builder);
+  add_sum_operation(*this, {output, tiling.slices, stride}, builder);
   if (squares == kNoValue) return;
-  PointwiseWork total;
+  FormulaWork total;
   total.label = label;
   total.result = squares;
-  add_pointwise_operation(total, {sums, tiling.slices, 1}, builder);
+  add_sum_operation(total, {sums, tiling.slices, 1}, builder);
 }
 
 }  // namespace mpk

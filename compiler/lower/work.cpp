@@ -10,8 +10,12 @@ std::vector<ValueId> Work::all_reads(const std::vector<Value>& values) const {
   return with_scales(std::move(ids), values);
 }
 
-Lowering::Lowering(const Graph& graph, bool wide)
-    : wide_(wide), values_(graph.values), uses_(values_.size()), producers_(values_.size()) {
+Lowering::Lowering(const Graph& graph, bool wide, int workers)
+    : wide_(wide),
+      workers_(workers),
+      values_(graph.values),
+      uses_(values_.size()),
+      producers_(values_.size()) {
   for (const Layer& layer : graph.layers) {
     for (const ValueId id : graph.reads(layer)) ++uses_[id];
   }
@@ -28,6 +32,18 @@ ValueId Lowering::add_value(const Value& value) {
 bool Lowering::reads_old_state(const Work& work) const {
   return std::ranges::any_of(work.all_reads(values_),
                              [&](ValueId id) { return overwritten_.contains(id); });
+}
+
+void Lowering::describe(ValueId id, const Mapping& mapping) {
+  described_[id] = {mapping, producers_[id]->label};
+}
+
+const Described* Lowering::described(ValueId id) const {
+  const auto found = described_.find(id);
+  const auto is_gone = [&](ValueId read) { return overwritten_.contains(read); };
+  if (found == described_.end() || std::ranges::any_of(found->second.mapping.reads(), is_gone))
+    return nullptr;
+  return &found->second;
 }
 
 void Lowering::emit(const std::string& label, ValueId result, std::shared_ptr<Work> work) {

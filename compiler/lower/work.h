@@ -6,6 +6,7 @@
 #include <span>
 
 #include "compiler/graph/graph.h"
+#include "compiler/lower/mapping.h"
 
 namespace mpk {
 
@@ -26,6 +27,11 @@ class Work {
 
   /// Those, with the residual and the scales.
   [[nodiscard]] std::vector<ValueId> all_reads(const std::vector<Value>& values) const;
+
+  /// Those that it adds as a residual.
+  [[nodiscard]] virtual std::vector<ValueId> added() const { return present({residual}); }
+  /// Whether its tasks may take more scratch than `linear` leaves by itself.
+  [[nodiscard]] virtual bool takes_scratch() const { return false; }
 
   /// Independent works of one kind with the same non-empty key are tiled together, as one wave.
   [[nodiscard]] virtual std::vector<int> merge_key() const { return {}; }
@@ -54,12 +60,19 @@ class Work {
 
 using Wave = std::vector<std::shared_ptr<const Work>>;
 
+/// How a value follows from others.
+struct Described {
+  Mapping mapping;
+  std::string label;  ///< The layers that the mapping covers.
+};
+
 /// What ops lower themselves into. Absorbing earlier work means copying it; work whose result
 /// nothing then reads is dropped afterwards.
 class Lowering {
  public:
-  Lowering(const Graph& graph, bool wide);
+  Lowering(const Graph& graph, bool wide, int workers);
 
+  [[nodiscard]] int workers() const { return workers_; }
   /// Whether the work is for a wide worker.
   [[nodiscard]] bool wide() const { return wide_; }
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
@@ -79,6 +92,13 @@ class Lowering {
     const Kind* work = producer<Kind>(id);
     return uses_[id] == 1 && work != nullptr && work->extra_results.empty() ? work : nullptr;
   }
+
+  [[nodiscard]] bool is_read_once(ValueId id) const { return uses_[id] <= 1; }
+
+  /// Lets later work compute a value, which has its work by now, in place of reading it.
+  void describe(ValueId id, const Mapping& mapping);
+  /// Null unless the value has been described, and could still be computed here.
+  [[nodiscard]] const Described* described(ValueId id) const;
 
   /// The work computes the layer's output, and each extra one that has no work yet.
   template <class Kind>
@@ -102,6 +122,8 @@ class Lowering {
   [[nodiscard]] bool reads_old_state(const Work& work) const;
 
   bool wide_;
+  int workers_;
+  std::map<ValueId, Described> described_;
   std::vector<Value> values_;  ///< The graph's, then those that lowering added.
   std::vector<int> uses_;
   std::set<ValueId> overwritten_;  ///< Versions of state.

@@ -4,7 +4,7 @@
 
 #include "compiler/lower/convert.h"
 #include "compiler/lower/cost.h"
-#include "compiler/lower/pointwise.h"
+#include "compiler/lower/formula.h"
 #include "compiler/ops/formulas.h"
 #include "runtime/io/fail.h"
 #include "tasks/gemm/outer/params.h"
@@ -82,7 +82,7 @@ struct OuterWork final : Work {
     const double tile_ns =
         ceil_div(length, groups * matmul::kBlockK) * (v.stage_bytes() / cost::kL2BytesPerNs);
     const auto slices = static_cast<int>(
-        greater(i64{1}, lesser(lesser(builder.machine().workers / tiles, pointwise::kMaxSlices),
+        greater(i64{1}, lesser(lesser(builder.machine().workers / tiles, kMaxSlices),
                                static_cast<i64>(tile_ns / cost::kHandOffNs))));
     const int stride = round_up(columns, 8);
     const Stored added = slices > 1 ? Stored{} : builder.most_exact(residual);
@@ -115,7 +115,7 @@ struct OuterWork final : Work {
         }
       }
     }
-    if (slices > 1) add_pointwise_operation(*this, {output, slices, stride}, builder);
+    if (slices > 1) add_sum_operation(*this, {output, slices, stride}, builder);
   }
 };
 

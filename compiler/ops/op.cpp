@@ -21,7 +21,7 @@ namespace mpk {
   X(delay, delay) \
   X(dequantize, cast) \
   X(embedding, embedding) \
-  X(gelu_mul, gated) \
+  X(gelu_mul, map) \
   X(grouped_linear, grouped_linear) \
   X(head_norm, head_norm) \
   X(k_grouped_linear, k_grouped_linear) \
@@ -29,19 +29,20 @@ namespace mpk {
   X(linear, linear) \
   X(logprobs, logprobs) \
   X(lookup, lookup) \
+  X(map, map) \
   X(mqa_logits, mqa_logits) \
-  X(mul, mul) \
+  X(mul, map) \
   X(pad, arrange) \
   X(prenorm_linear, prenorm_linear) \
   X(quantize, cast) \
-  X(residual, residual) \
+  X(residual, map) \
   X(rmsnorm, norms) \
   X(rope, rope) \
   X(route, route) \
   X(sample, sample) \
-  X(scale, mul) \
+  X(scale, map) \
   X(shift, arrange) \
-  X(silu_mul, gated) \
+  X(silu_mul, map) \
   X(slice, arrange) \
   X(store, copy) \
   X(take_rows, copy) \
@@ -103,10 +104,10 @@ DType dtype_in(const Layer& layer, std::string_view field, DType otherwise) {
   return layer.words.contains(field) ? as_dtype(layer.words.at(field)) : otherwise;
 }
 
-void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,
+void expect_shape(const Layer& layer, const std::vector<Value>& values, std::string_view field,
                   const Shape& shape, std::string_view because) {
   if (layer[field] == kNoValue) return;
-  const Value& value = graph.values[layer[field]];
+  const Value& value = values[layer[field]];
   if (value.shape == shape) return;
   fail("{} {} is {}, but must be {} to match {}", field, quote(value.name), to_string(value.shape),
        to_string(shape), because);

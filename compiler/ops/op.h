@@ -29,8 +29,13 @@ struct Field {
     index,  ///< A size, or 0.
     flag,
     word,
-    group,   ///< An object, whose members count as the layer's own fields.
-    result,  ///< Names an extra output. An optional one is computed even if it gets no name.
+    integer,   ///< Of either sign.
+    sizes,     ///< A list of sizes.
+    indices,   ///< A list of sizes and zeros.
+    operands,  ///< An object of tensors, under names that the layer chooses.
+    formula,   ///< A text over those names and dims.
+    group,     ///< An object, whose members count as the layer's own fields.
+    result,    ///< Names an extra output. An optional one is computed even if it gets no name.
   };
   std::string_view name;
   Kind kind;
@@ -80,7 +85,7 @@ struct Op {
                                             const Graph&) = nullptr;
 };
 
-/// Throws for an unknown op, and suggests the nearest. A hyphen counts as an underscore.
+/// Throws for an unknown op. A hyphen counts as an underscore.
 /// The graph's own ops come first, so that a new op in mpk never changes what a graph means.
 const Op& find_op(std::string name, const Graph& graph);
 
@@ -95,8 +100,12 @@ DType dtype_in(const Layer& layer, std::string_view field, DType otherwise);
 
 /// Throws unless the tensor in an optional or required field has this shape. The message ends
 /// with `because`.
-void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,
+void expect_shape(const Layer& layer, const std::vector<Value>& values, std::string_view field,
                   const Shape& shape, std::string_view because);
+inline void expect_shape(const Layer& layer, const Graph& graph, std::string_view field,
+                         const Shape& shape, std::string_view because) {
+  expect_shape(layer, graph.values, field, shape, because);
+}
 
 /// Throws if a run with fewer live rows would compute only part of a value that is read whole.
 void expect_whole(const Value& value);

@@ -15,7 +15,7 @@ struct Fused {
 };
 
 /// Lowers each layer, drops work that nothing reads, and merges independent work into waves.
-Fused fuse(const Graph& graph, bool wide = false);
+Fused fuse(const Graph& graph, bool wide = false, int workers = 1);
 
 /// Cuts each wave into tasks.
 Tiled tile(const Graph& graph, const Fused& fused, const Machine& machine);

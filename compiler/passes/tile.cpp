@@ -6,7 +6,7 @@ Tiled tile(const Graph& graph, const Fused& fused, const Machine& machine) {
   std::vector<Uses> uses(fused.values.size(), {.packable = machine.wide && machine.rung.bulk_copy});
   for (const Wave& wave : fused.waves) {
     for (const auto& work : wave) {
-      if (work->residual != kNoValue) uses[work->residual] = {.added = true};
+      for (const ValueId id : work->added()) uses[id] = {.added = true};
       for (const ValueId id : work->all_reads(fused.values))
         uses[id].packable &= id == work->packable_input(fused.values);
     }

@@ -18,9 +18,9 @@
 #include "tasks/rowwise/copy/task.cuh"
 #include "tasks/rowwise/delay/task.cuh"
 #include "tasks/rowwise/embedding/task.cuh"
+#include "tasks/rowwise/formula/task.cuh"
 #include "tasks/rowwise/integers/task.cuh"
 #include "tasks/rowwise/norm/task.cuh"
-#include "tasks/rowwise/pointwise/task.cuh"
 #include "tasks/sampling/advance/task.cuh"
 #include "tasks/sampling/choose/task.cuh"
 #include "tasks/sampling/logprobs/task.cuh"
@@ -42,6 +42,13 @@ constexpr linear::Variant kFp8{fp8_e4m3, 16,       64,  1,   0, 0,   0,   0, f32
                                0,        fp8_e4m3, f32, 128, 0, f32, 128, 0, 1};
 constexpr linear::Variant kBlockScaled{fp6_e2m3, 8,        64,    1,  0, 0,     0,  0, f32, bf16,
                                        0,        fp4_e2m1, ue8m0, 32, 0, ue8m0, 32, 0, 0};
+
+constexpr formula::Walk kRows{bf16, 2, 512, 0, 0, 1, 1, {{512, 1}, {8, 512}}};
+constexpr formula::Target kTarget{{bf16, 0, 512, 0, 0, 1, 1, {{512, 1}, {8, 512}}}, -1, 1};
+constexpr formula::Program kShares{
+    512, 0,       64,
+    1,   8,       3,
+    1,   {kRows}, {{formula::kRead}, {formula::kRowSum}, {formula::kDivide, 0, 1}}};
 
 template <Config C>
 using AllTasks = Worker<
@@ -71,8 +78,7 @@ using AllTasks = Worker<
     mqa::Task<C, mqa::Variant{fp8_e4m3, kAbsent, fp8_e4m3, f32, f32, f32, 64, 128, 2, 1, 0, 0}>,
     mqa::Task<C, mqa::Variant{fp4_e2m1, ue8m0, fp4_e2m1, ue8m0, bf16, f32, 16, 64, 1, 0, 64, 8}>,
     norm::Task<C, norm::Variant{bf16, f32, f16, 0, 1, f32}>,
-    pointwise::Task<C,
-                    pointwise::Variant{f32, 2, 1, 1, f16, bf16, bf16, 1, pointwise::kGelu, 1, 1}>>;
+    formula::Task<C, formula::Variant{kTarget, kShares}>>;
 
 constexpr linear::Variant kWide{.type = bf16,
                                 .batch_tile = 64,

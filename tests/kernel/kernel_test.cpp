@@ -152,6 +152,17 @@ TEST_CASE("the plain ops use no local memory") {
   Sass(compile_text(plain_op_cases()[1].json, {.cc = 90, .sms = 3})).check_is_clean();
 }
 
+TEST_CASE("formulas use no local memory") {
+  Sass(compile_text(map_cases()[0].json, {.cc = 90, .sms = 3})).check_is_clean();
+}
+
+TEST_CASE("no formula uses local memory", "[.spills]") {
+  for (const GraphCase& graph : map_cases()) {
+    CAPTURE(graph.json);
+    Sass(compile_text(graph.json, {.cc = 120, .sms = graph.workers})).check_is_clean();
+  }
+}
+
 TEST_CASE("mqa_logits and the unpacked products use tensor cores, and no local memory") {
   for (const auto& [cc, graph] :
        {std::pair{90, mqa_cases()[0]}, {80, mqa_cases()[1]}, {120, matmul_cases()[1]}}) {

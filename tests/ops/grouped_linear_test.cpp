@@ -57,7 +57,7 @@ TEST_CASE("the grouped cases cover both ways to split K", "[grouped]") {
   }
   // These finish the two kinds of split.
   CHECK(types.contains("combine"));
-  CHECK(types.contains("pointwise"));
+  CHECK(types.contains("formula"));
 }
 
 TEST_CASE("experts match the reference", "[grouped]") {

@@ -81,8 +81,8 @@ TEST_CASE("every task type's twin touches only what it declares", "[audit]") {
 }
 
 TEST_CASE("the twins keep to their declarations in the ops' cases", "[audit]") {
-  for (const auto cases : {plain_op_cases, matmul_cases, mqa_cases, narrow_cases, grouped_cases,
-                           expert_cases, arrange_cases, delay_cases})
+  for (const auto cases : {plain_op_cases, map_cases, matmul_cases, mqa_cases, narrow_cases,
+                           grouped_cases, expert_cases, arrange_cases, delay_cases})
     audit_of(cases());
 }
 

@@ -41,6 +41,8 @@ std::string tile_shapes_graph(int batch);
 
 /// Graphs with each form of mul, scale, gelu_mul and layernorm.
 std::vector<GraphCase> plain_op_cases();
+/// `map` with each function, broadcast and length of row, and chains of it.
+std::vector<GraphCase> map_cases();
 /// `sample` with all its fields, and `logprobs`.
 std::vector<GraphCase> penalty_cases();
 
