@@ -19,6 +19,8 @@ constexpr int kLongestPrefetch = 1 << 14;
 bool pays(const Mapping& mapping, const Mapping& producer, bool is_shared) {
   const i64 elements = mapping.rows * mapping.columns;
   if (producer.is_view()) return true;
+  // Each reader would repeat the reduction, and along a residual stream all earlier ones too.
+  if (is_shared && producer.reduces()) return false;
   const bool repeats = is_shared || elements > producer.rows * producer.columns;
   return !repeats || greater(elements, producer.rows * producer.columns) <= kFewElements;
 }
