@@ -11,7 +11,7 @@
 namespace mpk {
 namespace {
 
-constexpr size_t kFewElements = 16;
+constexpr size_t kFewResults = 16;
 /// The draws of a tensor are compared together until they have this many elements.
 constexpr size_t kPooledElements = 4096;
 /// A row whose terms cancel is small, but their rounding is not. Such a row may be off by this many
@@ -240,10 +240,10 @@ TestReport run_test(Harness& harness, std::span<const DataSource> draws, int liv
 std::vector<DataSource> random_draws(const Graph& graph, int live_rows) {
   const bool few = std::ranges::any_of(graph.layers, [&](const Layer& layer) {
     const Value& value = graph.values[layer.output];
-    return value.dtype != DType::i32 && live_elements(graph, value, live_rows) < kFewElements;
+    return value.dtype != DType::i32 && live_elements(graph, value, live_rows) < kFewResults;
   });
   std::vector<DataSource> draws;
-  for (u64 seed = few ? kFewElements : 1; seed-- > 0;) draws.push_back(random_data(seed));
+  for (u64 seed = few ? kFewResults : 1; seed-- > 0;) draws.push_back(random_data(seed));
   return draws;
 }
 

@@ -45,10 +45,10 @@ void lower_mapped(const Layer& layer, Lowering& lowering) {
 }
 
 template <Describe What>
-Op mapped_op(std::string_view name, std::vector<Field> fields,
+Op mapped_op(std::string_view name, const std::vector<Field>& fields,
              void (*lower)(const Layer&, Lowering&) = lower_mapped<What>) {
   return {.name = name,
-          .fields = std::move(fields),
+          .fields = fields,
           .infer =
               [](const Layer& layer, const Graph& graph) {
                 return checked_result(What(layer, graph.values), graph.values);

@@ -78,7 +78,7 @@ TEST_CASE("a stored formula is checked when its plan is loaded", "[map]") {
 
 TEST_CASE("a bad formula is an error that names its fault", "[map]") {
   std::string long_text = "x";
-  for (int i = 0; i < 12; ++i) long_text = "softmax(" + long_text + ") + 1";
+  for (int i = 0; i < 12; ++i) long_text = fmt::format("softmax({}) + 1", long_text);
   for (const auto& [formula, error] : std::vector<std::pair<std::string, std::string>>{
            {"sigmod(x)", R"(did you mean "sigmoid"?)"},
            {"x * cpa", R"(did you mean "cap"?)"},
