@@ -59,7 +59,8 @@ void add_prompt_operations(OperationSpec operation, attention::Variant shape, in
   // Then tables of any size have the same kernel.
   if (shape.ragged_rows) shape.sequence_rows = 1;
   prompt::Variant v{{shape, key_heads}};
-  v.tile_keys = (rung.task_set == TaskSet::hopper ? 128 : rung.bulk_copy ? 64 : 32) / v.halves();
+  const int stage_keys = rung.task_set == TaskSet::hopper ? 128 : rung.bulk_copy ? 64 : 32;
+  v.tile_keys = v.splits_scores() ? attention::kWarpKeys : stage_keys / v.slices();
   v.packed_output = v.stores_chunks() && builder.pack_result(result);
   operation.operands[append::kPackedQueries] = builder.temporary(
       i64{key_heads} * shape.blocks(), i64{rows} * shape.group * linear::kLineBytes);
@@ -88,22 +89,29 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
   const Value& shape = builder.value(result);
   const auto rows = static_cast<int>(rows_of(shape));
   const auto heads = static_cast<int>(columns_of(shape)) / query.head_size;
-  const auto key_heads = static_cast<int>(columns_of(builder.value(value))) / query.head_size;
+  const auto key_heads = static_cast<int>(columns_of(builder.value(key_cache))) / query.head_size;
   const ValueId starts = builder.value(positions).row_starts;
   const auto is_written = [&](ValueId id) { return !builder.value(id).is_settled(); };
-  attention::Variant v{.type = builder.value(key_cache).dtype,
-                       .head_size = query.head_size,
-                       .group = heads / key_heads,
-                       .sequence_rows = sequence_rows(shape, builder.value(positions)),
-                       .sequences = static_cast<int>(rows_of(builder.value(positions))),
-                       .ragged_rows = starts != kNoValue,
-                       .waits = std::ranges::any_of(
-                           std::array{positions, pages, key_cache, value_cache}, is_written),
-                       .norm = query.gain != kNoValue,
-                       .rope = query.rotates(),
-                       .output = shape.dtype,
-                       .both_ways = !causal,
-                       .skips_first = skips_first};
+  attention::Variant v{
+      .type = builder.value(key_cache).dtype,
+      .head_size = query.head_size,
+      .group = heads / key_heads,
+      .sequence_rows = sequence_rows(shape, builder.value(positions)),
+      .sequences = static_cast<int>(rows_of(builder.value(positions))),
+      .ragged_rows = starts != kNoValue,
+      .waits =
+          std::ranges::any_of(std::array{positions, pages, key_cache, value_cache}, is_written),
+      .norm = query.gain != kNoValue,
+      .rope = query.rotates(),
+      .output = shape.dtype,
+      .both_ways = !causal,
+      .skips_first = skips_first,
+      .scale_bits = std::bit_cast<int>(scale),
+      .sinks = builder.stored(sinks).type,
+      .f32_gains = builder.stored(query.gain).type == DType::f32,
+      .value_norm = norms_values,
+      .rotary_size = query.turned_values() == query.head_size ? 0 : query.turned_values(),
+      .cache_only = value == kNoValue};
   const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
   using namespace attention;
   OperationSpec operation{.label = label,
@@ -124,8 +132,9 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
                                       {kKeyEpsilon, std::bit_cast<int>(key.epsilon)},
                                       {kTablePages, builder.value(pages).shape.back()},
                                       {kPoolPages, builder.value(key_cache).shape.front()}}};
+  if (sinks != kNoValue) operation.operands[kSinks] = buffer(sinks);
   // Only a narrow worker splits a history, which sequences with few queries need.
-  if (builder.machine().wide && v.wide() && causal && !skips_first) {
+  if (builder.machine().wide && v.has_many_queries() && causal && !skips_first) {
     add_prompt_operations(operation, v, key_heads, builder);
     return;
   }

@@ -1,5 +1,7 @@
 #include "compiler/lower/experts.h"
 
+#include <bit>
+
 #include "compiler/lower/cost.h"
 #include "tasks/moe/dispatch/params.h"
 
@@ -28,13 +30,14 @@ struct DispatchWork final : Work {
 }  // namespace
 
 void RouteWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
-  builder.add_operation(
-      {.label = label,
-       .variant = TaskVariant(variant),
-       .shape_of = result,
-       .operands = {{route::kLogits, builder.stored(logits).buffer},
-                    {route::kIds, builder.stored(result).buffer},
-                    {route::kWeights, builder.stored(extra_results.at(0)).buffer}}});
+  builder.add_operation({.label = label,
+                         .variant = TaskVariant(variant),
+                         .shape_of = result,
+                         .operands = {{route::kLogits, builder.stored(logits).buffer},
+                                      {route::kIds, builder.stored(result).buffer},
+                                      {route::kWeights, builder.stored(extra_results.at(0)).buffer},
+                                      {route::kExpertScales, builder.stored(expert_scales).buffer}},
+                         .scalars = {{route::kScale, std::bit_cast<int>(scale)}}});
   const auto tokens = static_cast<int>(rows_of(builder.value(logits)));
   const int turns = ceil_div(tokens, kMathWarps * builder.machine().workers);
   const int top_k = variant.choice.top_k;

@@ -10,6 +10,8 @@ namespace mpk {
 /// result = the ids of each row's largest logits, and further their weights.
 struct RouteWork final : Work {
   ValueId logits = kNoValue;
+  ValueId expert_scales = kNoValue;
+  float scale = 1;
   route::Variant variant{};
 
   [[nodiscard]] std::vector<ValueId> reads() const override { return {logits}; }

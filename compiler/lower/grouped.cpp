@@ -16,8 +16,12 @@ void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& b
   const auto busy =
       static_cast<int>(std::ceil(groups * (1 - std::pow(1 - 1.0 / groups, rows)) - 1e-6));
   problem.types.gathers = work.form == grouped::kScheduled ? rows / problem.rows : 0;
-  problem.rows =
-      greater(lesser(work.most_group_rows, linear::kMaxGatheredRows), ceil_div(rows, busy));
+  // Scales for every 32 values, applied to the sums, leave registers only for smaller tiles.
+  const linear::Variant& types = problem.types;
+  const bool scales_often =
+      is_half(types.type) && types.group == 32 && !types.scales_as_it_widens();
+  const int shared_rows = linear::kMaxGatheredRows / (scales_often ? 2 : 1);
+  problem.rows = greater(lesser(work.most_group_rows, shared_rows), ceil_div(rows, busy));
   problem.lines.assign(busy, lines);
   problem.gated = work.gated();
   LinearTiling tiling{};
@@ -28,9 +32,20 @@ void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& b
     tiling.variant.gathers = problem.types.gathers;
   } else {
     tiling = choose_tiling(problem, builder.machine());
+    linear::Variant& v = tiling.variant;
+    if (scales_often && !v.splits_k() && v.mma_tiles() * v.mma_blocks() > 4) {
+      v.weight_rows = round_up(v.weight_rows / 2, 2 * linear::kRowGroup);
+      tiling.task_ns /= 2;
+    }
   }
 
   ProductOperation product = product_operation(work, tiling, builder);
+  if (product.bias != kNoBuffer) {
+    product.variant.bias = 1;
+    product.operation.operands[linear::kBias] = kNoBuffer;
+    product.operation.operands[grouped::kBiases] = product.bias;
+    product.operation.operands[grouped::kZeros] = builder.constant(std::vector<float>(lines));
+  }
   const grouped::Variant variant{.form = work.form,
                                  .groups = groups,
                                  .rows = rows,

@@ -19,7 +19,9 @@ void HeadsWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builde
                         .gain = scale.type,
                         .rope = rotates(),
                         .ragged_rows = starts != kNoValue,
-                        .output = out.type};
+                        .output = out.type,
+                        .bare_norm = norms && gain == kNoValue,
+                        .partial = turned_values() != head_size};
   builder.add_operation(
       {.label = label,
        .variant = TaskVariant(variant),
@@ -33,7 +35,8 @@ void HeadsWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builde
        .scalars = {{kHeadSize, head_size},
                    {kEpsilon, std::bit_cast<int>(epsilon)},
                    {kSequenceRows, rotates() ? sequence_rows(shape, *positions) : 1},
-                   {kSequences, rotates() ? rows_of(*positions) : 1}}});
+                   {kSequences, rotates() ? rows_of(*positions) : 1},
+                   {kRotarySize, turned_values()}}});
   builder.add_small_tasks(rows_of(shape), columns_of(shape) / head_size, kMathWarps);
 }
 

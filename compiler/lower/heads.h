@@ -15,11 +15,16 @@ struct HeadsWork final : Work {
 
   ValueId input = kNoValue;
   int head_size = 0;
-  ValueId gain = kNoValue;
+  bool norms = false;
+  ValueId gain = kNoValue;  ///< A norm may have none.
   float epsilon = 0;
   Rotation rotation;
 
   [[nodiscard]] bool rotates() const { return rotation.positions != kNoValue; }
+  /// The values at the start of a head that RoPE turns, or all if there is none.
+  [[nodiscard]] int turned_values() const {
+    return rotates() ? 2 * static_cast<int>(rotation.table.size() - 1) : head_size;
+  }
 
   [[nodiscard]] std::vector<ValueId> reads() const override {
     return present({input, rotation.positions});

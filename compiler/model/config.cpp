@@ -8,6 +8,7 @@
 
 #include "compiler/graph/fields.h"
 #include "compiler/model/expression.h"
+#include "compiler/model/layer_tensors.h"
 #include "runtime/checkpoint/settings.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/tensor.h"
@@ -19,6 +20,14 @@ constexpr std::string_view kConfigPrefix = "config.";
 constexpr i64 kMaxModelLayers = 4096;
 constexpr size_t kMaxDimDepth = 16;
 
+bool has_index(const Json& name) {
+  return name.is_string() && name.get_ref<const std::string&>().find("{i}") != std::string::npos;
+}
+
+Json in_layer(const Json& name, i64 layer) {
+  return name.is_string() ? Json(name_in_layer(name, layer)) : name;
+}
+
 /// The value of an expression in one layer.
 struct Outcome {
   Json value;
@@ -29,8 +38,10 @@ struct Outcome {
 /// Evaluates a family's expressions, and notes which of the config's keys they read.
 class ConfigReader {
  public:
-  ConfigReader(const Family& family, const Json& config)
-      : family_(family), config_(effective_config(config, family.config_section, family.defaults)) {
+  ConfigReader(const Family& family, const Json& config, Json context)
+      : family_(family),
+        config_(effective_config(config, family.config_section, family.defaults)),
+        context_(std::move(context)) {
     read_key("model_type");
     layers_ = as_positive_integer(dim("layers", 0).value, "dim \"layers\"");
     if (layers_ > kMaxModelLayers)
@@ -54,6 +65,25 @@ class ConfigReader {
     }
   }
 
+  /// A rule whose pattern has {i} stands for one in each layer, and a split's name with {i} for a
+  /// part in each.
+  void add_rule(Json rule, Json& rules) {
+    const Json condition = get(as_object(rule, "a tensor rule"), "if", true);
+    rule.erase("if");
+    if (rule.contains("rows")) {
+      for (Json& rows : rule["rows"]) rows = as_positive_integer(value_of(rows), "\"rows\"");
+    }
+    if (const Json to = get(rule, "to"); rule.contains("split") && has_index(to)) {
+      rule["to"] = Json::array();
+      for (i64 layer = 0; layer < layers_; ++layer) rule["to"].push_back(in_layer(to, layer));
+    }
+    const i64 copies = std::ranges::any_of(rule, has_index) ? layers_ : 1;
+    for (i64 layer = 0; layer < copies; ++layer) {
+      if (!is_true(evaluate(condition, layer).value)) continue;
+      for (Json& text : rules.emplace_back(rule)) text = in_layer(text, layer);
+    }
+  }
+
   [[nodiscard]] const Json& keys_read() const { return keys_read_; }
 
  private:
@@ -63,6 +93,7 @@ class ConfigReader {
     const auto look_up = [&](const std::string& name) -> Json {
       if (name.starts_with(kConfigPrefix))
         return read_key(*outcome.keys.insert(name.substr(kConfigPrefix.size())).first);
+      if (name == "context") return context_;
       const Outcome found = name == "i" ? Outcome{layer, true} : dim(name, layer);
       outcome.per_layer = outcome.per_layer || found.per_layer;
       return found.value;
@@ -100,6 +131,7 @@ class ConfigReader {
 
   const Family& family_;
   Json config_;
+  Json context_;
   Json keys_read_;
   i64 layers_ = 1;
   std::map<std::string, std::pair<i64, Outcome>> latest_;  ///< Of each dim, with its layer.
@@ -108,10 +140,10 @@ class ConfigReader {
 
 }  // namespace
 
-ModelConfig read_config(const Family& family, const Json& config) {
-  ConfigReader reader(family, config);
+ModelConfig read_config(const Family& family, const Json& config, const Json& context) {
+  ConfigReader reader(family, config, context);
   for (const auto& [what, condition] : family.refuse.items()) reader.refuse(what, condition);
-  ModelConfig model{.tensors = family.tensors};
+  ModelConfig model{.tensors = Json::array()};
   for (const auto& entry : family.dims.items()) {
     model.dims[entry.key()] =
         in_context("dim " + quote(entry.key()), [&] { return reader.value_of(entry.value()); });
@@ -119,10 +151,7 @@ ModelConfig read_config(const Family& family, const Json& config) {
   const double limit =
       as_positive_number(get(model.dims, "context_limit"), "dim \"context_limit\"");
   model.context = static_cast<i64>(std::min<double>(limit, kMaxSize));
-  for (Json& rule : model.tensors) {
-    if (!rule.contains("rows")) continue;
-    for (Json& rows : rule["rows"]) rows = as_positive_integer(reader.value_of(rows), "\"rows\"");
-  }
+  for (const Json& rule : family.tensors) reader.add_rule(rule, model.tensors);
   model.shared = reader.keys_read();
   for (const Json& key : family.shape_keys) model.shared.erase(as_name(key, "a shape key"));
   return model;

@@ -1,6 +1,7 @@
 #include "compiler/model/expression.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "compiler/graph/fields.h"
@@ -21,7 +22,29 @@ struct Evaluated {
   [[nodiscard]] const Json& list() const {
     return value == Json::array() ? value : as_list(value, text);
   }
+  [[nodiscard]] Json object() const {
+    return value.is_null() ? Json::object() : as_object(value, text);
+  }
 };
+
+/// An object's keys are texts, so a number may have zeros in front.
+Json numbered_entry(const Json& object, double number) {
+  for (const auto& [key, value] : object.items()) {
+    i64 own = -1;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), own);
+    if (error != std::errc() || end != key.data() + key.size())
+      fail("the key {} is not a number", quote(key));
+    if (static_cast<double>(own) == number) return value;
+  }
+  return {};
+}
+
+Json last_index(const Json& list, const Json& value, double end) {
+  for (i64 at = std::ssize(list) - 1; at >= 0; --at) {
+    if (static_cast<double>(at) < end && list[at] == value) return at;
+  }
+  return {};
+}
 
 Json call_function(const std::string& name, const std::vector<Evaluated>& given) {
   const auto is = [&](std::string_view function, size_t count) {
@@ -32,11 +55,18 @@ Json call_function(const std::string& name, const std::vector<Evaluated>& given)
   if (is("size", 1)) return as_positive_integer(given[0].value, given[0].text);
   if (is("number", 1)) return as_positive_number(given[0].value, given[0].text);
   if (is("flag", 1)) return as_flag(given[0].value, given[0].text);
-  if (is("len", 1)) return given[0].list().size();
+  if (is("len", 1)) return (given[0].value.is_object() ? given[0].value : given[0].list()).size();
   if (is("max", 2)) return given[given[0].number() < given[1].number() ? 1 : 0].value;
-  if (is("rope_scaling", 3))
-    return read_rope_scaling(given[0].value, given[1].number(), given[2].value);
-  fail_unknown("function", name, {"size", "number", "flag", "len", "max", "rope_scaling"});
+  if (is("last_index", 3)) return last_index(given[0].list(), given[1].value, given[2].number());
+  if (is("merge", 2)) {
+    Json merged = given[0].object();
+    merged.update(given[1].object());
+    return merged;
+  }
+  if (is("rope_scaling", 4))
+    return read_rope_scaling(given[0].value, given[1].number(), given[2].value, given[3].value);
+  fail_unknown("function", name,
+               {"size", "number", "flag", "len", "max", "last_index", "merge", "rope_scaling"});
 }
 
 /// Null has every entry, and an object every key: as null.
@@ -45,6 +75,7 @@ Json entry_of(const Evaluated& whole, const Evaluated& index) {
   if (index.value.is_string())
     return get(as_object(whole.value, whole.text), index.value.get<std::string>().c_str());
   const double at = index.number();
+  if (whole.value.is_object()) return numbered_entry(whole.value, at);
   if (at < 0 || at >= static_cast<double>(whole.list().size()) || at != std::floor(at))
     fail("{} has {} entries, and so no entry {}", whole.text, whole.value.size(), at);
   return whole.value[static_cast<size_t>(at)];

@@ -106,7 +106,7 @@ Json use_block(const Json& use, Family& family) {
     value = use.value(key, value);
   }
   allow_keys(use, known);
-  block = fill_block(block, arguments);
+  block = fill_block(block, fill_block(arguments, arguments));  // A default may name another.
   for (Json& layer : block["layers"]) add_conditions(use, layer, family);
   for (const auto& [name, tensor] : block["weights"].items()) {
     // A tensor with {i} exists only if a layer reads it.
@@ -235,6 +235,12 @@ Json load_settings(const Family& family, const Json& tensors, const Json& shared
   for (const auto& entry : family.weights.items()) {
     const std::string& name = entry.key();
     modules.insert(name.substr(0, std::min(name.find(".{i}"), name.rfind('.'))));
+  }
+  // A tensor that is split over the layers lies in none of them.
+  for (const Json& rule : tensors) {
+    const Json whole = get(rule, "split");
+    const std::string name = whole.is_string() ? whole.get<std::string>() : "*";
+    if (!name.starts_with('*')) modules.insert(name.substr(0, name.rfind('.')));
   }
   return {{"config_section", family.config_section},
           {"defaults", family.defaults},

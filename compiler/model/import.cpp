@@ -5,6 +5,7 @@
 #include "compiler/graph/fields.h"
 #include "compiler/graph/graph.h"
 #include "compiler/model/config.h"
+#include "compiler/model/layer_tensors.h"
 #include "compiler/model/narrow.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/model.h"
@@ -33,7 +34,10 @@ ConfiguredFamily configure_family(const fs::path& base, const CompileOptions& op
   if (!options.family.empty()) context += ", read by " + options.family.string();
   return in_context(context, [&] {
     const Family& family = find_family(families, config);
-    return ConfiguredFamily{family, read_config(family, config)};
+    const auto given = options.dims.find("context");
+    return ConfiguredFamily{
+        family,
+        read_config(family, config, given == options.dims.end() ? Json() : Json(given->second))};
   });
 }
 
@@ -110,6 +114,7 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   // What follows, here and in the slicer, edits the graph and relies on its form.
   const LoadSettings loading =
       in_context((options.family.empty() ? folder : options.family).string(), [&] {
+        declare_layer_tensors(graph);
         read_graph(to_text(graph), {});
         return LoadSettings(settings);
       });

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/graph/fields.h"
+#include "compiler/model/layer_tensors.h"
 #include "runtime/io/fail.h"
 
 namespace mpk {
@@ -81,6 +83,18 @@ void declare_scale(Json& weights, const std::string& matrix, const char* key,
   weights[matrix][key] = name;
 }
 
+void declare_in_mode(const Mode& mode, const std::string& matrix, Json& weights) {
+  weights[matrix]["dtype"] = to_string(mode.codes);
+  Json shape = weights[matrix]["shape"];
+  const std::string columns =
+      shape.back().is_string() ? shape.back().get<std::string>() : shape.back().dump();
+  shape.back() = mode.group == 0 ? Json(1) : Json(fmt::format("{}/{}", columns, mode.group));
+  declare_scale(weights, matrix, "scales", matrix + kScalesSuffix, mode.scales, shape);
+  if (mode.scales != DType::fp8_e4m3) return;
+  declare_scale(weights, matrix, "tensor_scale", matrix + kTensorScaleSuffix, DType::f32,
+                Json::array({shape.size() == 3 ? shape[0] : Json(1)}));
+}
+
 }  // namespace
 
 bool claims_quantisation(const std::filesystem::path& folder) {
@@ -122,26 +136,22 @@ void declare_quantised(const std::string& name, Json& graph) {
   if (mode == kModes.end())
     fail("cannot quantise to {}; the modes are fp8, fp6, nvfp4 and mxfp4", quote(name));
   Json& weights = graph["weights"];
+  const bool only_experts = is_true(get(graph["dims"], "quantize_only_experts"));
   for (const Json& repeat : graph["layers"]) {
     const Json layers = get(repeat, "layers");
     for (const Json& layer : layers) {
       const auto routes = [&](const Json& other) {
         return other["op"] == "route" && other["input"] == layer["output"];
       };
-      if ((layer["op"] != "linear" && layer["op"] != "grouped_linear") ||
+      if (((only_experts || layer["op"] != "linear") && layer["op"] != "grouped_linear") ||
           std::ranges::any_of(layers, routes))
         continue;
-      const std::string matrix = layer["weight"];
-      if (!weights.contains(matrix)) continue;
-      weights[matrix]["dtype"] = to_string(mode->codes);
-      Json shape = weights[matrix]["shape"];
-      const std::string columns =
-          shape.back().is_string() ? shape.back().get<std::string>() : shape.back().dump();
-      shape.back() = mode->group == 0 ? Json(1) : Json(fmt::format("{}/{}", columns, mode->group));
-      declare_scale(weights, matrix, "scales", matrix + kScalesSuffix, mode->scales, shape);
-      if (mode->scales != DType::fp8_e4m3) continue;
-      declare_scale(weights, matrix, "tensor_scale", matrix + kTensorScaleSuffix, DType::f32,
-                    Json::array({shape.size() == 3 ? shape[0] : Json(1)}));
+      std::set<std::string> names{layer["weight"].get<std::string>()};
+      for (i64 i = 0; i < graph["dims"]["layers"]; ++i)
+        names.insert(name_in_layer(layer["weight"], i));
+      for (const std::string& matrix : names) {
+        if (weights.contains(matrix)) declare_in_mode(*mode, matrix, weights);
+      }
     }
   }
 }

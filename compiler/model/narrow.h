@@ -20,6 +20,7 @@ void check_quantisation(const std::filesystem::path& folder, bool quantised);
 void declare_stored(const Checkpoint& checkpoint, Json& graph);
 
 /// Declares the matrices inside the repeat, but for the routers, as a mode of --quantize has them.
+/// The dim "quantize_only_experts" leaves out all but the experts.
 void declare_quantised(const std::string& name, Json& graph);
 
 }  // namespace mpk

@@ -32,9 +32,22 @@ void add_yarn_keys(const Json& settings, Json& scaling) {
     scaling["truncate"] = as_flag(settings["truncate"], "\"truncate\"");
 }
 
+/// A key keeps its angles once it is in the cache, so the context chooses the factors, where
+/// transformers goes by each sequence's length.
+void add_longrope_keys(const Json& settings, double original, const Json& context, Json& scaling) {
+  const bool is_long = !context.is_null() && as_number(context, "the context") > original;
+  const char* key = is_long ? "long_factor" : "short_factor";
+  for (int pair = 0; const Json& factor : as_list(require(settings, key), quote(key)))
+    scaling["divisors"][std::to_string(pair++)] = as_positive_number(factor, quote(key));
+  const double stretch = std::log(std::max(scaling["factor"].get<double>(), 1.0));
+  scaling["attention_factor"] = rope_number(
+      settings, "attention_factor", std::sqrt(1 + stretch / std::log(std::max(original, 2.0))));
+}
+
 }  // namespace
 
-Json read_rope_scaling(const Json& settings, double max_positions, const Json& original_length) {
+Json read_rope_scaling(const Json& settings, double max_positions, const Json& original_length,
+                       const Json& context) {
   if (settings.is_null()) return {};
   for (const auto& [key, value] : as_object(settings, "RoPE's settings").items()) {
     if (value.is_object()) fail("RoPE with separate settings for {} is not supported", quote(key));
@@ -43,16 +56,22 @@ Json read_rope_scaling(const Json& settings, double max_positions, const Json& o
       as_name(get(settings, "rope_type", get(settings, "type", "default")), "\"rope_type\"");
   // Dynamic RoPE differs from the plain kind only past `max_positions`.
   if (kind == "default" || kind == "dynamic") return {};
-  if (kind != "linear" && kind != "llama3" && kind != "yarn") {
+  if (kind == "proportional") {
+    return {{"rope_type", kind},
+            {"factor", rope_number(settings, "factor", 1)},
+            {"partial_rotary_factor", rope_number(settings, "partial_rotary_factor", 1)}};
+  }
+  if (kind != "linear" && kind != "llama3" && kind != "longrope" && kind != "yarn") {
     fail(
-        "RoPE of kind {} is not supported; the kinds are default, dynamic, linear, llama3 and yarn",
+        "RoPE of kind {} is not supported; the kinds are default, dynamic, linear, llama3, "
+        "longrope, proportional and yarn",
         quote(kind));
   }
   constexpr const char* kOriginal = "original_max_position_embeddings";
   const double original = original_length.is_null()
                               ? rope_number(settings, kOriginal, max_positions)
                               : as_positive_number(original_length, quote(kOriginal));
-  const Json ratio = kind == "yarn" ? Json(max_positions / original) : Json();
+  const Json ratio = kind == "yarn" || kind == "longrope" ? Json(max_positions / original) : Json();
   Json scaling{{"rope_type", kind},
                {"factor", rope_number(settings, "factor", ratio)},
                {kOriginal, original}};
@@ -61,6 +80,7 @@ Json read_rope_scaling(const Json& settings, double max_positions, const Json& o
       scaling[key] = rope_number(settings, key);
   }
   if (kind == "yarn") add_yarn_keys(settings, scaling);
+  if (kind == "longrope") add_longrope_keys(settings, original, context, scaling);
   return scaling;
 }
 

@@ -1,6 +1,7 @@
 // Causal grouped-query attention. A sequence's rows are its next tokens, from its position on.
 // Their keys and values go into its pages of the caches, and each row attends to the tokens up to
-// its own or, if it is not causal, up to its sequence's last row.
+// its own or, if it is not causal, up to its sequence's last row. Without keys and values it only
+// reads the caches, which an earlier layer has then extended.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -20,8 +21,13 @@ namespace {
 using mpk::attention::kNoWindow;
 using mpk::attention::kPageTokens;
 
+/// The value whose columns are the key heads.
+const Value& key_heads_of(const Layer& layer, const Graph& graph) {
+  return graph.values[layer[layer["key"] == kNoValue ? "key_cache" : "key"]];
+}
+
 void check_caches(const Layer& layer, const Graph& graph) {
-  const Value& key = graph.values[layer["key"]];
+  const Value& key = key_heads_of(layer, graph);
   const Value& cache = graph.values[layer["key_cache"]];
   for (const char* field : {"key_cache", "value_cache"}) {
     expect_shape(layer, graph, field, {cache.shape.front(), kPageTokens, columns_of(key)},
@@ -34,10 +40,12 @@ void check_caches(const Layer& layer, const Graph& graph) {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
   const Value& query = graph.values[layer["query"]];
-  const Value& key = graph.values[layer["key"]];
+  const Value& key = key_heads_of(layer, graph);
+  if ((layer["key"] == kNoValue) != (layer["value"] == kNoValue))
+    fail(R"(it takes both "key" and "value", or neither)");
   const auto size = static_cast<i64>(layer.number("head_size"));
   if (!mpk::attention::has_head_size(size))
-    fail("head_size is {}, but must be a multiple of 4, up to 256", size);
+    fail("head_size is {}, but must be a multiple of 4 up to 256, or 512", size);
   if (columns_of(key) % size != 0 || columns_of(query) % columns_of(key) != 0) {
     fail(
         "query {} has {} columns and key {} has {}, but they must be whole heads of {}, with a "
@@ -48,6 +56,10 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   shape.back() = columns_of(key);
   for (const char* field : {"key", "value"})
     expect_shape(layer, graph, field, shape, "query " + quote(query.name));
+  expect_shape(layer, graph, "sinks", {columns_of(query) / size},
+               "the heads of query " + quote(query.name));
+  if (!std::isnormal(static_cast<float>(layer.number("scale", 1))))
+    fail("its scale is {}, which is outside the range of f32", layer.number("scale"));
   check_caches(layer, graph);
   expect_pages(layer, graph, query, graph.values[layer["key_cache"]]);
   if (sequence_rows(query, graph.values[layer["positions"]]) *
@@ -67,7 +79,8 @@ class Tokens {
  public:
   Tokens(const Layer& layer, const Graph& graph, Operands& operands, std::string_view fresh,
          std::string_view cache)
-      : fresh_(operands.doubles(layer[fresh])), info_(graph.values[layer[cache]]) {
+      : fresh_(layer[fresh] == kNoValue ? nullptr : &operands.doubles(layer[fresh])),
+        info_(graph.values[layer[cache]]) {
     if (info_.is_settled()) {
       stored_ = operands.stored(layer[cache]);
     } else {
@@ -76,7 +89,7 @@ class Tokens {
   }
 
   [[nodiscard]] double in_row(i64 row, i64 column) const {
-    return fresh_[row * columns_of(info_) + column];
+    return (*fresh_)[row * columns_of(info_) + column];
   }
   [[nodiscard]] double in_slot(i64 slot, i64 column) const {
     const i64 index = slot * columns_of(info_) + column;
@@ -90,13 +103,14 @@ class Tokens {
     Doubles cache(info_.elements());
     for (i64 i = 0; i < std::ssize(cache); ++i) cache[i] = in_slot(i / width, i % width);
     for (i64 row = 0; row < std::ssize(slots); ++row) {
-      if (slots[row] >= 0) std::copy_n(&fresh_[row * width], width, &cache[slots[row] * width]);
+      if (fresh_ != nullptr && slots[row] >= 0)
+        std::copy_n(&(*fresh_)[row * width], width, &cache[slots[row] * width]);
     }
     return cache;
   }
 
  private:
-  const Doubles& fresh_;
+  const Doubles* fresh_;
   const Value& info_;
   HostTensor stored_;
   const Doubles* updated_ =
@@ -113,8 +127,12 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const auto size = static_cast<i64>(layer.number("head_size"));
   const auto window = static_cast<i64>(layer.number("window", kNoWindow));
   const i64 heads = columns_of(shape) / size;
-  const i64 group = columns_of(shape) / columns_of(graph.values[layer["key"]]);
+  const i64 group = columns_of(shape) / columns_of(key_heads_of(layer, graph));
+  const bool has_keys = layer["key"] != kNoValue;
   const i64 table = graph.values[layer["pages"]].shape.back();
+  const double scale = layer.number("scale", 1 / std::sqrt(size));
+  const Doubles sinks =
+      layer["sinks"] == kNoValue ? Doubles(heads, -INFINITY) : operands.doubles(layer["sinks"]);
   const auto slot = [&](i64 row, i64 token) {
     const auto page = static_cast<i64>(pages[places[row].sequence * table + token / kPageTokens]);
     return page * kPageTokens + token % kPageTokens;
@@ -127,7 +145,7 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     const i64 own = places[row].position;
     const auto at = [&](const Tokens& tokens, i64 token, i64 d) {
       const i64 column = index % heads / group * size + d;
-      if (token >= start) return tokens.in_row(row - (own - token), column);
+      if (has_keys && token >= start) return tokens.in_row(row - (own - token), column);
       return tokens.in_slot(slot(row, token), column);
     };
     i64 newest = own;
@@ -146,9 +164,10 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     for (i64 age = 0; age < std::ssize(scores); ++age) {
       for (i64 d = 0; d < size; ++d) scores[age] += 0 * at(values, newest - age, d);
     }
-    const double largest = std::ranges::max(scores);
-    for (double& score : scores) score = std::exp((score - largest) / std::sqrt(size));
-    const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+    const double largest = std::ranges::max(scores) * scale;
+    for (double& score : scores) score = std::exp(score * scale - largest);
+    const double total =
+        std::accumulate(scores.begin(), scores.end(), std::exp(sinks[index % heads] - largest));
     for (i64 age = 0; age < std::ssize(scores); ++age) {
       for (i64 d = 0; d < size; ++d)
         output[index * size + d] += scores[age] / total * at(values, newest - age, d);
@@ -176,24 +195,37 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.window = static_cast<int>(layer.number("window", kNoWindow));
   work.causal = layer.number("causal", 1) != 0;
   work.skips_first = layer.number("skip_first") != 0;
+  work.sinks = layer["sinks"];
+  work.scale = static_cast<float>(layer.number("scale"));
   const auto size = static_cast<int>(layer.number("head_size"));
   const DType type = lowering.value(work.key_cache).dtype;
-  const auto has_type = [&](ValueId id) {
-    return id == kNoValue || lowering.value(id).dtype == type;
-  };
+  const auto has_type = [&](ValueId id) { return lowering.value(id).dtype == type; };
   const auto typed = [&](std::string_view field) {
-    if (has_type(layer[field])) return layer[field];
+    if (layer[field] == kNoValue || has_type(layer[field])) return layer[field];
     return convert(lowering, layer[field], type, fmt::format("the {} of {}", field, layer.label));
   };
-  const auto fits = [&](const HeadsWork* heads) {
-    return heads != nullptr && heads->head_size == size && has_type(heads->input) &&
-           has_type(heads->gain) &&
-           (!heads->rotates() || heads->rotation.positions == work.positions);
+  const auto heads_of = [&](std::string_view field) -> const HeadsWork* {
+    if (layer[field] == kNoValue) return nullptr;
+    const auto* heads = lowering.producer<HeadsWork>(layer[field]);
+    return heads != nullptr && heads->head_size == size && has_type(heads->input) ? heads : nullptr;
   };
-  const auto* query = lowering.producer<HeadsWork>(layer["query"]);
-  const auto* key = lowering.producer<HeadsWork>(layer["key"]);
-  if (fits(query) && fits(key) && query->rotation == key->rotation &&
-      (query->gain == kNoValue) == (key->gain == kNoValue)) {
+  const auto gain_type = [&](const HeadsWork* heads) {
+    return heads->gain == kNoValue ? kAbsent : lowering.value(heads->gain).dtype;
+  };
+  const auto fits = [&](const HeadsWork* heads) {
+    if (heads == nullptr) return false;
+    const bool has_gain = gain_type(heads) == type || gain_type(heads) == DType::f32;
+    return (!heads->norms || (has_gain && work.sinks == kNoValue)) &&
+           (!heads->rotates() || heads->rotation.positions == work.positions) &&
+           mpk::attention::Variant{.head_size = size}.can_turn(heads->turned_values());
+  };
+  const HeadsWork* query = heads_of("query");
+  const HeadsWork* key = heads_of("key");
+  if (fits(query) && layer["key"] == kNoValue) {
+    work.query = *query;
+    work.label = query->label;
+  } else if (fits(query) && fits(key) && query->rotation == key->rotation &&
+             gain_type(query) == gain_type(key)) {
     work.query = *query;
     work.key = *key;
     work.label = query->label + " + " + key->label;
@@ -202,7 +234,11 @@ void lower(const Layer& layer, Lowering& lowering) {
     work.key.input = typed("key");
     work.query.head_size = size;
   }
-  work.value = typed("value");
+  const HeadsWork* value = heads_of("value");
+  work.norms_values = value != nullptr && !value->rotates() && value->gain == kNoValue &&
+                      work.key.norms && value->epsilon == work.key.epsilon;
+  if (work.norms_values) work.label += " + " + value->label;
+  work.value = work.norms_values ? value->input : typed("value");
   lowering.emit(layer, work);
 }
 
@@ -211,8 +247,8 @@ void lower(const Layer& layer, Lowering& lowering) {
 Op attention() {
   return {"attention",
           {{"query", Field::activation},
-           {"key", Field::activation},
-           {"value", Field::activation},
+           {"key", Field::activation, true},
+           {"value", Field::activation, true},
            {"key_cache", Field::state},
            {"value_cache", Field::state},
            {"positions", Field::table, false, DType::i32},
@@ -220,7 +256,9 @@ Op attention() {
            {"head_size", Field::size},
            {"window", Field::size, true},
            {"causal", Field::flag, true},
-           {"skip_first", Field::flag, true}},
+           {"skip_first", Field::flag, true},
+           {"scale", Field::number, true},
+           {"sinks", Field::weight, true}},
           infer,
           reference,
           lower,

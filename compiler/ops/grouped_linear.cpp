@@ -1,4 +1,4 @@
-// output[row] = input[row] x weight[the row's group]^T x scale [+ residual]
+// output[row] = input[row] x weight[the row's group]^T x scale [+ bias[that group]] [+ residual]
 #include <bit>
 #include <cmath>
 
@@ -37,7 +37,9 @@ Shape rows_shape(const Layer& layer, const Graph& graph, i64 groups) {
 TensorInfo infer(const Layer& layer, const Graph& graph) {
   const Value& input = graph.values[layer["input"]];
   const Value& weight = graph.values[layer["weight"]];
-  if (layer.tensors.size() - layer.tensors.count("residual") != 3)
+  if (layer.tensors.count("labels") + layer.tensors.count("offsets") +
+          layer.tensors.count("counts") !=
+      1)
     fail(R"(it takes one of "labels", "offsets" and "counts")");
   if (weight.shape.size() != 3 || columns_of(weight) != columns_of(input)) {
     fail("weight {} is {}, but input {} has {} columns, so it must be [groups, out, {}]",
@@ -49,6 +51,8 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
   check_linear_types(graph.values, layer["input"], layer["weight"]);
   TensorInfo output{{}, product_type(input, weight), rows_shape(layer, graph, weight.shape[0])};
   output.shape.push_back(weight.shape[1]);
+  expect_shape(layer, graph, "bias", {weight.shape[0], weight.shape[1]},
+               "weight " + quote(weight.name));
   expect_shape(layer, graph, "residual", output.shape, "the product");
   return output;
 }
@@ -95,9 +99,15 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
       inputs.insert(inputs.end(), &input[row / share * depth], &input[row / share * depth] + depth);
     Doubles products(own.size() * width,
                      group == kUntouched ? std::bit_cast<double>(kUntouchedBits) : 0);
-    if (group >= 0 && group < weight.info().shape[0]) add_product(inputs, weight, group, products);
-    for (size_t i = 0; i < products.size(); ++i)
-      output[own[i / width] * width + i % width] += products[i] * layer.number("scale", 1);
+    const bool exists = group >= 0 && group < weight.info().shape[0];
+    if (exists) add_product(inputs, weight, group, products);
+    const double* bias = exists && layer["bias"] != kNoValue
+                             ? &operands.doubles(layer["bias"])[group * width]
+                             : nullptr;
+    for (size_t i = 0; i < products.size(); ++i) {
+      output[own[i / width] * width + i % width] +=
+          products[i] * layer.number("scale", 1) + (bias == nullptr ? 0 : bias[i % width]);
+    }
   }
   return output;
 }
@@ -134,6 +144,7 @@ Op grouped_linear() {
            {"offsets", Field::input, true, DType::i32},
            {"counts", Field::input, true, DType::i32},
            {"scale", Field::real, true},
+           {"bias", Field::weight, true},
            {"residual", Field::activation, true}},
           infer,
           reference,

@@ -1,4 +1,4 @@
-// Turns values i and i + head_size / 2 of each head by the row's position times a frequency.
+// Turns values i and i + rotary_size / 2 of each head by the row's position times a frequency.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -12,6 +12,21 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr std::string_view kOriginal = "original_max_position_embeddings";
+constexpr int kMostDivisors = 256;
+
+/// The keys of "divisors", which are the numbers of pairs.
+const std::vector<std::string>& pair_keys() {
+  static const std::vector<std::string> kKeys = [] {
+    std::vector<std::string> keys(kMostDivisors);
+    for (int i = 0; i < kMostDivisors; ++i) keys[i] = std::to_string(i);
+    return keys;
+  }();
+  return kKeys;
+}
+
+double rotary_size(const Layer& layer) {
+  return layer.number("rotary_size", layer.number("head_size"));
+}
 
 double needed(const Layer& layer, std::string_view key) {
   if (!layer.numbers.contains(key)) fail("its \"scaling\" lacks the key {}", quote(key));
@@ -21,7 +36,8 @@ double needed(const Layer& layer, std::string_view key) {
 /// How much of its own frequency pair i keeps, from 0 to 1. The rest is divided by the factor.
 double kept_share(const Layer& layer, int i, double frequency) {
   const std::string& kind = layer.words.at("rope_type");
-  if (kind == "linear") return 0;
+  if (kind == "linear" || kind == "proportional") return 0;
+  if (kind == "longrope") return 1;
   if (kind == "llama3") {
     const double low = needed(layer, "low_freq_factor");
     const double high = needed(layer, "high_freq_factor");
@@ -29,9 +45,12 @@ double kept_share(const Layer& layer, int i, double frequency) {
     return turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
   }
   if (kind != "yarn") {
-    fail("RoPE of kind {} is not supported; the kinds are linear, llama3 and yarn", quote(kind));
+    fail(
+        "RoPE of kind {} is not supported; the kinds are linear, llama3, longrope, proportional "
+        "and yarn",
+        quote(kind));
   }
-  const double size = layer.number("head_size");
+  const double size = rotary_size(layer);
   const auto pair_that_turns = [&](double times) {
     return size * std::log(needed(layer, kOriginal) / (times * kTurn)) /
            (2 * std::log(layer.number("theta")));
@@ -47,18 +66,26 @@ double kept_share(const Layer& layer, int i, double frequency) {
 
 /// The frequencies, and then the length that every pair is scaled by.
 Doubles table_of(const Layer& layer) {
-  const double size = layer.number("head_size");
+  const double size = rotary_size(layer);
   const bool scales = layer.words.contains("rope_type");
+  const auto is = [&](const char* kind) { return scales && layer.words.at("rope_type") == kind; };
   const double factor = layer.number("factor", 1);
   Doubles table;
   for (int i = 0; 2 * i < size; ++i) {
     const double frequency = std::pow(layer.number("theta"), -2 * i / size);
     const double kept = scales ? kept_share(layer, i, frequency) : 1;
     table.push_back(frequency * (kept + (1 - kept) / factor));
+    if (is("longrope")) {
+      if (!layer.numbers.contains(std::to_string(i))) fail("its \"divisors\" lack pair {}", i);
+      table.back() /= layer.number(std::to_string(i));
+    }
+    if (is("proportional") && i + 1 > needed(layer, "partial_rotary_factor") * size / 2)
+      table.back() = 0;
   }
-  const bool yarn = scales && layer.words.at("rope_type") == "yarn";
+  if (is("longrope") && layer.numbers.contains(std::to_string(table.size())))
+    fail("its \"divisors\" are for more than its {} pairs", table.size());
   table.push_back(
-      layer.number("attention_factor", yarn && factor > 1 ? 1 + 0.1 * std::log(factor) : 1));
+      layer.number("attention_factor", is("yarn") && factor > 1 ? 1 + 0.1 * std::log(factor) : 1));
   return table;
 }
 
@@ -69,6 +96,8 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
     fail("head_size is {}, but must be even and divide the {} columns of input {}", size,
          columns_of(input), quote(input.name));
   }
+  if (const auto turned = static_cast<i64>(rotary_size(layer)); turned % 2 != 0 || turned > size)
+    fail("rotary_size is {}, but must be even and at most the head_size of {}", turned, size);
   if (layer.number("theta") <= 1)
     fail("theta must be above 1, but it is {}", layer.number("theta"));
   expect_sequences(layer, graph, input);
@@ -87,7 +116,8 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Doubles table = table_of(layer);
   const i64 half = std::ssize(table) - 1;
   Doubles values = operands.doubles(layer["input"]);
-  for (i64 head = 0; head < std::ssize(values); head += 2 * half) {
+  const auto size = static_cast<i64>(layer.number("head_size"));
+  for (i64 head = 0; head < std::ssize(values); head += size) {
     const i64 row = head / columns_of(input);
     for (i64 i = 0; i < half; ++i) {
       const double angle = static_cast<double>(places[row].position) * table[i];
@@ -117,15 +147,19 @@ Op rope() {
   Field scaling{"scaling", Field::group, true};
   scaling.members = {
       {"rope_type", Field::word}, {"factor", Field::number}, {"truncate", Field::flag, true}};
-  for (const std::string_view key :
-       std::initializer_list<std::string_view>{kOriginal, "low_freq_factor", "high_freq_factor",
-                                               "beta_fast", "beta_slow", "attention_factor"}) {
+  for (const std::string_view key : std::initializer_list<std::string_view>{
+           kOriginal, "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow",
+           "attention_factor", "partial_rotary_factor"}) {
     scaling.members.push_back({key, Field::number, true});
   }
+  Field divisors{"divisors", Field::group, true};
+  for (const std::string& key : pair_keys()) divisors.members.push_back({key, Field::number, true});
+  scaling.members.push_back(divisors);
   return {"rope",
           {{"input", Field::activation},
            {"positions", Field::table, false, DType::i32},
            {"head_size", Field::size},
+           {"rotary_size", Field::size, true},
            {"theta", Field::number},
            scaling},
           infer,

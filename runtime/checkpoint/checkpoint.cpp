@@ -87,6 +87,7 @@ Checkpoint::Checkpoint(const fs::path& folder, const fs::path& base, const LoadS
   in_context(folder_, [&] {
     stack_tensors(settings.rules, tensors_);
     split_tensors(settings.rules, tensors_);
+    add_ones(settings, tensors_);
   });
 }
 

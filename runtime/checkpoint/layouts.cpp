@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/checkpoint/transforms.h"
 #include "runtime/io/fail.h"
 #include "tasks/formats/numbers.h"
 
@@ -73,13 +74,13 @@ LazyTensors in_common_form(const TensorFiles& files, const LoadSettings& setting
     const auto ends = [&](std::string_view ending) { return stored.ends_with(ending); };
     const std::optional<std::string> name = settings.name_of(with_common_ending(stored));
     if (!name || std::ranges::any_of(kUnusedEndings, ends)) continue;
-    const bool is_offsets = std::ranges::any_of(settings.rules, [&](const TensorRule& rule) {
-      return rule.kind == TensorRule::id_offsets && rule.match(*name);
-    });
-    const HostTensor tensor = is_offsets
+    const HostTensor tensor = settings.has_rule(TensorRule::id_offsets, *name)
                                   ? entry.second->integers_as_floats(stored)
                                   : typed(*entry.second, stored, name->ends_with(kScalesSuffix));
-    add_tensor(tensors, *name, LazyTensor::of(ends(kDivisor) ? reciprocals(tensor) : tensor));
+    add_tensor(tensors, *name,
+               settings.has_rule(TensorRule::transpose, stored)
+                   ? transposed(tensor)
+                   : LazyTensor::of(ends(kDivisor) ? reciprocals(tensor) : tensor));
   }
   for (auto& [name, tensor] : tensors) {
     Shape& shape = tensor.info.shape;

@@ -11,7 +11,8 @@ namespace mpk {
 namespace {
 
 /// In the order of TensorRule::Kind.
-constexpr std::array kRuleKinds{"ignore", "rename", "tie", "stack", "split", "id_offsets"};
+constexpr std::array kRuleKinds{"ignore", "rename",     "tie",       "stack",
+                                "split",  "id_offsets", "transpose", "add_one"};
 // These two bound the time that matching takes.
 constexpr i64 kMaxStars = 3;
 constexpr size_t kMaxTensorNameBytes = 256;
@@ -43,13 +44,16 @@ void check_rule(const TensorRule& rule) {
     fail("a tie has no *, and any other pattern at most {}", kMaxStars);
   if (rule.kind == TensorRule::stack && std::ranges::count(rule.from, '#') != 1)
     fail("a stack's pattern has one #");
-  const bool stays = rule.kind == TensorRule::ignore || rule.kind == TensorRule::id_offsets;
-  if (rule.kind == TensorRule::split ? rule.to.size() < 2 : rule.to.size() != (stays ? 0 : 1))
-    fail("\"to\" is a list of names for a split, absent for an ignore, and else one name");
+  const bool stays = rule.kind == TensorRule::ignore || rule.kind >= TensorRule::id_offsets;
+  if (rule.kind == TensorRule::split ? rule.to.empty() : rule.to.size() != (stays ? 0 : 1))
+    fail(
+        "\"to\" is a list of names for a split, one name for a rename, a tie or a stack, and else "
+        "absent");
   for (const std::string& name : rule.to) {
     if (std::ranges::count(name, '*') != stars)
       fail("{} must have as many * as {}", quote(name), quote(rule.from));
   }
+  if (rule.by_columns && rule.kind != TensorRule::split) fail("only a split has \"by_columns\"");
   const auto is_size = [](i64 rows) { return rows > 0 && rows <= kMaxSize; };
   if (!rule.rows.empty() && (rule.kind != TensorRule::split || rule.rows.size() != rule.to.size() ||
                              !std::ranges::all_of(rule.rows, is_size)))
@@ -62,9 +66,10 @@ TensorRule::TensorRule(const Json& json) {
   in_context("the tensor rule " + to_text(json).substr(0, 200), [&] {
     const auto* key =
         std::ranges::find_if(kRuleKinds, [&](const char* k) { return json.contains(k); });
-    if (key == kRuleKinds.end() || json.size() != 1 + json.count("to") + json.count("rows"))
-      fail(
-          R"(it must have one of "ignore", "rename", "tie", "stack" and "split", and may have "to" and "rows")");
+    if (key == kRuleKinds.end() ||
+        json.size() != 1 + json.count("to") + json.count("rows") + json.count("by_columns"))
+      fail(R"(it must have one of "ignore", "rename", "tie", "stack", "split", "transpose" and )"
+           R"("add_one", and may have "to", "rows" and "by_columns")");
     kind = static_cast<Kind>(key - kRuleKinds.begin());
     try {
       from = json[*key].get<std::string>();
@@ -72,6 +77,7 @@ TensorRule::TensorRule(const Json& json) {
       to = (names.is_array() ? names : Json::array({names})).get<std::vector<std::string>>();
       if (has_reals(json)) fail("its sizes must be integers");
       rows = json.value("rows", rows);
+      by_columns = is_true(json.value("by_columns", Json()));
     } catch (const Json::exception&) {
       fail("its names must be texts, and \"rows\" a list of sizes");
     }
@@ -119,6 +125,11 @@ std::optional<std::string> LoadSettings::name_of(std::string stored) const {
   };
   if (std::ranges::none_of(modules, holds)) return std::nullopt;
   return stored;
+}
+
+bool LoadSettings::has_rule(TensorRule::Kind kind, std::string_view name) const {
+  return std::ranges::any_of(
+      rules, [&](const TensorRule& rule) { return rule.kind == kind && rule.match(name); });
 }
 
 Json effective_config(const Json& config, const std::string& section, const Json& defaults) {

@@ -12,7 +12,7 @@ namespace mpk {
 
 /// An entry of a family's "tensors". docs/families.md describes the kinds.
 struct TensorRule {
-  enum Kind { ignore, rename, tie, stack, split, id_offsets };
+  enum Kind { ignore, rename, tie, stack, split, id_offsets, transpose, add_one };
 
   /// What each * and # of a pattern stands for in one name.
   struct Match {
@@ -28,7 +28,8 @@ struct TensorRule {
   Kind kind = ignore;
   std::string from;
   std::vector<std::string> to;
-  std::vector<i64> rows;  ///< Of a split: the rows that each part takes in turn.
+  std::vector<i64> rows;    ///< Of a split: the rows that each part takes in turn.
+  bool by_columns = false;  ///< A split deals out columns instead.
 };
 
 struct LoadSettings {
@@ -37,6 +38,8 @@ struct LoadSettings {
 
   /// The family's name for a stored tensor. None if it is ignored, or lies outside the decoder.
   [[nodiscard]] std::optional<std::string> name_of(std::string stored) const;
+
+  [[nodiscard]] bool has_rule(TensorRule::Kind kind, std::string_view name) const;
 
   std::string config_section;
   Json defaults;

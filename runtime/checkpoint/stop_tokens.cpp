@@ -157,8 +157,12 @@ Json find_token_id(const fs::path& folder, const Json& tokenizer_config, const s
 }
 
 void add_config_ids(const fs::path& path, std::set<int>& ids) {
+  const Json config = object_or_empty(path);
+  Json given = member_or_null(config, "eos_token_id");
+  if (given.is_null())
+    given = member_or_null(member_or_null(config, "text_config"), "eos_token_id");
   // Iterating over a number visits it, and over null nothing.
-  for (const Json& id : member_or_null(object_or_empty(path), "eos_token_id")) {
+  for (const Json& id : given) {
     if (!is_token_id(id)) {
       fail("{}: \"eos_token_id\" must be a token id or a list of them", path.string());
     }

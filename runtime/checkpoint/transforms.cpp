@@ -1,9 +1,12 @@
 #include "runtime/checkpoint/transforms.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
+#include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
+#include "tasks/formats/numbers.h"
 
 namespace mpk {
 namespace {
@@ -36,10 +39,10 @@ size_t output_axis(const TensorInfo& info) {
   return info.shape.size() - (info.shape.size() == 1 || info.name.ends_with("bias") ? 1 : 2);
 }
 
-/// The parts take `runs` rows of the tensor in turn, again and again.
-LazyTensor part_of(const LazyTensor& whole, const std::vector<i64>& runs, size_t part) {
+/// The parts take `runs` entries of an axis in turn, again and again.
+LazyTensor part_of(const LazyTensor& whole, size_t axis, const std::vector<i64>& runs,
+                   size_t part) {
   TensorInfo info = whole.info;
-  const size_t axis = output_axis(info);
   const bool by_element = axis + 1 == info.shape.size();
   const i64 period = std::reduce(runs.begin(), runs.end());
   if (period == 0 || info.shape[axis] % period != 0 || (by_element && is_narrow(info.dtype)))
@@ -64,7 +67,7 @@ LazyTensor scales_of_part(const LazyTensor& scales, const TensorInfo& codes, std
   const Shape& shape = scales.info.shape;
   const size_t axis = output_axis(codes);
   if (shape.size() != codes.shape.size() || shape[axis] == 1) return scales;
-  if (shape[axis] == codes.shape[axis]) return part_of(scales, runs, part);
+  if (shape[axis] == codes.shape[axis]) return part_of(scales, axis, runs, part);
   for (i64& run : runs) {
     if (run % kScaleBlockRows != 0) {
       fail("{} has parts of {} rows, which are not whole blocks of its scales", quote(codes.name),
@@ -72,7 +75,7 @@ LazyTensor scales_of_part(const LazyTensor& scales, const TensorInfo& codes, std
     }
     run /= kScaleBlockRows;
   }
-  return part_of(scales, runs, part);
+  return part_of(scales, axis, runs, part);
 }
 
 void split_tensor(const TensorRule& rule, const std::string& name, LazyTensors& tensors) {
@@ -80,11 +83,11 @@ void split_tensor(const TensorRule& rule, const std::string& name, LazyTensors& 
   const auto scales = tensors.extract(name + kScalesSuffix);
   const auto tensor_scale = tensors.extract(name + kTensorScaleSuffix);
   std::vector<i64> runs = rule.rows;
-  if (runs.empty())
-    runs.assign(rule.to.size(), whole.info.shape[output_axis(whole.info)] / std::ssize(rule.to));
+  const size_t axis = rule.by_columns ? whole.info.shape.size() - 1 : output_axis(whole.info);
+  if (runs.empty()) runs.assign(rule.to.size(), whole.info.shape[axis] / std::ssize(rule.to));
   for (size_t part = 0; part < runs.size(); ++part) {
     const std::string to = rule.match(name)->fill(rule.to[part]);
-    add_tensor(tensors, to, part_of(whole, runs, part));
+    add_tensor(tensors, to, part_of(whole, axis, runs, part));
     if (scales)
       add_tensor(tensors, to + kScalesSuffix,
                  scales_of_part(scales.mapped(), whole.info, runs, part));
@@ -92,7 +95,57 @@ void split_tensor(const TensorRule& rule, const std::string& name, LazyTensors& 
   }
 }
 
+/// In strips of columns, so that both sides stay in cache.
+template <size_t Bytes>
+void transpose_matrix(const char* from, char* to, i64 rows, i64 columns) {
+  constexpr i64 kStrip = 32;
+  for (i64 first = 0; first < columns; first += kStrip) {
+    for (i64 row = 0; row < rows; ++row) {
+      for (i64 column = first; column < std::min(first + kStrip, columns); ++column)
+        std::memcpy(to + (column * rows + row) * Bytes, from + (row * columns + column) * Bytes,
+                    Bytes);
+    }
+  }
+}
+
 }  // namespace
+
+LazyTensor transposed(const HostTensor& tensor) {
+  TensorInfo info = tensor.info;
+  if (info.shape.size() < 2 || !is_float(info.dtype)) {
+    fail(
+        "tensor {} is {}, but its family transposes it, which takes matrices of 16- or 32-bit "
+        "floats",
+        quote(info.name), type_and_shape(info));
+  }
+  std::swap(info.shape.end()[-2], info.shape.back());
+  return {info, [from = tensor.data, info] {
+            std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(info.bytes());
+            const i64 columns = info.shape.end()[-2];
+            const i64 bytes = columns * row_bytes(info);
+            const auto move = is_half(info.dtype) ? transpose_matrix<2> : transpose_matrix<4>;
+            parallel_for(rows_of(info) / columns, 1, [&](i64 begin, i64 end) {
+              for (i64 m = begin; m < end; ++m)
+                move(from.get() + m * bytes, data.get() + m * bytes, columns_of(info), columns);
+            });
+            return data;
+          }};
+}
+
+void add_ones(const LoadSettings& settings, LazyTensors& tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (!is_float(tensor.info.dtype) || !settings.has_rule(TensorRule::add_one, name)) continue;
+    const TensorInfo info{name, DType::f32, tensor.info.shape};
+    tensor = {info, [stored = tensor, info] {
+                const std::shared_ptr<const char[]> from = stored.data();
+                std::shared_ptr<char[]> data = std::make_unique<char[]>(info.bytes());
+                for (i64 i = 0; i < static_cast<i64>(info.elements()); ++i)
+                  set_element(DType::f32, data.get(), i,
+                              1 + get_element(stored.info.dtype, from.get(), i));
+                return data;
+              }};
+  }
+}
 
 void tie_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {
   for (const TensorRule& rule : rules) {

@@ -1,4 +1,4 @@
-// The rules of a family that make tensors from others. Each function applies all rules of its kind.
+// The rules of a family that make tensors from others.
 #pragma once
 
 #include "runtime/checkpoint/layouts.h"
@@ -13,5 +13,11 @@ void stack_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors);
 
 /// Deals the rows of a fused tensor, and of its scales, out to its parts.
 void split_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors);
+
+/// Replaces gains that are stored less one. They become f32, since 16 bits would round them.
+void add_ones(const LoadSettings& settings, LazyTensors& tensors);
+
+/// With its last two sizes swapped.
+LazyTensor transposed(const HostTensor& tensor);
 
 }  // namespace mpk

@@ -17,6 +17,15 @@ import transformers
 from huggingface_hub import snapshot_download
 from quantisers import QUANTISERS
 from safetensors.torch import load_file, save_file
+from special import (
+    DROPS,
+    GPT_OSS,
+    SPECIAL_FAMILIES,
+    SPECIAL_SHAPES,
+    special_config,
+    write_mxfp4_experts,
+    write_special,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tools/bench"))
@@ -61,6 +70,8 @@ FAMILIES = {
 }
 SMALL = {"hidden_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
 SMALL |= {"intermediate_size": 384, "num_hidden_layers": 3, "vocab_size": 1003}
+COMMON = SMALL | {"max_position_embeddings": 16384}
+COMMON |= dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"])
 
 
 class Case(NamedTuple):
@@ -70,6 +81,7 @@ class Case(NamedTuple):
     new_tokens: int
     broken: Path | None = None  # That mpk reads instead, and that must fail.
     other_form: Path | None = None  # The same, but it must pass.
+    family: Path | None = None  # A family file for mpk.
 
 
 def random_prompts(lengths, vocabulary):
@@ -77,13 +89,16 @@ def random_prompts(lengths, vocabulary):
     return [torch.randint(vocabulary, (n,), generator=generator).tolist() for n in lengths]
 
 
-def altered_copy(folder, name, change_config, keeps=lambda _: True, rename=str):
+def altered_copy(folder, name, change_config, keeps=lambda _: True, rename=str, fill=None):
     altered = folder.with_name(name)
     altered.mkdir()
     config = json.loads((folder / "config.json").read_text())
     (altered / "config.json").write_text(json.dumps(config | change_config))
     shards = [load_file(shard) for shard in folder.glob("*.safetensors")]
     tensors = {rename(key): value for shard in shards for key, value in shard.items() if keeps(key)}
+    if fill:
+        chosen = [value.fill_(fill[1]) for key, value in tensors.items() if fill[0] in key]
+        assert chosen, fill
     save_file(tensors, altered / "model.safetensors")
     return altered
 
@@ -102,25 +117,58 @@ def shipped_model_types():
         sys.exit("graphs/families has no family")
     for file in files:
         types = list(json.loads(file.read_text()).get("architectures", {}).values())
-        if not types or not all(FAMILIES.get(model_type) for model_type in types):
+        if not types or not all(map((FAMILIES | SPECIAL_FAMILIES).get, types)):
             sys.exit(f"{file} has no comparison: add each of {types} to FAMILIES in {__file__}")
-        yield from types
+        yield from ((model_type, file) for model_type in types)
 
 
 def family_cases(work, args):
     """Small models of every family that ships."""
     prompts = random_prompts(args.lengths, 1003)
-    common = SMALL | {"max_position_embeddings": 16384}
-    common |= dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"])
-    for model_type in list(shipped_model_types()):
-        for index, own in enumerate(copy.deepcopy(FAMILIES[model_type])):
+    for model_type, file in list(shipped_model_types()):
+        if args.types and model_type not in args.types:
+            continue
+        write = write_random if model_type in FAMILIES else write_special
+        for index, own in enumerate(copy.deepcopy((FAMILIES | SPECIAL_FAMILIES)[model_type])):
             folder = work / f"{model_type} {index}"
-            write_random(folder, transformers.AutoConfig.for_model(model_type, **common | own))
+            write(folder, special_config(model_type, own, COMMON))
             yield Case(folder.name, folder, prompts, 8)
+        for drop in DROPS:
+            if drop.model_type == model_type:
+                yield dropped_case(work / f"{model_type} 0", file, drop)
+    if args.types:
+        return
 
     folder = work / "llama 0"
     swapped = altered_copy(folder, "swapped", {}, rename=swap_gate_and_up)
     yield Case("gate and up swapped", folder, prompts, 8, swapped)
+
+
+def dropped_case(folder, family, drop):
+    name = f"{drop.model_type} without its {drop.feature}"
+    prompts = random_prompts([40], 1003)
+    if drop.tensors:
+        return Case(name, folder, prompts, 8, altered_copy(folder, name, {}, fill=drop.tensors))
+    text = family.read_text()
+    assert not drop.text or drop.text[0] in text, drop
+    changed = json.loads(text.replace(*drop.text) if drop.text else text)
+    changed["dims"] |= drop.dims or {}
+    file = folder.with_name(f"{name}.json")
+    file.write_text(json.dumps(changed))
+    return Case(name, folder, prompts, 8, folder, family=file)
+
+
+def shape_cases(work, args):
+    """The families of special.py at the widths of published models."""
+    for index, (model_type, sizes) in enumerate(copy.deepcopy(SPECIAL_SHAPES)):
+        if args.types and model_type not in args.types:
+            continue
+        own = copy.deepcopy(SPECIAL_FAMILIES[model_type][0])
+        own.get("text_config", own).update(sizes)
+        folder = work / f"{model_type} shape {index}"
+        write_special(folder, special_config(model_type, own, COMMON))
+        name = f"{model_type} {list(sizes.values())[:4]}"
+        yield Case(name, folder, random_prompts(args.lengths, 1003), 8)
 
 
 def swap_gate_and_up(name):
@@ -194,6 +242,11 @@ def expert_cases(work, args):
         yield Case(name, folder, prompts, 8)
         yield Case(fused.name, folder, prompts[:2], 8, other_form=fused)
         yield quantised_case(work, f"{name}, FP8", config, QUANTISERS["block FP8"], args.lengths)
+    plain, shipped = work / "gpt-oss, decoded", work / "gpt-oss, MXFP4"
+    model = write_special(plain, special_config("gpt_oss", GPT_OSS, COMMON))
+    write_mxfp4_experts(model, shipped)
+    model.save_pretrained(plain)
+    yield Case(shipped.name, plain, prompts, 8, other_form=shipped)
 
 
 def quantised_case(work, name, config, quantiser, lengths):
@@ -224,7 +277,7 @@ def wide_expert_cases(work, args):
 def generate(args, case, prompt, cc, logits):
     context = max(map(len, case.prompts)) + case.new_tokens  # So that all share their kernels.
     command = [args.build / "bin/mpk-generate", case.broken or case.other_form or case.folder]
-    command += ["--json"]
+    command += ["--json", *(["--family", case.family] if case.family else [])]
     command += ["--tokens", ",".join(map(str, prompt)), "--max-new", case.new_tokens]
     command += ["--ignore-eos", "--save-logits", logits, "--dim", f"context={context}"]
     command += ["--device", args.device, *(["--cc", cc] if cc else [])]
@@ -255,7 +308,7 @@ def check(case, runs):
 
 SUITES = {"families": family_cases, "real": real_cases, "random": random_cases}
 SUITES |= {"full": full_cases, "experts": expert_cases, "wide-experts": wide_expert_cases}
-SUITES |= {"quantised": quantised_cases, "adapters": adapter_cases}
+SUITES |= {"quantised": quantised_cases, "adapters": adapter_cases, "shapes": shape_cases}
 
 
 def main():
@@ -263,6 +316,7 @@ def main():
     parser.add_argument("suites", nargs="+", choices=SUITES)
     parser.add_argument("--model", default=REAL_MODEL, help="the real suite's hub name")
     parser.add_argument("--lengths", nargs="+", type=int, default=[1, 9, 31, 33, 1000, 8192])
+    parser.add_argument("--types", nargs="+", help="the model types for families and shapes")
     parser.add_argument("--runs", type=int, default=1, help="which must all give the same bits")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--cc", nargs="+", default=[None], help="rungs to run or rehearse")

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "compiler/graph/graph.h"
 #include "compiler/model/import.h"
 #include "tests/support/catch.h"
 #include "tests/support/model.h"
@@ -89,9 +90,41 @@ TEST_CASE("each family that ships runs as its reference does") {
                        {"num_experts", 4},
                        {"num_experts_per_tok", 4},
                        {"moe_intermediate_size", 40},
+                       {"hidden_size_per_layer_input", 24},
+                       {"vocab_size_per_layer_input", 1003},
+                       {"global_head_dim", 128},
                        {"no_rope_layer_interval", 2}});
     CHECK(model.error_of_reply(short_reply(model.folder())) < 0.02);
   }
+}
+
+TEST_CASE("quantising reaches layers of any shape, and of gpt-oss only the experts") {
+  const auto narrow_weights = [](const char* name) {
+    const CompileOptions options{.quantize = "mxfp4"};
+    const std::string folder = MPK_SOURCE_DIR "/graphs/models/" + std::string(name);
+    const Graph graph = read_graph(import_model(folder, options).graph, {});
+    return std::ranges::count(graph.values, DType::fp4_e2m1, &Value::dtype);
+  };
+  CHECK(narrow_weights("gpt-oss-20b") == 24 * 3);
+  CHECK(narrow_weights("gemma-4-12B") == 40 * 7 + 8 * 6);
+}
+
+TEST_CASE("a borrowing layer's stored key and value matrices are skipped") {
+  Json config{{"model_type", "gemma4_unified"},
+              {"num_hidden_layers", 3},
+              {"global_head_dim", 64},
+              {"layer_types", {"full_attention", "sliding_attention", "full_attention"}}};
+  Model model(config);
+  model.config["num_kv_shared_layers"] = 1;
+  model.save();
+  const Reply with_them = short_reply(model.folder());
+  const auto removed = std::erase_if(model.tensors, [](const HostTensor& tensor) {
+    return tensor.info.name.starts_with("model.layers.2.self_attn.k_") ||
+           tensor.info.name.starts_with("model.layers.2.self_attn.v_");
+  });
+  CHECK(removed == 3);
+  model.save();
+  CHECK((short_reply(model.folder()) == with_them));
 }
 
 TEST_CASE("a bad family file is refused with its cause") {

@@ -27,8 +27,8 @@ TEST_CASE("what a config asks for and mpk lacks is refused by name") {
   for (
       const auto& [change, message] : std::vector<std::pair<const char*, const char*>>{
           {R"({"architectures": ["GPT2LMHeadModel"]})", R"(architecture "GPT2LMHeadModel")"},
-          {R"({"rope_scaling": {"rope_type": "longrope"}})", R"(RoPE of kind "longrope")"},
-          {R"({"model_type": "granite"})", R"(of model type "granite")"},
+          {R"({"rope_scaling": {"rope_type": "axial"}})", R"(RoPE of kind "axial")"},
+          {R"({"model_type": "cohere"})", R"(of model type "cohere")"},
           {R"({"is_causal": false})", "not causal"},
           {R"({"rope_theta": null, "rope_parameters": {"rope_theta": 9}, "rope_scaling": {"type": "yarn"}})",
            "keep one"},
@@ -93,7 +93,8 @@ TEST_CASE("loading states its memory first, and a saved plan generates the same"
       model,
       {.device = Device::cpu, .progress = [&](const LoadProgress& p) { reports.push_back(p); }});
   CHECK(reports.front().done == 0);
-  CHECK(reports.front().cache_bytes == size_t{640} * 2 * 2 * 128 * 2);
+  // The context, and a page for drafts.
+  CHECK(reports.front().cache_bytes == size_t{640 + 64} * 2 * 2 * 128 * 2);
   CHECK(reports.back().done == 1);
 
   compile_model(model.folder(), host_options(3)).save(model.dir / "plan");

@@ -93,6 +93,10 @@ TEST_CASE("attention can see later rows, and can skip the first token", "[attent
   check_graphs(cases);
 }
 
+TEST_CASE("attention matches the reference with each of its options", "[attention]") {
+  check_graphs(attention_option_cases(false));
+}
+
 TEST_CASE("attention sees what an earlier layer has added to its cache", "[attention]") {
   check_graphs({shared_cache_case()});
 }

@@ -22,6 +22,10 @@ TEST_CASE("prompt attention matches the reference", "[wide]") {
   check_graphs(prompt_attention_cases(), check_wide);
 }
 
+TEST_CASE("prompt attention matches the reference with each of its options", "[wide]") {
+  check_graphs(attention_option_cases(true), check_wide);
+}
+
 TEST_CASE("a wide product's bits do not depend on how many rows are live", "[wide]") {
   const GraphCase graph = wide_product_cases().front();
   Harness harness(compile_text(graph.json, device_options(each_rung(), graph.workers)),

@@ -27,8 +27,19 @@ FORMS = {
     "llama": ('<|start_header_id|> "parameters"', ["<|python_tag|>"]),
     "mistral": ("[TOOL_CALLS]", ["[TOOL_CALLS]"]),
     "mistral named": ("[TOOL_CALLS] [ARGS]", ["[TOOL_CALLS]", "[ARGS]"]),
+    "granite": ("<|tool_call|>", ["<|tool_call|>"]),
+    "phi": ("<|tool|> <|/tool|>", ["<|tool_call|>", "<|/tool_call|>"]),
+    "gemma": (
+        "<|tool_call> <tool_call|> <|channel>thought",
+        ["<|tool_call>", "<tool_call|>", "<|channel>", "<channel|>", '<|"|>'],
+    ),
+    "harmony": (
+        "<|channel|>analysis<|message|> <|call|>",
+        ["<|channel|>", "<|message|>", "<|start|>", "<|end|>", "<|constrain|>", "<|call|>"],
+    ),
     "unknown": ("", []),
 }
+ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
 
 
 def template_of(form):
@@ -81,12 +92,56 @@ def split(splitter, text, size):
             'Wait.[TOOL_CALLS]add[ARGS]{"a": 1}[TOOL_CALLS]now[CALL_ID]a1b2c3d4e[ARGS]{}',
             ("", "Wait.", [ONE, NOW]),
         ),
+        ("granite", f"<|tool_call|>[{CALL}, {CALL}]", ("", None, [ONE, ONE])),
+        ("phi", f"<|tool_call|>[{CALL}]<|/tool_call|>", ("", None, [ONE])),
+        ("gemma", "<|channel>thought\nHm.\n<channel|>Yes", ("Hm.", "Yes", [])),
+        (
+            "gemma",
+            '<|tool_call>call:a.b{c:<|"|>x:"y"<|"|>,d:[1]}<tool_call|>'
+            "<|tool_call>call:now{}<tool_call|>",
+            ("", None, [("a.b", {"c": 'x:"y"', "d": [1]}), NOW]),
+        ),
+        ("harmony", f"{ANALYSIS}<|channel|>final<|message|>Go to=x", ("Hm.", "Go to=x", [])),
+        ("harmony", "<|channel|>final <|constrain|>json<|message|>{}", ("", "{}", [])),
+        (
+            "harmony",
+            f"{ANALYSIS}<|channel|>commentary to=functions.add <|constrain|>json"
+            '<|message|>{"a":1}',
+            ("Hm.", None, [ONE]),
+        ),
+        (
+            "harmony",
+            "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant"
+            " to=functions.now<|channel|>commentary json<|message|>{}<|call|>",
+            ("", "Wait.", [NOW]),
+        ),
     ],
 )
 def test_a_text_splits_in_one_way_however_it_comes(tmp_path, form, text, expected):
     new = splitter_for(tmp_path, form)
     for size in (1, 2, 3, 7, 1000):
         assert split(new(), text, size) == expected
+
+
+def test_xml_arguments_get_their_types_after_a_thought_that_the_prompt_opened(tmp_path):
+    specials = FORMS["hermes tokens"][1]
+    write_tokenizer(tmp_path, specials, specials, template_of("xml"))
+    arguments = {"string": "12", "integer": 12, "number": 0.5, "boolean": True}
+    arguments |= {"array": [1, "a"], "object": {"b": None}}
+    schema = {"properties": {name: {"type": name} for name in arguments}}
+    tools = find_tools(
+        {"tools": [{"type": "function", "function": {"name": "f", "parameters": schema}}]}
+    )
+    prompt = PromptIds()
+    prompt.text = "Hi<think>\n"
+    form = Forms(Tokenizer(tmp_path)).choose(prompt, tools, False)
+    spelled = {name: json.dumps(value) for name, value in arguments.items()}
+    spelled |= {"string": "12", "boolean": "True"}
+    body = "".join(f"<parameter={name}>\n{text}\n</parameter>\n" for name, text in spelled.items())
+    call = f"<tool_call>\n<function=f>\n{body}</function>\n</tool_call>"
+    for size in (1, 5, 1000):
+        parts = split(Splitter(form, tools), f"Hm.\n</think>\n\nSo.\n\n{call}\n{call}", size)
+        assert parts == ("Hm.", "So.", [("f", arguments)] * 2)
 
 
 def test_a_long_reply_keeps_the_parser_small(tmp_path):
@@ -157,6 +212,10 @@ def babbler_with(folder, form):
 def test_a_call_can_be_forced_from_a_model_that_babbles(tmp_path, form):
     llm = babbler_with(tmp_path, form)
     no_thought = [llm.encode("<think>", raw=True)[-1:] if form == "hermes tokens" else [*b"<th"]]
+    if form == "gemma":
+        no_thought = [llm.encode("<|channel>", raw=True)[-1:]]
+    if form == "harmony":
+        no_thought = [llm.encode("<|channel|>a", raw=True)[-2:]]
     settings = {"tools": TOOLS, "temperature": 1, "seed": 0, "bad_words": no_thought}
 
     def calls(**more):
@@ -168,10 +227,10 @@ def test_a_call_can_be_forced_from_a_model_that_babbles(tmp_path, form):
     assert calls(tool_choice={"type": "function", "function": {"name": "now"}}) == [[NOW]] * 4
     made = calls(tool_choice="required", parallel_tool_calls=False)
     assert all(call in (ONE, NOW, ("add", {"a": 2})) for [call] in made)
-    if form != "mistral":  # Its list cannot be read until it ends.
+    if form not in ("mistral", "granite", "phi"):  # A list cannot be read until it ends.
         endless = {"tool_choice": "required", "logit_bias": {END: -50}, "max_new": 200}
         many = summary(finished(llm, "Hi", **settings, **endless).message)[2]
-        assert len(many) == 1 if form == "llama" else len(many) > 1
+        assert len(many) == 1 if form in ("llama", "harmony") else len(many) > 1
 
 
 @pytest.mark.parametrize("form", ["hermes", "hermes tokens"])
@@ -206,6 +265,36 @@ def test_a_template_that_knows_no_tools_gets_them_in_its_messages(parrot):
     text = llm.tokenizer.decode(llm.encode(messages, tools=[twice]))
     assert '{"name": "twice", "description": "Doubles a number."' in text
     assert text.endswith(f"Hi<turn>{HERMES}<end>")
+
+
+def test_a_constraint_holds_only_the_final_channel(tmp_path):
+    words = ["<|channel|>", "analysis", "<|message|>", "Hm.", "<|end|>", "<|start|>", "assistant"]
+    llm = speaker(tmp_path, words, FORMS["harmony"][1], template_of("harmony"))
+    once = [llm.encode("assistant<|channel|>analysis", raw=True)[-3:]]
+    reply = finished(llm, "Hi", choice=["y"], bad_words=once)
+    assert summary(reply.message) == ("Hm.", "y", [])
+
+
+@pytest.mark.parametrize(
+    ("signs", "expected"),
+    [
+        ("", f"So.{HERMES};user::<tool_response>\n2\n</tool_response>\n<tool_response>\n3"),
+        ("tools <|tool_call|>", f"So.<|tool_call|>[{CALL}];tool::2;tool::3;"),
+        ("<|tool|> <|/tool|> tools", 'system:[{"name": "now"}]:;user::Hi;assistant:Hm.:So.<|tool'),
+        ("tools <|channel|> <|call|> message.content and message.thinking", "assistant::So.;"),
+    ],
+)
+def test_earlier_calls_reach_each_kind_of_template(tmp_path, signs, expected):
+    each = "{{ m.role }}:{{ m['tool' + 's'] }}{{ m['thinking'] }}:{{ m.content }};"
+    llm = speaker(
+        tmp_path, ["y"], [], f"{{# {signs} #}}{{% for m in messages %}}{each}{{% endfor %}}"
+    )
+    call = {"function": {"name": "add", "arguments": '{"a": 1}'}}
+    messages = [{"role": "user", "content": "Hi"}]
+    messages += [{"role": "assistant", "tool_calls": [call], "reasoning_content": "Hm."}]
+    messages[1]["content"] = "So."
+    messages += [{"role": "tool", "content": text} for text in "23"]
+    assert expected in llm.tokenizer.decode(llm.encode(messages, tools=TOOLS[1:]))
 
 
 def test_bad_tools_name_their_cause(tmp_path):

@@ -23,6 +23,11 @@ constexpr const char* kTokenizerJson = R"({
 
 }  // namespace
 
+TEST_CASE("a multimodal config may name its EOS in its text model's part") {
+  CHECK(stop_tokens_with({{"config.json", R"({"text_config": {"eos_token_id": [2, 5]}})"}}) ==
+        std::vector{2, 5});
+}
+
 TEST_CASE("stop tokens include those that only the tokenizer names") {
   const auto named = [](const char* config) {
     return stop_tokens_with(

@@ -15,10 +15,11 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
 std::vector<Access> shared_accesses(const Variant& v, bool write, const Tile& tile,
                                     std::span<const int> scalars) {
   using namespace attention;
+  const bool appends = write && !v.shape.cache_only;
   std::vector all{packed_access(kPackedQueries, write, {.rows = tile.rows * v.shape.group}, 0,
                                 i64{8} * v.first_query_chunk(v.key_heads)),
-                  cache_access(v.shape, kKeyCache, write, 0, v.key_heads, scalars),
-                  cache_access(v.shape, kValueCache, write, 0, v.key_heads, scalars)};
+                  cache_access(v.shape, kKeyCache, appends, 0, v.key_heads, scalars),
+                  cache_access(v.shape, kValueCache, appends, 0, v.key_heads, scalars)};
   all[0].sparse = true;
   add_sequence_accesses(v.shape, 0, v.shape.sequences, scalars, all);
   return all;
@@ -32,6 +33,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   using namespace attention;
   std::vector<Access> all = shared_accesses(v, true, tile, scalars);
   for (const int operand : {kQueries, kKeys, kValues}) {
+    if (v.shape.cache_only && operand != kQueries) continue;
     const i64 heads = i64{v.key_heads} * (operand == kQueries ? v.shape.group : 1);
     all.push_back(tile_access(operand, false, v.shape.type, tile, 0, heads * v.shape.head_size,
                               !v.shape.padded()));
@@ -50,7 +52,7 @@ void run(const Variant& v, const Descriptor& task) {
       const attention::HostHead head(s, task, sequence, h);
       const int position = head.position(offset + 1);
       if (position < 0) break;
-      head.append(head.new_entry(row, position + offset));
+      if (!s.cache_only) head.append(head.new_entry(row, position + offset));
       for (int member = 0; member < s.group; ++member) {
         head.put(head.new_query(row, member, position + offset), task.operands[kPackedQueries],
                  row * s.group + member, v.first_query_chunk(h));

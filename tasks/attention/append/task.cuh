@@ -12,7 +12,7 @@ template <Config C, Variant V>
 struct Task : MathOnly<C> {
   static MPK_DEVICE void compute(Pipeline<C>& pipe, const Descriptor& task, Thread me) {
     const Lanes queries(task, false, me.lane);
-    const Lanes keys(task, true, me.lane);
+    const Lanes keys(task, !kShape.cache_only, me.lane);
     const int stride = kMathWarps * task.tile.depth;
     if constexpr (kShape.waits) pipe.await_inputs();
 #pragma unroll 1
@@ -31,7 +31,8 @@ struct Task : MathOnly<C> {
         for (int pair = 0; pair < (kShape.rope ? 8 : 0); ++pair)
           rotations[pair] = keys.rotation(pair, place.token);
         const auto rotation = [&](int pair) { return rotations[pair]; };
-        move_keys(task, keys, first + i * stride, place.line, rotation);
+        if constexpr (!kShape.cache_only)
+          move_keys(task, keys, first + i * stride, place.line, rotation);
         move_queries(task, queries, first + i * stride, rotation);
       }
     }
@@ -111,6 +112,7 @@ struct Task : MathOnly<C> {
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         Part key = lanes.transform(keys[i], rotation);
+        if constexpr (kShape.value_norm) values[i] = lanes.normalise_value(values[i]);
         Lanes::move_nan_to_key(key, values[i]);
         if (head(i) >= V.key_heads) continue;
         lanes.put(key, task.operands[kKeyCache], line, head(i) * (kShape.width() / 8));

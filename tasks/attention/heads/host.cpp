@@ -13,7 +13,8 @@ namespace mpk::heads {
 void normalise(std::span<float> head, DType gain_type, const char* gain, float epsilon) {
   const float squares = std::inner_product(head.begin(), head.end(), head.begin(), 0.0F);
   const float scale = 1 / std::sqrt(squares / static_cast<float>(head.size()) + epsilon);
-  for (i64 i = 0; i < std::ssize(head); ++i) head[i] *= scale * get_element(gain_type, gain, i);
+  for (i64 i = 0; i < std::ssize(head); ++i)
+    head[i] *= scale * (gain_type == kAbsent ? 1 : get_element(gain_type, gain, i));
 }
 
 void rotate(std::span<float> head, const char* table, i64 position) {
@@ -30,10 +31,16 @@ void rotate(std::span<float> head, const char* table, i64 position) {
 
 namespace {
 
+int turned_values(const Variant& v, std::span<const int> scalars) {
+  return scalars[v.partial ? kRotarySize : kHeadSize];
+}
+
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   return is_float(v.input) && is_float_or_absent(v.gain) && is_float(v.output) &&
          scalars[kHeadSize] > 0 && scalars[kSequenceRows] > 0 &&
-         (!v.rope || scalars[kHeadSize] % 2 == 0) && i64{tile.rows} * tile.columns <= 1 << 30;
+         within(turned_values(v, scalars), scalars[kHeadSize]) &&
+         (!v.rope || turned_values(v, scalars) % 2 == 0) &&
+         i64{tile.rows} * tile.columns <= 1 << 30;
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -48,7 +55,8 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
         sequences_of(tile, v.ragged_rows, scalars[kSequenceRows], scalars[kSequences]);
     all.push_back(integers_access(kPositions, first, last));
     if (v.ragged_rows) all.push_back(integers_access(kRowStarts, first, last));
-    all.push_back(vector_access(kFrequencies, DType::f32, 0, table_floats(size), false));
+    all.push_back(
+        vector_access(kFrequencies, DType::f32, 0, table_floats(turned_values(v, scalars)), false));
   }
   return all;
 }
@@ -60,7 +68,7 @@ void run(const Variant& v, const Descriptor& task) {
   for (int r = tile.row; r < tile.row + tile.rows; ++r) {
     for (i64 head = tile.column; head < tile.column + tile.columns; ++head) {
       get_elements(v.input, task.operands[kInput].row(r), head * size, values);
-      if (v.gain != kAbsent) {
+      if (v.norms()) {
         normalise(values, v.gain, task.operands[kGain].row(0),
                   std::bit_cast<float>(task.scalars[kEpsilon]));
       }
@@ -68,7 +76,8 @@ void run(const Variant& v, const Descriptor& task) {
         const auto [sequence, offset] =
             SequenceRow::of(r, v.ragged_rows, task.scalars[kSequenceRows], task.scalars[kSequences],
                             [&](int s) { return get_integer(task.operands[kRowStarts].row(s)); });
-        rotate(values, task.operands[kFrequencies].row(0),
+        rotate(std::span(values).first(turned_values(v, task.scalars)),
+               task.operands[kFrequencies].row(0),
                i64{get_integer(task.operands[kPositions].row(sequence))} + offset);
       }
       set_elements(v.output, task.operands[kOutput].row(r), head * size, values);

@@ -8,11 +8,11 @@
 namespace mpk::heads {
 
 enum Operands { kInput, kGain, kPositions, kRowStarts, kFrequencies, kOutput };
-enum Scalars { kHeadSize, kEpsilon, kSequenceRows, kSequences };
+enum Scalars { kHeadSize, kEpsilon, kSequenceRows, kSequences, kRotarySize };
 
-/// Values i and i + size / 2 of a head turn together, by position x frequency i. The table holds
-/// size / 2 frequencies in f32, and then the length that every pair is scaled by.
-MPK_HOST_DEVICE constexpr int table_floats(int head_size) { return head_size / 2 + 1; }
+/// The first `size` values of a head turn: i and i + size / 2 together, by position x frequency i.
+/// The table holds size / 2 frequencies in f32, and then the length that every pair is scaled by.
+MPK_HOST_DEVICE constexpr int table_floats(int size) { return size / 2 + 1; }
 
 struct Variant {
   DType input;
@@ -20,7 +20,13 @@ struct Variant {
   int rope;
   int ragged_rows;  ///< The positions have row starts.
   DType output;
+  int bare_norm;  ///< It normalises although it has no gain.
+  int partial;    ///< Only the first kRotarySize values turn.
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool norms() const {
+    return gain != kAbsent || bare_norm;
+  }
 };
-MPK_FIELDS(Variant, input, gain, rope, ragged_rows, output);
+MPK_FIELDS(Variant, input, gain, rope, ragged_rows, output, bare_norm, partial);
 
 }  // namespace mpk::heads

@@ -28,6 +28,8 @@ struct Task : MathOnly<C> {
       float x = load_element<V.input>(input, i);
       if constexpr (V.gain != kAbsent) {
         x *= scale * load_element<V.gain>(task.operands[kGain].row(0), i);
+      } else if constexpr (V.bare_norm) {
+        x *= scale;
       }
       return x;
     };
@@ -38,15 +40,19 @@ struct Task : MathOnly<C> {
       const auto position =
           static_cast<float>(i64{load_integer(task.operands[kPositions], sequence)} + offset);
       const char* table = task.operands[kFrequencies].row(0);
-      const float length = load_element<DType::f32>(table, size / 2);
+      const int turned = V.partial ? task.scalars[kRotarySize] : size;
+      const float length = load_element<DType::f32>(table, turned / 2);
 #pragma unroll 1
-      for (int i = lane; i < size / 2; i += 32) {
+      for (int i = lane; i < turned / 2; i += 32) {
         float low = value(i);
-        float high = value(i + size / 2);
+        float high = value(i + turned / 2);
         Rotation::by(position * load_element<DType::f32>(table, i), length).apply(low, high);
         store_element<V.output>(output, i, low);
-        store_element<V.output>(output, i + size / 2, high);
+        store_element<V.output>(output, i + turned / 2, high);
       }
+#pragma unroll 1
+      for (int i = turned + lane; V.partial && i < size; i += 32)
+        store_element<V.output>(output, i, value(i));
     } else {
 #pragma unroll 1
       for (int i = lane; i < size; i += 32) store_element<V.output>(output, i, value(i));
@@ -54,7 +60,7 @@ struct Task : MathOnly<C> {
   }
 
   static MPK_DEVICE float norm_scale(const char* input, int size, float epsilon, int lane) {
-    if constexpr (V.gain == kAbsent) return 1;
+    if constexpr (!V.norms()) return 1;
     float squares = 0;
     for (int i = lane; i < size; i += 32) {
       const float x = load_element<V.input>(input, i);

@@ -23,14 +23,15 @@ class HeadLanes {
   MPK_DEVICE HeadLanes(const Descriptor& task, bool for_keys, int lane)
       : own_head_(lane / kHeadLanes), chunk_(lane % kHeadLanes) {
     if constexpr (V.norm) {
-      gain_ = load(task.operands[for_keys ? kKeyGain : kQueryGain].row(0), true);
+      load_gains(task.operands[for_keys ? kKeyGain : kQueryGain].row(0));
       epsilon_ = __int_as_float(task.scalars[for_keys ? kKeyEpsilon : kQueryEpsilon]);
     }
     if constexpr (V.rope) {
       const char* table = task.operands[kFrequencies].row(0);
+      if (V.rotary_size != 0 && !turns()) return;
       frequencies_ =
           Eight::load<DType::f32, V.padded()>(table, has_chunk() ? chunk_ * 8 : 0, own_values());
-      length_ = load_element<DType::f32>(table, V.head_size / 2);
+      length_ = load_element<DType::f32>(table, V.turned_values() / 2);
     }
   }
 
@@ -42,6 +43,8 @@ class HeadLanes {
     const auto load_half = [&](const char* first) {
       return V.padded() ? ptx::load_some(first, own_values()) : ptx::load128(first);
     };
+    if constexpr (V.rotary_size != 0)
+      return {{load_half(head + chunk_of(0) * 16), load_half(head + chunk_of(1) * 16)}};
     return {{load_half(head + chunk_ * 16), load_half(head + chunk_ * 16 + V.head_size)}};
   }
 
@@ -56,13 +59,8 @@ class HeadLanes {
     Eight low = Eight::unpack<V.type>(part.half[0]);
     Eight high = Eight::unpack<V.type>(part.half[1]);
     if constexpr (V.norm) {
-      float squares = 0;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
-      const float scale =
-          rsqrtf(sum_lanes<kHeadLanes - 1>(squares) * (1.0F / V.head_size) + epsilon_);
-      const Eight gains[] = {Eight::unpack<V.type>(gain_.half[0]),
-                             Eight::unpack<V.type>(gain_.half[1])};
+      const float scale = norm_scale(low, high);
+      const Eight gains[] = {gain(0), gain(1)};
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         low.at[i] *= scale * gains[0].at[i];
@@ -74,6 +72,19 @@ class HeadLanes {
       for (int i = 0; i < 8; ++i) {
         rotation_of(i).apply(low.at[i], high.at[i]);
       }
+    }
+    return {{low.pack<V.type>(), high.pack<V.type>()}};
+  }
+
+  /// For the lanes of the keys.
+  [[nodiscard]] MPK_DEVICE Part normalise_value(const Part& part) const {
+    Eight low = Eight::unpack<V.type>(part.half[0]);
+    Eight high = Eight::unpack<V.type>(part.half[1]);
+    const float scale = norm_scale(low, high);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      low.at[i] *= scale;
+      high.at[i] *= scale;
     }
     return {{low.pack<V.type>(), high.pack<V.type>()}};
   }
@@ -96,7 +107,7 @@ class HeadLanes {
     if (!has_chunk()) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int chunk = first_chunk + half * kHalfChunks + chunk_;
+      const int chunk = chunk_of(half, first_chunk);
       ptx::store_shared128(blocks + linear::block_offset(lines, line, chunk), part.half[half]);
     }
   }
@@ -106,12 +117,47 @@ class HeadLanes {
     if (!has_chunk()) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int chunk = first_chunk + half * kHalfChunks + chunk_;
+      const int chunk = chunk_of(half, first_chunk);
       ptx::store128(linear::packed_chunk(matrix, line, chunk), part.half[half]);
     }
   }
 
  private:
+  static constexpr int kTurningLanes = V.rotary_size / 16;
+
+  /// Where RoPE turns only the start of a head, the first lanes hold the two halves of that, and
+  /// the others those of the rest.
+  [[nodiscard]] MPK_DEVICE bool turns() const { return chunk_ < kTurningLanes; }
+  [[nodiscard]] MPK_DEVICE int chunk_of(int half, int first_chunk = 0) const {
+    if constexpr (V.rotary_size == 0) return first_chunk + half * kHalfChunks + chunk_;
+    if (turns()) return first_chunk + half * kTurningLanes + chunk_;
+    return first_chunk + (half == 0 ? kTurningLanes : kHalfChunks) + chunk_;
+  }
+
+  MPK_DEVICE void load_gains(const char* gains) {
+    if constexpr (V.f32_gains) {
+      if (!has_chunk()) return;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int first = V.padded() ? half * (V.head_size / 2) + chunk_ * 8 : chunk_of(half) * 8;
+        f32_gains_[half] = Eight::load<DType::f32, V.padded()>(gains, first, own_values());
+      }
+    } else {
+      gain_ = load(gains, true);
+    }
+  }
+  [[nodiscard]] MPK_DEVICE Eight gain(int half) const {
+    if constexpr (V.f32_gains) return f32_gains_[half];
+    return Eight::unpack<V.type>(gain_.half[half]);
+  }
+
+  [[nodiscard]] MPK_DEVICE float norm_scale(const Eight& low, const Eight& high) const {
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
+    return rsqrtf(sum_lanes<kHeadLanes - 1>(squares) * (1.0F / V.head_size) + epsilon_);
+  }
+
   [[nodiscard]] MPK_DEVICE bool has_chunk() const {
     return kHalfChunks == kHeadLanes || chunk_ < kHalfChunks;
   }
@@ -122,6 +168,7 @@ class HeadLanes {
   int own_head_;
   int chunk_;  ///< In each half of the head.
   Part gain_{};
+  Eight f32_gains_[2] = {};
   float epsilon_ = 0;
   Eight frequencies_{};
   float length_ = 1;

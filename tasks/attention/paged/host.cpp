@@ -10,7 +10,9 @@ namespace mpk::attention {
 bool accepts_shape(const Variant& v, int key_heads, std::span<const int> scalars) {
   constexpr i64 kMost = 1 << 23;
   return is_half(v.type) && is_float(v.output) && has_head_size(v.head_size) &&
-         within(v.group, kMost) && within(v.sequence_rows, kMost / v.group) &&
+         v.can_turn(v.turned_values()) && is_float_or_absent(v.sinks) &&
+         (v.norm ? v.sinks == kAbsent : !v.value_norm) && within(v.group, kMost) &&
+         within(v.sequence_rows, kMost / v.group) &&
          within(v.sequences, kMost / (v.ragged_rows ? 1 : v.sequence_rows)) &&
          within(key_heads, 4 * kMost / v.group / v.width()) &&
          within(scalars[kWindow], kNoWindow) && within(scalars[kTablePages], kMost / kPageTokens) &&
@@ -19,11 +21,17 @@ bool accepts_shape(const Variant& v, int key_heads, std::span<const int> scalars
 
 void add_transform_accesses(const Variant& v, std::vector<Access>& all) {
   for (const int gain : {kQueryGain, kKeyGain}) {
-    if (v.norm) all.push_back(vector_access(gain, v.type, 0, v.head_size, !v.padded()));
+    if (v.norm && !(v.cache_only && gain == kKeyGain))
+      all.push_back(vector_access(gain, v.gain_type(), 0, v.head_size, !v.padded()));
   }
   if (v.rope)
     all.push_back(
-        vector_access(kFrequencies, DType::f32, 0, heads::table_floats(v.head_size), true));
+        vector_access(kFrequencies, DType::f32, 0, heads::table_floats(v.turned_values()), true));
+}
+
+void add_sink_access(const Variant& v, int key_heads, std::vector<Access>& all) {
+  if (v.sinks != kAbsent)
+    all.push_back(vector_access(kSinks, v.sinks, 0, i64{key_heads} * v.group, false));
 }
 
 void add_sequence_accesses(const Variant& v, i64 first, i64 end, std::span<const int> scalars,
@@ -56,7 +64,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
 
 Footprint footprint(const Variant& v) {
   return {.stage_bytes = v.stage_bytes(),
-          .scratch_bytes = v.wide() ? 0 : v.scratch_bytes(),
+          .scratch_bytes = v.scratch_bytes(),
           .shape = WorkerShape::narrow};
 }
 
@@ -71,9 +79,11 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   };
   const i64 first = share.first_sequence;
   const i64 end = share.end_sequence(v);
-  std::vector<Access> all{heads(kQueries, false, v.type, v.group), heads(kKeys, false, v.type, 1),
-                          heads(kValues, false, v.type, 1),
+  std::vector<Access> all{heads(kQueries, false, v.type, v.group),
                           heads(kOutput, true, v.output, v.group)};
+  for (const int operand : {kKeys, kValues}) {
+    if (!v.cache_only) all.push_back(heads(operand, false, v.type, 1));
+  }
   add_sequence_accesses(v, first, end, scalars, all);
   if (v.most_splits > 1) {
     all.push_back({kPartials, true, tile.row, i64{tile.row} + tile.rows,
@@ -87,8 +97,10 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const i64 first_head = head / together * together;
   const i64 end_head = lesser(first_head + together, share.heads);
   for (const int cache : {kKeyCache, kValueCache})
-    all.emplace_back(cache_access(v, cache, true, first_head, end_head, scalars)).early = !v.waits;
+    all.emplace_back(cache_access(v, cache, !v.cache_only, first_head, end_head, scalars)).early =
+        !v.waits;
   add_transform_accesses(v, all);
+  add_sink_access(v, share.heads, all);
   return all;
 }
 
@@ -108,14 +120,14 @@ void run_item(const Variant& v, const Descriptor& task, const Item& item) {
     entries.push_back(head.new_entry(item.row + row, item.position + row));
     if (item.appends(v)) head.append(entries.back());
   }
+  const auto member = [&](int query) { return (item.first_query + query) % v.group; };
   for (int query = 0; query < item.queries(v); ++query) {
     const int row = (item.first_query + query) / v.group;
     const int token = item.position + row;
     const Floats partial =
-        head.attend(head.new_query(item.row + row, (item.first_query + query) % v.group, token),
-                    token, entries);
+        head.attend(head.new_query(item.row + row, member(query), token), token, entries);
     if (item.splits == 1) {
-      set_elements(v.output, item.output(v, task, query), 0, head.merge({partial}));
+      set_elements(v.output, item.output(v, task, query), 0, head.merge({partial}, member(query)));
     } else {
       set_elements(DType::f32, item.partial(v, task, query, item.split), 0, partial);
     }
@@ -125,7 +137,7 @@ void run_item(const Variant& v, const Descriptor& task, const Item& item) {
   for (int query = 0; query < item.queries(v); ++query) {
     for (int s = 0; s < item.splits; ++s)
       get_elements(DType::f32, item.partial(v, task, query, s), 0, partials[s]);
-    set_elements(v.output, item.output(v, task, query), 0, head.merge(partials));
+    set_elements(v.output, item.output(v, task, query), 0, head.merge(partials, member(query)));
   }
 }
 

@@ -12,6 +12,7 @@ using Floats = std::vector<float>;
 bool accepts_shape(const Variant& v, int key_heads, std::span<const int> scalars);
 /// Of the gains and the frequencies.
 void add_transform_accesses(const Variant& v, std::vector<Access>& all);
+void add_sink_access(const Variant& v, int key_heads, std::vector<Access>& all);
 /// Of the positions, the pages and the row starts of sequences [first, end).
 void add_sequence_accesses(const Variant& v, i64 first, i64 end, std::span<const int> scalars,
                            std::vector<Access>& all);
@@ -47,8 +48,8 @@ class HostHead {
 
   /// The partial result of a query at this position.
   [[nodiscard]] Floats attend(Floats query, int position, std::span<const Entry> entries) const;
-  /// The result, from those of all splits.
-  [[nodiscard]] Floats merge(const std::vector<Floats>& partials) const;
+  /// The result, from those of all splits and from the sink of this member of the group.
+  [[nodiscard]] Floats merge(std::vector<Floats> partials, int member) const;
 
  private:
   [[nodiscard]] int line_of(int token) const;

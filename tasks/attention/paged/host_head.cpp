@@ -27,10 +27,12 @@ Floats HostHead::transformed(int operand, int row, int head, int token) const {
   Floats values = activation(operand, row, head);
   const bool is_key = operand == kKeys;
   if (v_.norm) {
-    heads::normalise(values, v_.type, task_.operands[is_key ? kKeyGain : kQueryGain].row(0),
+    heads::normalise(values, v_.gain_type(), task_.operands[is_key ? kKeyGain : kQueryGain].row(0),
                      std::bit_cast<float>(task_.scalars[is_key ? kKeyEpsilon : kQueryEpsilon]));
   }
-  if (v_.rope) heads::rotate(values, task_.operands[kFrequencies].row(0), token);
+  if (v_.rope)
+    heads::rotate(std::span(values).first(v_.turned_values()), task_.operands[kFrequencies].row(0),
+                  token);
   for (float& value : values) value = rounded(v_.type, value);
   return values;
 }
@@ -42,6 +44,11 @@ Floats HostHead::new_query(int row, int member, int token) const {
 Entry HostHead::new_entry(int row, int token) const {
   Entry entry{token, transformed(kKeys, row, head_, token), activation(kValues, row, head_)};
   entry.key.resize(v_.width());  // For `dot`.
+  if (v_.value_norm) {
+    heads::normalise(entry.value, kAbsent, nullptr,
+                     std::bit_cast<float>(task_.scalars[kKeyEpsilon]));
+    for (float& value : entry.value) value = rounded(v_.type, value);
+  }
   // As on the GPU, so that only the queries which see this token get a NaN.
   if (!std::ranges::all_of(entry.value, [](float value) { return std::isfinite(value); })) {
     entry.key[0] = std::numeric_limits<float>::quiet_NaN();
@@ -96,7 +103,10 @@ void HostHead::append(const Entry& entry) const {
 
 Floats HostHead::attend(Floats query, int position, std::span<const Entry> entries) const {
   query.resize(v_.width());
-  const float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(v_.head_size));
+  const float scale =
+      v_.scale_bits != 0
+          ? std::numbers::log2e_v<float> * std::bit_cast<float>(v_.scale_bits)
+          : std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(v_.head_size));
   std::vector<std::pair<float, const Floats*>> seen;
   float largest = kNoScore;
   for (const Entry& entry : entries) {
@@ -115,7 +125,14 @@ Floats HostHead::attend(Floats query, int position, std::span<const Entry> entri
   return partial;
 }
 
-Floats HostHead::merge(const std::vector<Floats>& partials) const {
+Floats HostHead::merge(std::vector<Floats> partials, int member) const {
+  if (v_.sinks != kAbsent) {
+    Floats& sink = partials.emplace_back(v_.partial_floats());
+    sink[v_.head_size] =
+        std::numbers::log2e_v<float> *
+        get_element(v_.sinks, task_.operands[kSinks].row(0), i64{head_} * v_.group + member);
+    sink[v_.head_size + 1] = 1;
+  }
   float largest = kNoScore;
   for (const Floats& partial : partials) largest = std::max(largest, partial[v_.head_size]);
   const auto factor = [&](const Floats& partial) {

@@ -13,13 +13,17 @@ class Math {
  public:
   static MPK_DEVICE void run(Pipe& pipe, const Descriptor& task, Thread me) {
     const Item item = Item::of(task);
-    const int own_query = V.wide() ? me.warp * kWarpQueries : 0;
+    const int own_query = first_query(me);
     const int query_count = item.query_stages(constant<V>());
     const int count = constant<V>().stages_for(item.new_keys(constant<V>())) +
                       constant<V>().stages_for(item.old_keys);
     const auto queries = pipe.template take_stages<V.query_stage_bytes()>(query_count);
     const auto keys = pipe.template take_stages<V.stage_bytes()>(count);
-    Softmax<V> softmax(item, own_query, task.scalars[kWindow], me.lane);
+    Softmax<V> softmax(item, own_query, task.scalars[kWindow], me);
+    if constexpr (V.sinks != kAbsent) {
+      if (item.split == 0 && (kSumsAlone || me.warp == 0))
+        softmax.start_from_sinks(task, own_query);
+    }
     for (int i = 0; i < query_count; ++i) {
       Pipe::await_stage(queries[i]);
       if (i * kWarpQueries == own_query) softmax.take_queries(queries[i].address);
@@ -36,16 +40,21 @@ class Math {
       const bool has_queries = !V.wide() || own_query < own.queries(constant<V>());
       const Stage stage = keys[i];
       Pipe::await_stage(stage);
+      if constexpr (V.sliced()) {
+        softmax.add_slice(stage.address, key, end - key,
+                          [&](float (&scores)[2]) { add_up(scores, i, me); });
+      } else {
 #pragma unroll 1
-      for (int tile = 0; tile < (V.wide() ? kStageTiles : 1); ++tile) {
-        const int line = (V.wide() ? tile : me.warp % kTeamWarps) * kWarpKeys;
-        if (has_queries && key + line < end)
-          softmax.add(stage.address, line, key + line, end - key - line);
+        for (int tile = 0; tile < (V.wide() ? kStageTiles : 1); ++tile) {
+          const int line = (V.wide() ? tile : me.warp % kTeamWarps) * kWarpKeys;
+          if (has_queries && key + line < end)
+            softmax.add(stage.address, line, key + line, end - key - line, slice(me));
+        }
       }
       release<kTeams>(stage);
     }
     softmax.finish();
-    if constexpr (V.wide()) {
+    if constexpr (kSumsAlone) {
       store_own(softmax, task, me);
     } else {
       store_shared(softmax, task, me);
@@ -55,10 +64,17 @@ class Math {
 
  private:
   static constexpr int kStageTiles = V.stage_tokens() / kWarpKeys;
+  /// Each warp meets all keys, with queries or a slice of its own.
+  static constexpr bool kSumsAlone = V.wide() || V.sliced();
   /// Warps that share their queries form teams, which take the stages in turn, a tile for each
   /// warp.
-  static constexpr int kTeamWarps = V.wide() ? kMathWarps : kStageTiles;
+  static constexpr int kTeamWarps = kSumsAlone ? kMathWarps : kStageTiles;
   static constexpr int kTeams = kMathWarps / kTeamWarps;
+
+  static MPK_DEVICE int first_query(Thread me) {
+    return V.wide() ? me.warp / V.sum_slices() * kWarpQueries : 0;
+  }
+  static MPK_DEVICE int slice(Thread me) { return me.warp % V.sum_slices(); }
 
   template <int Warps>
   static MPK_DEVICE void release(const Stage& stage) {
@@ -66,17 +82,34 @@ class Math {
     Pipe::template arrive<Warps>(Pipe::control().emptied, stage);
   }
 
-  static MPK_DEVICE void store_own(const Softmax<V>& softmax, const Descriptor& task, Thread me) {
+  /// The stages use two halves of the scratch in turn, so that one barrier for each is enough.
+  static MPK_DEVICE void add_up(float (&scores)[2], int stage, Thread me) {
+    float* parts = Pipe::scratch() + (stage % 2 * kMathThreads + me.lane) * 2;
+#pragma unroll
+    for (int e = 0; e < 2; ++e) parts[me.warp * 64 + e] = scores[e];
+    Pipe::sync_math();
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
-      const int query = me.warp * kWarpQueries + softmax.query(e);
+      scores[e] = 0;
+#pragma unroll
+      for (int w = 0; w < kMathWarps; ++w) scores[e] += parts[w * 64 + e];
+    }
+  }
+
+  static MPK_DEVICE void store_own(const Softmax<V>& softmax, const Descriptor& task, Thread me) {
+    constexpr int kOwn = 16 * Softmax<V>::kSumSteps;
+    const int first = slice(me) * kOwn;
+#pragma unroll
+    for (int e = 0; e < 2; ++e) {
+      const int query = first_query(me) + softmax.query(e);
       if (query >= Item::of(task).queries(constant<V>())) continue;
       const Result<V> result(task, query);
 #pragma unroll
-      for (int i = 0; i < V.width() / 8; ++i) {
-        result.store(8 * i + me.lane / 4, softmax.sums[i / 2][i % 2 * 2 + e], softmax.weight[e]);
+      for (int i = 0; i < kOwn / 8; ++i) {
+        result.store(first + 8 * i + me.lane / 4, softmax.sums[i / 2][i % 2 * 2 + e],
+                     softmax.weight[e]);
       }
-      if (me.lane < 4) result.store_totals(softmax.largest[e], softmax.weight[e]);
+      if (me.lane < 4 && first == 0) result.store_totals(softmax.largest[e], softmax.weight[e]);
     }
   }
 

@@ -56,20 +56,25 @@ struct Merge {
     if (!Pipeline<C>::any_math(is_last)) return;
 #pragma unroll 1
     for (int query = me.warp; query < item.queries(constant<V>()); query += kMathWarps) {
-      merge(item.partial(constant<V>(), task, query, 0), item.splits,
-            item.output(constant<V>(), task, query), me.lane);
+#pragma unroll
+      for (int first = 0; first < V.width(); first += kColumns) {
+        merge(item.partial(constant<V>(), task, query, 0), item.splits,
+              item.output(constant<V>(), task, query), first, me.lane);
+      }
     }
   }
 
  private:
+  static constexpr int kColumns = lesser(V.width(), 32 * 8);  ///< That a warp merges at once.
   /// A lane takes eight dimensions, and the lanes that those leave over take other splits.
-  static constexpr int kHeadLanes = V.width() == 96 ? 16 : V.width() / 8;
+  static constexpr int kHeadLanes = V.width() == 96 ? 16 : kColumns / 8;
   static constexpr int kSideBySide = 32 / kHeadLanes;
   static constexpr int kBatch = lesser(4, ceil_div(V.most_splits, kSideBySide));
 
-  static MPK_DEVICE void merge(const char* partials, int splits, char* output, int lane) {
+  static MPK_DEVICE void merge(const char* partials, int splits, char* output, int first_column,
+                               int lane) {
     const auto partial = [&](int split) { return partials + split * V.partial_floats() * 4; };
-    const int column = lane % kHeadLanes * 8;
+    const int column = first_column + lane % kHeadLanes * 8;
     // The zeros are spelled out: NVRTC 13.0 leaves the rest of a shorter list undefined here.
     const ptx::Bits128 totals = lane < splits ? ptx::load128(partial(lane) + V.width() * 4)
                                               : ptx::Bits128{{__float_as_uint(kNoScore), 0, 0, 0}};
@@ -96,7 +101,7 @@ struct Merge {
     }
 #pragma unroll
     for (float& value : sum.at) value = sum_lanes<32 - kHeadLanes>(value);
-    if (lane >= V.width() / 8) return;
+    if (lane >= kColumns / 8) return;
     if constexpr (V.padded()) {
 #pragma unroll
       for (int d = 0; d < 8; ++d) store_output<V>(output, column + d, sum.at[d]);

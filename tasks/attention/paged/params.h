@@ -26,6 +26,8 @@ enum Operands {
   kPartials,
   kArrivals,  ///< For each sequence, key head and block of queries: the splits that have finished.
   kOutput,
+  /// A descriptor has no room for more, so a task has sinks or norms, but not both.
+  kSinks = kQueryGain,
 };
 
 enum Scalars {
@@ -51,11 +53,11 @@ constexpr int kWarpKeys = 16;     ///< And its wide one.
 constexpr float kNoScore = -0x1p127F;
 
 MPK_HOST_DEVICE constexpr bool has_head_size(i64 size) {
-  return size > 0 && size <= 256 && size % 4 == 0;
+  return size == 512 || (size > 0 && size <= 256 && size % 4 == 0);
 }
 
 struct Variant {
-  DType type;  ///< Of queries, keys, values, caches and gains.
+  DType type;  ///< Of queries, keys, values, caches and, as a rule, gains.
   int head_size;
   int group;          ///< Query heads for each key head.
   int sequence_rows;  ///< New rows of each sequence or, if they are ragged, of all together.
@@ -71,6 +73,12 @@ struct Variant {
   DType output;
   int both_ways;    ///< A row also sees its sequence's later new rows.
   int skips_first;  ///< No row sees position 0.
+  int scale_bits;   ///< Of the f32 that multiplies the scores. 0 stands for 1 / sqrt(head_size).
+  DType sinks;      ///< One more score for each query head, which has no value.
+  int f32_gains;
+  int value_norm;   ///< Values are normalised too, with the keys' epsilon and no gain.
+  int rotary_size;  ///< If it is not 0, RoPE turns only this many values of a head.
+  int cache_only;   ///< It has no new keys: the caches hold those of its rows already.
 
   /// Whether a query at `position` attends to the key at `token`.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool sees(int position, int token, u32 window) const {
@@ -85,18 +93,48 @@ struct Variant {
   /// of its halves is padded with zeros, so that the values which RoPE pairs stay half a head
   /// apart.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int width() const {
-    return head_size > 128 ? 256 : greater(64, round_up(head_size, 32));
+    return head_size > 128 ? round_up(head_size, 256) : greater(64, round_up(head_size, 32));
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool padded() const { return width() != head_size; }
   [[nodiscard]] MPK_HOST_DEVICE constexpr linear::Padding padding() const {
-    return {head_size / 2, width() / 2};
+    return sliced() ? linear::Padding{} : linear::Padding{head_size / 2, width() / 2};
+  }
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr DType gain_type() const {
+    return f32_gains ? DType::f32 : type;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int turned_values() const {
+    return rotary_size != 0 ? rotary_size : head_size;
+  }
+  /// A lane turns eight pairs or none.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool can_turn(int values) const {
+    return values == head_size ||
+           (values > 0 && values < head_size && values % 16 == 0 && !padded());
+  }
+
+  /// The tokens that the caches hold of a sequence with this position and these new rows.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int cached_tokens(int position, int rows) const {
+    return cache_only && position >= 0 ? position + rows : greater(position, 0);
+  }
+
+  /// The sums of a head of 512 do not fit in a warp's registers. So each warp takes a slice of
+  /// the head, and the warps add up their parts of the scores.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool sliced() const { return width() > 256; }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool has_many_queries() const {
+    return sequence_rows * group > 32;
   }
 
   /// With many queries each warp takes eight of them, and all keys. With few, the warps share
   /// eight and take the keys in turn. A sequence's query j is row j / group, head j % group.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr bool wide() const { return sequence_rows * group > 32; }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool wide() const {
+    return has_many_queries() && !sliced();
+  }
+  /// The warps that have the same queries and keys, and each sum a slice of the values.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int sum_slices() const {
+    return sliced() ? kMathWarps : wide() && width() > 128 ? 2 : 1;
+  }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int item_queries() const {
-    return kWarpQueries * (wide() ? kMathWarps : 1);
+    return kWarpQueries * (wide() ? kMathWarps / sum_slices() : 1);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int query_blocks() const {
     return ceil_div(sequence_rows * group, item_queries());
@@ -143,11 +181,13 @@ struct Variant {
     return size;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {
-    return kMathWarps * shared_queries() * (round_size() + 4) * 4;
+    if (sliced()) return 2 * kMathThreads * 2 * 4;
+    return wide() ? 0 : kMathWarps * shared_queries() * (round_size() + 4) * 4;
   }
 };
 MPK_FIELDS(Variant, type, head_size, group, sequence_rows, sequences, ragged_rows, waits,
-           least_pages, most_splits, norm, rope, output, both_ways, skips_first);
+           least_pages, most_splits, norm, rope, output, both_ways, skips_first, scale_bits, sinks,
+           f32_gains, value_norm, rotary_size, cache_only);
 
 /// The rows of one sequence that are live.
 struct Run {
@@ -200,9 +240,10 @@ struct Share {
 struct History {
   int first_page, pages, splits;
 
-  MPK_HOST_DEVICE History(const Variant& v, int position, int window)
+  MPK_HOST_DEVICE History(const Variant& v, int position, int rows, int window)
       : first_page(greater(0, greater(position, 0) - window + 1) / kPageTokens),
-        pages(static_cast<int>(ceil_div(static_cast<u32>(greater(position, 0)), kPageTokens)) -
+        pages(static_cast<int>(
+                  ceil_div(static_cast<u32>(v.cached_tokens(position, rows)), kPageTokens)) -
               first_page),
         splits(1) {
     // Powers of two share out evenly over the tasks.
@@ -230,15 +271,16 @@ struct Item {
 
   /// How many items a sequence has. One with a negative position sees no key, and gives zeros.
   static MPK_HOST_DEVICE int count(const Variant& v, int rows, int position, int window) {
-    return ceil_div(rows * v.group, v.item_queries()) * History(v, position, window).splits;
+    return ceil_div(rows * v.group, v.item_queries()) * History(v, position, rows, window).splits;
   }
 
   static MPK_HOST_DEVICE Item at(int index, const Variant& v, int sequence, int row, int rows,
                                  int head, int position, int window) {
-    const History history(v, position, window);
+    const History history(v, position, rows, window);
     const int split = index % history.splits;
     const int first_key = history.first_key(split);
-    const int old_keys = lesser(history.first_key(split + 1), greater(position, 0)) - first_key;
+    const int old_keys =
+        lesser(history.first_key(split + 1), v.cached_tokens(position, rows)) - first_key;
     return {row,       rows,     head,  index / history.splits * v.item_queries(),
             first_key, old_keys, split, history.splits,
             position,  sequence};
@@ -272,7 +314,7 @@ struct Item {
     return v.wide() ? ceil_div(queries(v), kWarpQueries) : 1;
   }
   [[nodiscard]] MPK_HOST_DEVICE int new_keys(const Variant& v) const {
-    if (first_key + old_keys != position) return 0;
+    if (v.cache_only || first_key + old_keys != position) return 0;
     return v.both_ways ? rows : (first_query + queries(v) - 1) / v.group + 1;
   }
   [[nodiscard]] MPK_HOST_DEVICE bool appends(const Variant& v) const {

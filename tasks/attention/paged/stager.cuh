@@ -62,6 +62,7 @@ class Stager {
       Part key = lanes_.load(head_of(kKeys, first + line, item_.head), line < count);
       Part value = lanes_.load(head_of(kValues, first + line, item_.head), line < count);
       key = transform(key, first + line);
+      if constexpr (V.value_norm) value = lanes_.normalise_value(value);
       lanes_.move_nan_to_key(key, value);
       const int chunk = constant<V>().first_chunk(item_.head);
       lanes_.put(key, stage.address, V.stage_tokens(), line, chunk);

@@ -9,7 +9,7 @@ namespace {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   return append::accepts(v.heads, tile, scalars) && v.tile_keys >= 16 &&
-         v.tile_keys <= 128 / v.halves() && std::has_single_bit(static_cast<u32>(v.tile_keys)) &&
+         v.tile_keys <= 128 / v.slices() && std::has_single_bit(static_cast<u32>(v.tile_keys)) &&
          (!v.packed_output || v.stores_chunks());
 }
 
@@ -23,6 +23,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const attention::Variant& s = v.heads.shape;
   const i64 columns = i64{v.heads.key_heads} * s.group * s.head_size;
   std::vector<Access> all = append::shared_accesses(v.heads, false, tile, scalars);
+  attention::add_sink_access(s, v.heads.key_heads, all);
   all.push_back(v.packed_output
                     ? packed_access(kOutput, true, tile, 0, columns)
                     : tile_access(kOutput, true, s.output, tile, 0, columns, v.stores_chunks()));
@@ -41,7 +42,8 @@ void run_item(const Variant& v, const Descriptor& task, int sequence, const Item
         head.get(task.operands[append::kPackedQueries], item.first_line(v) + query,
                  v.heads.first_query_chunk(item.head));
     const attention::Floats result = head.merge(
-        {head.attend(own, item.position + (item.first_query + query) / s.group, entries)});
+        {head.attend(own, item.position + (item.first_query + query) / s.group, entries)},
+        (item.first_query + query) % s.group);
     for (int d = 0; d < s.head_size; ++d)
       set_element(s.output, item.output(v, task.operands[attention::kOutput], query, d), 0,
                   result[d]);

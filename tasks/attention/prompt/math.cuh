@@ -16,17 +16,22 @@ class Math {
       : pipe_(pipe), task_(task), me_(me) {}
 
   MPK_DEVICE void run() {
+    if constexpr (kShape.sinks != kAbsent)
+      softmax_.start_from_sinks(task_, first_query(me_), me_.lane);
 #pragma unroll
     for (int block = 0; block < kShape.blocks(); ++block) {
       const Stage stage = next_stage(V.query_stage_bytes());
-      products_.take_queries(stage.address, block, first_query(me_),
-                             item().first_line(constant<V>()), me_.lane);
+      constexpr int kOwnBlocks = V.splits_scores() ? Own::kSumBlocks / 8 : kShape.blocks();
+      if (!V.splits_scores() || block / kOwnBlocks == slice()) {
+        products_.take_queries(stage.address, block % kOwnBlocks, first_query(me_),
+                               item().first_line(constant<V>()), me_.lane);
+      }
       Pipe::done_reading();
       release(stage);
     }
     const int first = uniform(item().first_tile_key(constant<V>()));
     const int end = uniform(item().end_key);
-    if constexpr (C.task_set == TaskSet::hopper) {
+    if constexpr (Own::kWgmma) {
       if (first < end) run_overlapped(first);
     } else {
 #pragma unroll 1
@@ -36,15 +41,18 @@ class Math {
   }
 
  private:
+  static constexpr int kSliceWarps = kMathWarps / V.slices();
+
+  [[nodiscard]] MPK_DEVICE int slice() const {
+    return V.slices() == 1 ? 0 : me_.warp / kSliceWarps;
+  }
   [[nodiscard]] MPK_DEVICE Item item() const { return Item::of(task_.tile); }
-  static MPK_DEVICE int first_query(Thread me) { return me.warp % (kMathWarps / V.halves()) * 16; }
+  static MPK_DEVICE int first_query(Thread me) { return me.warp % kSliceWarps * 16; }
   [[nodiscard]] MPK_DEVICE int first_chunk() const {
     return kShape.width() == 96 ? uniform(item().head) % 2 * 4 : 0;
   }
   /// Of the stage's chunks, that this warp sums.
-  [[nodiscard]] MPK_DEVICE int first_sum() const {
-    return V.halves() == 1 ? 0 : me_.warp / 4 * Own::kSumBlocks;
-  }
+  [[nodiscard]] MPK_DEVICE int first_sum() const { return slice() * Own::kSumBlocks; }
 
   MPK_DEVICE Stage next_stage(u32 bytes = V.stage_bytes()) {
     const Stage stage = pipe_.next_stage(bytes);
@@ -56,8 +64,36 @@ class Math {
   }
 
   MPK_DEVICE void score(const Stage& keys) {
-    products_.score(scores_, uniform(keys.address), first_chunk(), me_.lane);
+    if constexpr (V.splits_scores()) {
+      products_.score(scores_, keys.address + first_sum() / 8 * V.block_bytes(), 0, me_.lane);
+      add_up_scores(keys.address);
+    } else {
+      products_.score(scores_, uniform(keys.address), first_chunk(), me_.lane);
+    }
   }
+
+  /// The parts meet in the stage of their keys, since a wide worker has no scratch to spare.
+  MPK_DEVICE void add_up_scores(u32 stage) {
+    constexpr int kOwn = 4 * Softmax<V>::kKeyBlocks;
+    static_assert(kOwn * kMathThreads * 4 <= V.stage_bytes());
+    const auto place = [&](int of_slice, int i) {
+      const int warp = of_slice * kSliceWarps + me_.warp % kSliceWarps;
+      return stage + (i * kMathThreads + warp * 32 + me_.lane) * 4;
+    };
+    Pipe::sync_math();
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i)
+      ptx::store_shared32(place(slice(), i), __float_as_uint(scores_[i / 4][i % 4]));
+    Pipe::sync_math();
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      float sum = 0;
+#pragma unroll
+      for (int s = 0; s < V.slices(); ++s) sum += __uint_as_float(ptx::load_shared<4>(place(s, i)));
+      scores_[i / 4][i % 4] = sum;
+    }
+  }
+
   MPK_DEVICE void add(const Stage& values) {
     Own::add(sums_, weights_, uniform(values.address) + first_sum() / 8 * V.block_bytes(),
              me_.lane);

@@ -17,12 +17,17 @@ struct Variant {
   int tile_keys;
   int packed_output;  ///< It lies as a 16-bit weight does.
 
-  /// The sums of the largest heads fill two warps' registers, so the warpgroups share their
-  /// queries.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr int halves() const {
-    return heads.shape.width() > 128 ? 2 : 1;
+  /// A warp has the registers to sum 128 dimensions, so this many warps share their queries, and
+  /// each sums a slice of the values.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int slices() const {
+    return ceil_div(heads.shape.width(), 128);
   }
-  [[nodiscard]] MPK_HOST_DEVICE constexpr int item_queries() const { return 128 / halves(); }
+  /// A head of 512 leaves no room for whole queries either. Each warp then multiplies its slice of
+  /// them, on mma.sync, and the warps add up their parts of the scores.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool splits_scores() const {
+    return heads.shape.sliced();
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int item_queries() const { return 128 / slices(); }
   /// A stage is one block of the queries, or all blocks of a tile of keys or of values.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int query_stage_bytes() const {
     return item_queries() * linear::kLineBytes;

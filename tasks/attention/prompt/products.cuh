@@ -10,13 +10,13 @@ namespace mpk::prompt {
 template <Config C, Variant V>
 class Products {
   static constexpr attention::Variant kShape = V.heads.shape;
-  static constexpr bool kWgmma = C.task_set == TaskSet::hopper;
-  static constexpr int kSteps = kShape.width() / 16;
+  static constexpr int kSteps = kShape.width() / 16 / (V.splits_scores() ? V.slices() : 1);
   static constexpr int kKeyBlocks = Softmax<V>::kKeyBlocks;
 
  public:
+  static constexpr bool kWgmma = C.task_set == TaskSet::hopper && !V.splits_scores();
   /// The warp sums whole blocks of the values, even where a head of 96 has only part of them.
-  static constexpr int kSumBlocks = kShape.blocks() * 8 / V.halves();
+  static constexpr int kSumBlocks = kShape.blocks() * 8 / V.slices();
   using Sums = float[kSumBlocks][4];
 
   /// Takes one block of the warp's queries. Their swizzle is that of their lines in global memory.

@@ -1,8 +1,8 @@
 // One warp's running softmax over sixteen queries. A lane has queries lane / 4 and eight more.
 #pragma once
 
+#include "tasks/attention/paged/scores.cuh"
 #include "tasks/attention/prompt/params.h"
-#include "tasks/common/elements.cuh"
 
 namespace mpk::prompt {
 
@@ -15,6 +15,17 @@ class Softmax {
   /// Element [block][2 h + e] is query 8 h + lane / 4, and key 8 block + 2 (lane % 4) + e.
   using Scores = float[kKeyBlocks][4];
   using Weights = ptx::Bits128[kKeyBlocks / 2];
+
+  MPK_DEVICE void start_from_sinks(const Descriptor& task, int first_query, int lane) {
+    const Item item = Item::of(task.tile);
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int member = (item.first_query + first_query + 8 * h + lane / 4) % kShape.group;
+      const auto sink = attention::Sink::of<V.heads.shape>(task, item.head * kShape.group + member);
+      largest_[h] = sink.largest;
+      weight_[h] = lane % 4 == 0 ? sink.weight : 0;
+    }
+  }
 
   /// Hides the keys that a query does not see, in the tile from `key` on. Few tiles have any.
   static MPK_DEVICE void mask(Scores& scores, const Descriptor& task, int key, int first_query,
@@ -39,7 +50,7 @@ class Softmax {
 
   /// Turns scores into weights, and notes by how much the earlier ones shrink.
   MPK_DEVICE void weigh(Scores& scores) {
-    const float scale = 1.44269504F * rsqrtf(kShape.head_size);
+    const float scale = attention::score_scale<V.heads.shape>();
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       float tops[2] = {scores[0][2 * h], scores[0][2 * h + 1]};

@@ -12,7 +12,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          tile.row == 0 && tile.rows == v.rows && tile.column < tile.columns &&
          within(v.slice_blocks, v.blocks) && within(v.lines, 1 << 24) &&
          v.lines % (p.gated ? 16 : 8) == 0 && (v.form == kScheduled) == (p.gathers != 0) &&
-         !p.bias && !p.packed_input && !p.packed_output && (!p.wide || v.slices() == 1) &&
+         !p.packed_input && !p.packed_output && (!p.wide || v.slices() == 1) &&
          scalars[linear::kLastRow] == v.rows - 1 &&
          linear::accepts(p, {.depth = v.blocks}, scalars) && within(v.slices(), 64) &&
          v.most_items() < kMaxItems && linear::covers_width(p, v.lines, scalars);
@@ -28,12 +28,14 @@ std::vector<Access> accesses(const Variant& v, const Tile& /*tile*/, std::span<c
   std::vector<Access> all = linear::accesses(v.product, whole, scalars);
   for (Access& access : all) {
     if (access.write || access.operand == kResidual) access.row_end = v.rows;
-    const bool stacked = access.operand == kWeights ||
+    if (access.operand == kBias) access.operand = kBiases;
+    const bool stacked = access.operand == kWeights || access.operand == kBiases ||
                          (access.operand >= kLineScales && access.operand < kInputScales);
     if (stacked) access.row_end *= v.groups;
     if (access.write) access.byte_begin = 0;
     access.sparse = stacked || access.write;
   }
+  if (v.product.bias) all.push_back(vector_access(kZeros, DType::f32, 0, v.lines, false));
   all.push_back(v.form == kScheduled
                     ? Access{kRows, false, 0, 1, 0, dispatch::schedule_bytes(v.groups, v.rows), 16}
                     : Access{kRows, false, 0, v.groups, 0, 4, 4});
@@ -51,6 +53,7 @@ void run(const Variant& v, const Descriptor& task) {
       Descriptor item = task;
       item.tile = v.item(segment, next);
       v.move_weights(item, greater(segment.group, 0));
+      v.choose_bias(item, segment.group);
       item.operands[linear::kRows].address += dispatch::list_offset(v.groups, v.rows);
       linear::run_on_host(v.product, item);
     }

@@ -17,6 +17,11 @@ using dispatch::Segment;
 /// What kRows holds: a schedule, each group's end, or each group's count of rows.
 enum Forms { kScheduled, kOffsets, kMasked, kForms };
 
+/// The groups' biases, and a row of zeros for the items that add none. Each item gets its kBias
+/// from those.
+enum Operands { kBiases = linear::kRows + 1, kZeros };
+static_assert(kZeros < kMaxOperands);
+
 constexpr int kMaxItems = 1 << 30;
 
 struct Variant {
@@ -84,6 +89,14 @@ struct Variant {
     }
     return {index == groups ? kPadding : index, first,
             greater(0, lesser(given - least, live - first))};
+  }
+
+  /// Padding has no bias, and of the slices of a sum only the first.
+  MPK_HOST_DEVICE void choose_bias(Descriptor& item, int group) const {
+    if (!product.bias) return;
+    const bool adds = item.tile.depth > 0 && item.tile.slice == 0;
+    item.operands[linear::kBias].address = reinterpret_cast<u64>(
+        adds ? item.operands[kBiases].row(group) : item.operands[kZeros].row(0));
   }
 
   /// Moves a descriptor's weights on by this many matrices.

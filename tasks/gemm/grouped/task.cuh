@@ -62,6 +62,7 @@ struct Task : ItemTask<C, V.product> {
       Parts<C>::post(goes_on, [&](Descriptor& part) {
         part.tile = tile;
         constant<V>().move_weights(part, group - group_);
+        constant<V>().choose_bias(part, group);
       });
       group_ = group;
     }

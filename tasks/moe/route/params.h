@@ -7,7 +7,8 @@
 
 namespace mpk::route {
 
-enum Operands { kLogits, kIds, kWeights };
+enum Operands { kLogits, kIds, kWeights, kExpertScales };
+enum Scalars { kScale };
 
 constexpr int kMaxExperts = 1024;
 constexpr int kMaxChosen = 32;
@@ -26,9 +27,11 @@ MPK_FIELDS(Choice, logits, experts, top_k);
 
 struct Variant {
   Choice choice;
-  int normalises;  ///< The softmax is over the chosen alone.
+  int normalises;       ///< The softmax is over the chosen alone.
+  int scaled;           ///< A positive constant multiplies the logits.
+  DType expert_scales;  ///< Each weight is multiplied by its expert's.
 };
-MPK_FIELDS(Variant, choice, normalises);
+MPK_FIELDS(Variant, choice, normalises, scaled, expert_scales);
 
 /// Orders floats as integers, with NaN the lowest. No key is 0.
 MPK_HOST_DEVICE constexpr u32 key_of(float logit) {

@@ -41,10 +41,10 @@ class Logits {
     return chosen;
   }
 
-  [[nodiscard]] MPK_DEVICE float sum_of_exponentials(float shift) const {
+  [[nodiscard]] MPK_DEVICE float sum_of_exponentials(float shift, float scale) const {
     float sum = 0;
 #pragma unroll
-    for (const float logit : own_) sum += __expf(logit - shift);
+    for (const float logit : own_) sum += __expf((logit - shift) * scale);
     return sum_lanes<31>(sum);
   }
 

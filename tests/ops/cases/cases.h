@@ -29,6 +29,10 @@ struct AttentionShape {
 
 GraphCase attention_case(const AttentionShape& shape);
 
+/// Heads of 512, a scale, sinks, partial RoPE, f32 gains, a value norm and a cache that is only
+/// read, for a narrow worker or for a wide one.
+std::vector<GraphCase> attention_option_cases(bool wide);
+
 /// Graphs for a wide worker: products in each format and form, and attention in each layout.
 std::vector<GraphCase> wide_product_cases();
 std::vector<GraphCase> prompt_attention_cases();
@@ -72,6 +76,7 @@ constexpr int kNarrowWays = 10;
 /// Each form of grouped linear, over `kGroups` groups. The weights are bf16 if `way` is -1.
 std::string grouped_forms_graph(int batch, int depth, int width, int way, bool narrow_input);
 constexpr int kGroups = 5;
+GraphCase with_group_biases(GraphCase forms);
 
 /// Those forms in bf16 and in each narrow format, with rows that no tile divides.
 std::vector<GraphCase> grouped_cases();

@@ -12,12 +12,15 @@ constexpr const char* kForms = R"({"version": 1, "dims": {},
     "stack": {"shape": [5, "batch", "k"]}, "counts": {"shape": [5], "dtype": "i32"},
     "a": {"shape": ["length", "m"]}, "lengths": {"shape": [5], "dtype": "i32"},
     "d": {"shape": [5, "m", "n"]}},
-  "weights": {"w": {"shape": [5, "n", "k"]}, "b": {"shape": ["length", "n"]}},
+  "weights": {"w": {"shape": [5, "n", "k"]}, "b": {"shape": ["length", "n"]},
+              "bias": {"shape": [5, "n"], "std": 1, "if": "biased"}},
   "layers": [
     {"op": "quantize", "input": "x", "dtype": "fp8_e4m3", "group": 128, "if": "narrow", "output": "x"},
-    {"op": "grouped_linear", "input": "x", "weight": "w", "labels": "labels", "scale": 0.5, "output": "y1"},
-    {"op": "grouped_linear", "input": "x", "weight": "w", "offsets": "offsets", "residual": "c", "output": "y2"},
-    {"op": "grouped_linear", "input": "stack", "weight": "w", "counts": "counts", "output": "y3"},
+    {"op": "grouped_linear", "input": "x", "weight": "w", "labels": "labels", "scale": 0.5,
+     "bias": "bias", "output": "y1"},
+    {"op": "grouped_linear", "input": "x", "weight": "w", "offsets": "offsets", "residual": "c",
+     "bias": "bias", "output": "y2"},
+    {"op": "grouped_linear", "input": "stack", "weight": "w", "counts": "counts", "bias": "bias", "output": "y3"},
     {"op": "k_grouped_linear", "input": "a", "weight": "b", "lengths": "lengths", "scale": -3,
      "residual": "d", "dtype": "f32", "output": "y4"}],
   "outputs": ["y1", "y2", "y3", "y4"]})";
@@ -44,11 +47,19 @@ std::string grouped_forms_graph(int batch, int depth, int width, int way, bool n
   const int length = depth + 50;
   graph["dims"] = {{"batch", batch}, {"k", depth},       {"n", width},
                    {"m", width - 8}, {"length", length}, {"narrow", narrow_input}};
+  graph["dims"]["biased"] = false;
   if (way >= 0) {
     graph["weights"].update(narrow_weight("w", {kGroups, width, depth}, way));
     graph["weights"].update(narrow_weight("b", {length, width}, way));
   }
   return graph.dump();
+}
+
+GraphCase with_group_biases(GraphCase forms) {
+  Json graph = Json::parse(forms.json);
+  graph["dims"]["biased"] = true;
+  forms.json = graph.dump();
+  return forms;
 }
 
 std::vector<GraphCase> grouped_cases() {
@@ -62,6 +73,7 @@ std::vector<GraphCase> grouped_cases() {
         {grouped_forms_graph(batch, way == 1 ? 8200 : 300, way == 1 ? 16 : 139, way, way % 2 == 0),
          way == 1 ? 132 : 11, batch});
   }
+  for (const int index : {0, 1, 2, 5}) cases.push_back(with_group_biases(cases[index]));
   return cases;
 }
 
@@ -74,6 +86,10 @@ std::vector<GraphCase> expert_cases() {
     for (const char* name : {"gate", "up", "down"}) {
       if (way >= 0)
         graph["weights"].update(narrow_weight(name, graph["weights"][name]["shape"], way));
+    }
+    if (batch == 8 || way == 1) {
+      graph["weights"]["scales"] = {{"shape", {8}}};
+      graph["layers"][1].update({{"scale", 0.4}, {"expert_scales", "scales"}});
     }
     cases.push_back({graph.dump(), batch == 9 ? 5 : 132, way == 1 ? 6 : batch});
   }

@@ -59,6 +59,7 @@ std::vector<GraphCase> wide_product_cases() {
   Json experts = Json::parse(expert_cases().front().json);
   experts["dims"]["batch"] = 2100;
   cases.push_back({experts.dump(), 132, 700});
+  cases.push_back(with_group_biases(groups(1030, 1)));
   return cases;
 }
 

@@ -10,12 +10,41 @@ from ._prompt import PromptIds, knows_tools
 from ._tokenizer import Tokenizer
 from ._tools import Tools
 
-THINK, END_THINK = "<think>", "</think>"
-
 # Fields of a response template, as transformers' parser takes them.
 _JSON = {"content": "json", "content_args": {"allow_non_json": True}, "repeats": True}
 _NAMED = {"transform": {"function": {"name": "{name}", "arguments": "{content}"}}}
-_REASONING = {"open_pattern": rf"\A\s*{THINK}", "close": END_THINK}
+
+
+@dataclass(frozen=True)
+class ThoughtForm:
+    """A reply is spelled: opening, reasoning, closing, after, and then its answer or its calls."""
+
+    opening: str
+    closing: str
+    field: Mapping[str, Any]  # How to parse it.
+    after: str = ""
+    before_answer: str = ""
+    content: Mapping[str, Any] | None = None  # How to parse the answer, if it has markers too.
+
+
+_THINK = ThoughtForm("<think>", "</think>", {"open_pattern": r"\A\s*<think>", "close": "</think>"})
+_GEMMA_THOUGHT = ThoughtForm(
+    "<|channel>thought", "<channel|>", {"open": "<|channel>thought", "close": "<channel|>"}
+)
+# In gpt-oss's Harmony format a reply is several messages, each with a header that names a channel.
+_ANALYSIS = "<|channel|>analysis<|message|>"
+_HEADER_END = r"(?: ?(?:<\|constrain\|> ?)?\w+)? ?<\|message\|>"
+_HARMONY_THOUGHT = ThoughtForm(
+    opening=_ANALYSIS,
+    closing="<|end|>",
+    field={"open": _ANALYSIS, "close": "<|end|>"},
+    after="<|start|>assistant",
+    before_answer="<|channel|>final<|message|>",
+    content={
+        "close_pattern": r"<\|end\|>|<\|start\|>assistant|"
+        rf"<\|channel\|>(?:final|commentary){_HEADER_END}"
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +59,7 @@ class CallForm:
     before: str = ""
     after: str = ""
     needs_opening: bool = True
+    allows_space: bool = True  # After the opening.
 
 
 _HERMES = CallForm(
@@ -82,7 +112,68 @@ _LLAMA = CallForm(
     call='{"name": "NAME", "parameters": ARGUMENTS}',
     needs_opening=False,
 )
-_CALL_FORMS = (_QWEN_XML, _HERMES, _MISTRAL_NAMED, _MISTRAL_LIST, _LLAMA)
+_GRANITE = replace(
+    _MISTRAL_LIST,
+    signs=("<|tool_call|>",),
+    field={"open": "<|tool_call|>", **_JSON},
+    opening="<|tool_call|>",
+)
+_PHI = replace(
+    _GRANITE,
+    signs=("<|tool|>", "<|/tool|>"),
+    field={"open": "<|tool_call|>", "close": "<|/tool_call|>", **_JSON},
+    after="]<|/tool_call|>",
+)
+_GEMMA = CallForm(
+    signs=("<|tool_call>", "<tool_call|>"),
+    field={
+        "open_pattern": r"<\|tool_call>call:(?P<name>[^\s{]+)(?=\{)",
+        "close": "<tool_call|>",
+        **_JSON,
+        "content_args": {
+            "allow_non_json": True,
+            "unquoted_keys": True,
+            "string_delims": [['<|"|>', '<|"|>']],
+        },
+        **_NAMED,
+    },
+    opening="<|tool_call>",
+    call=None,
+)
+_RECIPIENT = r" to=(?:functions\.)?(?P<name>[^\s<]+)"
+_HARMONY = CallForm(
+    signs=("<|channel|>", "<|call|>"),
+    field={
+        "open_pattern": rf"(?:{_RECIPIENT} ?<\|channel\|>\w+|<\|channel\|>\w+{_RECIPIENT})"
+        + _HEADER_END,
+        "close": ["<|call|>", "<|end|>"],
+        **_JSON,
+        **_NAMED,
+    },
+    opening="<|channel|>commentary",
+    call=" to=functions.NAME <|constrain|>json<|message|>ARGUMENTS",
+    allows_space=False,
+)
+_CALL_FORMS = (
+    _HARMONY,
+    _GEMMA,
+    _QWEN_XML,
+    _HERMES,
+    _MISTRAL_NAMED,
+    _MISTRAL_LIST,
+    _LLAMA,
+    _PHI,
+    _GRANITE,
+)
+
+
+def _find_thought_form(tokenizer: Tokenizer) -> ThoughtForm | None:
+    text = tokenizer.template_text
+    for form in (_HARMONY_THOUGHT, _GEMMA_THOUGHT):
+        if form.opening in text:
+            return form
+    thinks = _THINK.closing in text or _THINK.opening in text
+    return _THINK if thinks or _THINK.opening in tokenizer.added_ids else None
 
 
 @dataclass(frozen=True)
@@ -93,7 +184,7 @@ class ReplyForm:
     markers: frozenset[str]  # The special tokens that the template names.
     prefix: str  # What the parser must know of the prompt.
     calls: CallForm | None = None  # None if no grammar can spell them.
-    may_think: bool = False
+    thought: ThoughtForm | None = None  # None if the model does not reason.
     is_thinking: bool = False  # The prompt ends inside the reasoning.
 
 
@@ -104,28 +195,33 @@ class Forms:
         text = tokenizer.template_text
         self._specials = set(tokenizer.specials.values())
         self._own: Mapping[str, Any] | None = getattr(tokenizer.backend, "response_template", None)
-        self._thinks = END_THINK in text or THINK in text or THINK in tokenizer.added_ids
+        self._thought = _find_thought_form(tokenizer)
         known = (form for form in _CALL_FORMS if all(sign in text for sign in form.signs))
         self._calls = next(known, None) if knows_tools(tokenizer) else _HERMES
 
     def choose(self, prompt: PromptIds, tools: Tools | None, constrained: bool) -> ReplyForm:
         """`constrained` says that a grammar covers the reply."""
-        continued = prompt.continued.rpartition(END_THINK)[2]
-        is_thinking = self._thinks and (
-            prompt.text[-64:].rstrip().endswith(THINK) or continued.lstrip().startswith(THINK)
+        thought = self._thought
+        is_thinking = thought is not None and (
+            prompt.text[-64:].rstrip().endswith(thought.opening)
+            or prompt.continued.rpartition(thought.closing)[2].lstrip().startswith(thought.opening)
         )
-        form = ReplyForm(None, frozenset(), "", None, self._thinks, is_thinking)
+        if thought and prompt.continued and not is_thinking:
+            thought = replace(thought, before_answer="")  # The answer has begun.
+        form = ReplyForm(None, frozenset(), "", None, thought, is_thinking)
         if self._own and not constrained:
             fields = {k: v for k, v in self._own["fields"].items() if tools or k != "tool_calls"}
             return self._with(form, {**self._own, "fields": fields}, prompt.text)
-        fields = {"reasoning_content": _REASONING} if self._thinks else {}
+        fields = {"reasoning_content": thought.field} if thought else {}
         if tools:
             calls = self._choose_calls(tools, constrained)
             form, fields = replace(form, calls=calls), fields | {"tool_calls": calls.field}
         if not fields:
             return form
-        template = {"start_anchor_pattern": r"\A", "fields": fields | {"content": {}}}
-        return self._with(form, template, THINK if is_thinking else prompt.continued)
+        content = (thought and thought.content) or {}
+        template = {"start_anchor_pattern": r"\A", "fields": fields | {"content": content}}
+        prefix = thought.opening if thought and is_thinking else prompt.continued
+        return self._with(form, template, prefix)
 
     def _choose_calls(self, tools: Tools, constrained: bool) -> CallForm:
         if self._calls and (self._calls.call or not constrained):

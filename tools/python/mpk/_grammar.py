@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._core import InputError
-from ._forms import END_THINK, THINK, CallForm, ReplyForm
+from ._forms import CallForm, ReplyForm
 from ._tools import Tools
 
 CONSTRAINTS = ("json_schema", "regex", "choice", "grammar")
@@ -89,15 +89,18 @@ class _Lark:
         return f"<[{self._special_ids[text]}]>" if text in self._special_ids else _literal(text)
 
 
-def _body(lark: _Lark, form: CallForm, tools: Tools, has_answer: bool) -> str:
+def _body(lark: _Lark, form: CallForm, tools: Tools, has_answer: bool, before_answer: str) -> str:
     calls = lark.calls(form, tools)
-    opening = f"({lark.spell(form.opening)} SPACE?){'' if form.needs_opening else '?'}"
+    space = "SPACE?" if form.allows_space else ""
+    opening = f"({lark.spell(form.opening)} {space}){'' if form.needs_opening else '?'}"
     if tools.required:
         return f"{opening} {calls}"
     if has_answer:
-        return f"{opening} {calls} | @answer"
+        return f"{opening} {calls} | {before_answer} @answer"
+    if before_answer:
+        return f"{opening} {calls} | {before_answer} TEXT"
     if form.needs_opening:
-        return f"{lark.text_up_to(form.opening, 'preamble')} SPACE? {calls} | TEXT"
+        return f"{lark.text_up_to(form.opening, 'preamble')} {space} {calls} | TEXT"
     return rf"{opening} {calls} | /\s*[^{{\s](?s:.*)/"
 
 
@@ -107,16 +110,18 @@ def write_grammar(
     lark = _Lark(special_ids)
     answer = _answer_grammar(given)
     parts = [answer] if answer else []
-    body = "@answer"
+    before_answer = lark.spell(form.thought.before_answer) if form.thought else ""
+    body = f"{before_answer} @answer"
     if tools and form.calls:
-        body = _body(lark, form.calls, tools, answer is not None)
+        body = _body(lark, form.calls, tools, answer is not None, before_answer)
         schemas = enumerate(tools.parameters.values())
         parts += [_json_grammar(f"tool_{index}", schema) for index, schema in schemas]
     thought = ""
-    if form.is_thinking:
-        thought = f"{lark.text_up_to(END_THINK, 'thought')} SPACE?"
-    elif form.may_think and tools:
-        thought = f"({lark.spell(THINK)} {lark.text_up_to(END_THINK, 'thought')} SPACE?)?"
+    if (spelled := form.thought) and (form.is_thinking or tools or before_answer):
+        after = lark.spell(spelled.after) or "SPACE?"
+        thought = f"{lark.text_up_to(spelled.closing, 'thought')} {after}"
+        if not form.is_thinking:
+            thought = f"({lark.spell(spelled.opening)} {thought})?"
     lines = [_OPTIONS, f"start: {thought} ({body})", *lark.rules]
     parts.insert(0, {"lark_grammar": "\n".join(lines)})
     try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._core import InputError
-from ._forms import THINK, ReplyForm
+from ._forms import ReplyForm
 from ._tools import Tools
 
 _ID_LENGTH = 9  # Mistral's templates take only ids of nine letters and digits.
@@ -74,10 +74,11 @@ class Splitter:
 
     def __init__(self, form: ReplyForm, tools: Tools | None) -> None:
         self._form, self._tools = form, tools
+        self._opening = form.thought.opening if form.thought else ""
         self._parser = self._new_parser(form.prefix) if form.template else None
         self._call: list[str] = []
         self._spaces = {"content": "", "reasoning": ""}  # Held back from the end of each.
-        self._after_marker = form.is_thinking and form.prefix == THINK
+        self._after_marker = form.is_thinking and form.prefix == self._opening
         self._run, self._tail = 0, ""  # The characters since the latest marker, and the last few.
 
     def add(self, text: str, last: bool) -> Delta:
@@ -147,7 +148,9 @@ class Splitter:
         assert self._form.template
         opening = "." if name == "content" else self._form.template["fields"][name].get("open")
         parser = self._new_parser("")
-        replayed = parser.feed((opening if isinstance(opening, str) else THINK) + self._tail)
+        replayed = parser.feed(
+            (opening if isinstance(opening, str) else self._opening) + self._tail
+        )
         if {event["field"] for event in replayed} == {name}:
             self._parser = parser
         self._run = 0

@@ -114,6 +114,8 @@ def _plain_message(message: Message, tokenizer: Tokenizer) -> dict[str, Any]:
         plain["role"] = "system"
     content = plain.get("content", "")
     plain["content"] = "".join(map(_text_of, content if type(content) is list else [content]))
+    if plain["content"] and "message.content and message.thinking" in tokenizer.template_text:
+        plain.pop("reasoning_content", None)  # gpt-oss's template refuses both before a call.
     if calls := plain.pop("tool_calls", None):
         plain["tool_calls"] = [_plain_call(c) for c in (calls if type(calls) is list else [calls])]
     return plain
@@ -123,6 +125,11 @@ def _text_of(part: object) -> str:
     match part:
         case str(text) | {"type": "text", "text": str(text)}:
             return text
+        case {"type": str(kind)} if kind != "text":
+            raise InputError(
+                f"a message's content must be text, but it has a part of the type {kind!r:.40}. "
+                "mpk runs only the text model of a checkpoint"
+            )
     raise InputError(f"a message's content must be text, but it has {part!r:.80}")
 
 
@@ -148,9 +155,30 @@ def _spell_out_tools(messages: list[dict[str, Any]], tools: Tools | None) -> Non
         for call in message.get("tool_calls", []):
             text = json.dumps(call["function"], ensure_ascii=False)
             message["content"] += f"<tool_call>\n{text}\n</tool_call>"
+    for at in reversed(range(len(messages))):  # Such a template may drop or refuse their role.
+        if (message := messages[at])["role"] == "tool":
+            text = f"<tool_response>\n{message['content']}\n</tool_response>"
+            if messages[at + 1 : at + 2] and messages[at + 1]["role"] == "user":
+                text += "\n" + messages.pop(at + 1)["content"]
+            messages[at] = {"role": "user", "content": text}
     if tools:
         lines = [json.dumps(tool["function"], ensure_ascii=False) for tool in tools.described]
         messages[0]["content"] = _TOOLS_NOTICE.format("\n".join(lines)) + messages[0]["content"]
+
+
+def _list_calls(messages: list[dict[str, Any]], tools: Tools | None, template: str) -> None:
+    """The templates of Granite 3 and Phi-4-mini expect a message's calls in its content, and the
+    latter the tools in a system message."""
+    is_phi = "<|/tool|>" in template
+    for message in messages:
+        if calls := [call["function"] for call in message.get("tool_calls", [])]:
+            text = json.dumps(calls, ensure_ascii=False)
+            message["content"] += f"<|tool_call|>{text}{'<|/tool_call|>' if is_phi else ''}"
+    if is_phi and tools:
+        if messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": ""})
+        functions = [tool["function"] for tool in tools.described]
+        messages[0]["tools"] = json.dumps(functions, ensure_ascii=False)
 
 
 def _apply_template(
@@ -171,6 +199,9 @@ def _apply_template(
     try:
         if knows_tools(tokenizer):
             variables |= {"tools": tools.described} if tools else {}
+            template = tokenizer.template_text
+            if "tool_calls" not in template and re.search(r"<\|(tool_call|/tool)\|>", template):
+                _list_calls(messages, tools, template)
         elif "tool_calls" not in tokenizer.template_text or tools:
             _spell_out_tools(messages, tools)
         text = apply(

@@ -1,0 +1,78 @@
+#include "tests/ops/cases/cases.h"
+
+namespace mpk::test {
+namespace {
+
+enum AttentionOptions {
+  kWithScale = 1,
+  kWithSinks = 2,
+  kWithF32Gains = 4,
+  kWithValueNorm = 8,
+  kWithReader = 16,  ///< A second layer, which only reads the caches.
+  kWithoutNorms = 32,
+};
+
+GraphCase with_options(const AttentionShape& shape, int options, int rotary_size = 0) {
+  GraphCase result = attention_case(shape);
+  Json graph = Json::parse(result.json);
+  Json attention = graph["layers"].back();
+  Json layers = Json::array();
+  for (Json layer : graph["layers"]) {
+    if (layer["op"] == "rope" && rotary_size > 0) layer["rotary_size"] = rotary_size;
+    if (layer["op"] == "rope")
+      layer["scaling"] = {{"rope_type", "linear"}, {"factor", 2}, {"attention_factor", 0.8}};
+    if (layer["op"] == "rope" || (layer["op"] == "head_norm" && (options & kWithoutNorms) == 0))
+      layers.push_back(layer);
+  }
+  if ((options & kWithScale) != 0) attention["scale"] = 0.03;
+  if ((options & kWithSinks) != 0) {
+    graph["weights"]["sinks"] = {{"shape", {shape.group * shape.key_heads}}, {"std", 4}};
+    attention["sinks"] = "sinks";
+  }
+  for (const char* gain : {"q_gain", "k_gain"}) {
+    if ((options & kWithF32Gains) != 0) graph["weights"][gain]["dtype"] = "f32";
+  }
+  if ((options & kWithValueNorm) != 0) {
+    layers.push_back({{"op", "scale"}, {"input", "v"}, {"factor", 4}, {"output", "v"}});
+    layers.push_back(
+        {{"op", "head_norm"}, {"input", "v"}, {"head_size", shape.head_size}, {"output", "v"}});
+  }
+  layers.push_back(attention);
+  if ((options & kWithReader) != 0) {
+    for (const char* field : {"key", "value"}) attention.erase(field);
+    attention.update({{"output", "again"}, {"scale", 0.02}});
+    layers.push_back(attention);
+    graph["outputs"].push_back("again");
+  }
+  graph["layers"] = layers;
+  result.json = graph.dump();
+  return result;
+}
+
+}  // namespace
+
+std::vector<GraphCase> attention_option_cases(bool wide) {
+  constexpr int kGemma = kWithScale | kWithValueNorm | kWithReader;
+  constexpr int kSinks = kWithSinks | kWithoutNorms;
+  if (wide) {
+    std::vector cases{
+        with_options({512, 2, 1, 1, 140, 4, 0, true, "bf16", 5}, kGemma),
+        with_options({512, 1, 2, 3, 50, 3, 70, true, "f16", 7, true}, kSinks, 128),
+        with_options({64, 3, 2, 3, 50, 4, 30, true, "bf16", 5, true}, kSinks | kWithReader),
+        with_options({256, 2, 1, 1, 133, 3}, kWithF32Gains, 64)};
+    cases[1].host_cc = 120;
+    return cases;
+  }
+  return {with_options({512, 16, 1, 2, 1, 7}, kGemma),
+          with_options({512, 3, 2, 2, 13, 2, 20, true, "f16", 5, true}, kSinks),
+          with_options({512, 1, 1, 1, 3, 9}, kWithF32Gains, 128),
+          with_options({64, 8, 2, 2, 1, 12}, kSinks),
+          with_options({64, 3, 2, 2, 20, 6, 100}, kSinks | kWithScale | kWithReader, 16),
+          with_options({128, 2, 1, 2, 2, 3}, kWithSinks),
+          with_options({256, 6, 1, 2, 1, 3}, kWithF32Gains, 64),
+          with_options({96, 1, 3, 2, 2, 3}, kWithValueNorm, 48),
+          with_options({80, 2, 1, 2, 1, 2}, kWithF32Gains | kWithValueNorm),
+          with_options({80, 2, 1, 2, 1, 2}, kWithValueNorm, 20)};
+}
+
+}  // namespace mpk::test
