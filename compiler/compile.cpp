@@ -59,7 +59,8 @@ std::vector<TensorInfo> infos_of(const Graph& graph, const std::vector<ValueId>&
 /// `graph` is the recipe's source, read.
 Plan compile(const Graph& graph, const Recipe& recipe) {
   const Target& target = recipe.target;
-  Placed placed = place_fastest(graph, {target.rung, target.workers});
+  Placed placed = place_fastest(
+      graph, {.rung = target.rung, .workers = target.workers, .has_kernel = target.kernel_cc != 0});
   PlanData plan{.name = graph.name,
                 .source = recipe.source,
                 .dims = graph.dims,

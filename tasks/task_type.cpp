@@ -16,9 +16,11 @@ namespace mpk {
   X(copy) \
   X(custom) \
   X(delay) \
+  X(dense) \
   X(dispatch) \
   X(embedding) \
   X(formula) \
+  X(full) \
   X(grouped) \
   X(heads) \
   X(integers) \

@@ -189,6 +189,9 @@ class Reader {
         layer.lists[field.name].push_back(
             field.kind == Field::sizes ? dims_.size(entry, what) : dims_.size_or_zero(entry, what));
       }
+    } else if (field.kind == Field::operands && given.is_array()) {
+      for (size_t i = 0; i < as_list(given, what).size(); ++i)  // Their keys keep their order.
+        layer.tensors[fmt::format("{:7}", i)] = read_operand(as_name(given[i], what), field);
     } else if (field.kind == Field::operands) {
       for (const auto& [name, tensor] : as_object(given, what).items()) {
         layer.tensors[as_name(name, "an input's name")] =

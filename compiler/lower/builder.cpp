@@ -64,11 +64,7 @@ Stored TableBuilder::most_exact(ValueId id) {
 }
 
 bool TableBuilder::share_buffer(ValueId result, ValueId source) {
-  const Value& to = values_[result];
-  const Value& from = values_[source];
-  if (buffers_[result] != kNoBuffer || from.kind == Value::state || to.dtype != from.dtype ||
-      columns_of(to) != columns_of(from) || rows_of(to) != rows_of(from))
-    return false;
+  if (buffers_[result] != kNoBuffer) return false;
   buffers_[result] = stored(source).buffer;
   exact_buffers_[result] = exact_buffers_[source];
   return true;

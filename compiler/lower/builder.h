@@ -7,20 +7,13 @@
 #include <set>
 
 #include "compiler/graph/graph.h"
-#include "runtime/plan/ladder.h"
+#include "compiler/lower/machine.h"
 #include "runtime/plan/table.h"
 
 namespace mpk {
 
 /// Up to here a narrow worker reads each weight once, so a wide one has nothing to gain.
 constexpr i64 kNarrowRows = 128;
-
-struct Machine {
-  Rung rung;
-  int workers;
-  bool wide = false;     ///< See Config::wide.
-  int more_scratch = 0;  ///< Bytes that the ring gives up: see Work::takes_scratch.
-};
 
 /// How a value is read.
 struct Uses {
@@ -70,7 +63,7 @@ class TableBuilder {
   /// Returns whether it is to.
   bool pack_result(ValueId id);
   [[nodiscard]] bool is_packed(ValueId id) const { return packed_values_.contains(id); }
-  /// Lets a result that has its source's rows and columns lie in the same buffer, if it can.
+  /// Lets a result lie in its source's buffer. Returns false instead if it has its own.
   bool share_buffer(ValueId result, ValueId source);
   int temporary(i64 rows, i64 row_bytes);
   int counters(i64 rows, i64 columns);

@@ -20,7 +20,7 @@ ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string
     return copy;
   }
   const View all = whole_view(value, static_cast<i64>(converted.elements()));
-  const Described source = absorb({Mapping::of(all, converted.shape)}, lowering,
+  const Described source = absorb({Mapping::of(all, converted.shape)}, Absorber::mapping, lowering,
                                   [&](const Mapping& /*both*/) { return !whole; });
   const auto work = std::make_shared<FormulaWork>();
   work->mapping = source.mapping;

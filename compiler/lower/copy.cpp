@@ -14,7 +14,6 @@ void CopyWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder
   const Value& to = builder.value(result);
   const copy::Variant variant{.piece_bytes = lesser(piece_bytes_of(from), piece_bytes_of(to)),
                               .form = form};
-  const i64 items = from.shape.front();
   builder.add_operation({.label = label,
                          .variant = TaskVariant(variant),
                          .shape_of = result,
@@ -22,9 +21,6 @@ void CopyWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder
                                       {copy::kOther, builder.stored(other).buffer},
                                       {copy::kOutput, builder.stored(result).buffer}},
                          .scalars = {{copy::kInputRows, rows_of(from)},
-                                     {copy::kItemRows, rows_of(from) / items},
-                                     {copy::kFirstRow, first_row},
-                                     {copy::kTakenRows, rows_of(to) / items},
                                      {copy::kInputPieces, row_bytes(from) / variant.piece_bytes}}});
   builder.add_small_tasks(rows_of(to), row_bytes(to) / variant.piece_bytes, kMathThreads);
 }

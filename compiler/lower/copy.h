@@ -10,7 +10,6 @@ struct CopyWork final : Work {
   copy::Form form = copy::kWhole;
   ValueId input = kNoValue;
   ValueId other = kNoValue;  ///< The list of rows, or the tensor to join.
-  int first_row = 0;         ///< Of a slice.
 
   [[nodiscard]] std::vector<ValueId> reads() const override { return present({input, other}); }
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;

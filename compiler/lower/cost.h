@@ -11,6 +11,9 @@ constexpr double kTaskNs = 600;
 constexpr double kL2BytesPerNs = 36;
 /// What one SM reads from shared memory: 128 bytes a cycle.
 constexpr double kSharedBytesPerNs = 220;
+/// An SM's clock, and a wait on a barrier that is already done.
+constexpr double kCycleNs = 0.57;
+constexpr double kBarrierNs = 50;
 /// Preparing narrow weights for a warpgroup's MMA, and each 8 rows of inputs that they then meet.
 constexpr double kWidenNs = 10;
 constexpr double kMmaNs = 1.5;

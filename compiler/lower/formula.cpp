@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "compiler/lower/cost.h"
+#include "compiler/lower/dense.h"
 
 namespace mpk {
 namespace {
@@ -12,15 +13,17 @@ namespace {
 /// again for each of its readers.
 constexpr i64 kFewElements = 1 << 16;
 /// The registers that a thread can spare for what it has loaded.
-constexpr int kHeldValues = 64;
+constexpr int kHeldValues = 72;
+/// Steps times values in a thread's trip. More would only take longer to compile.
+constexpr int kMostUnrolled = 640;
 constexpr int kLongestPrefetch = 1 << 14;
 
 /// Whether the producer is worth taking into `mapping`.
-bool pays(const Mapping& mapping, const Mapping& producer, bool is_shared) {
+bool pays(const Mapping& mapping, const Mapping& producer, bool is_shared, Absorber absorber) {
   const i64 elements = mapping.rows * mapping.columns;
   if (producer.is_view()) return true;
   // Each reader would repeat the reduction, and along a residual stream all earlier ones too.
-  if (is_shared && producer.reduces()) return false;
+  if (is_shared && producer.reduces() && absorber == Absorber::mapping) return false;
   const bool repeats = is_shared || elements > producer.rows * producer.columns;
   return !repeats || greater(elements, producer.rows * producer.columns) <= kFewElements;
 }
@@ -56,7 +59,7 @@ Tile tile_of(formula::Program& program, i64 rows, const Machine& machine) {
   if (program.reduces()) {
     // A wide table often runs with few of its rows, and those should spread over the workers too.
     const i64 share = ceil_div(rows, machine.workers * (machine.wide && rows > 1024 ? 4 : 1));
-    share_rows(program, share, columns);
+    share_rows(program, share, columns, kHeldValues);
     return {.rows = static_cast<int>(round_up(share, kMathThreads / program.lanes)),
             .columns = program.columns};
   }
@@ -64,7 +67,7 @@ Tile tile_of(formula::Program& program, i64 rows, const Machine& machine) {
                                        kMathThreads * (vector_of(program) == 8 ? 8 : 2), 1 << 20);
   const int tile_rows = static_cast<int>(lesser(rows, elements / lesser(columns, 64)));
   const int tile_columns = round_up(static_cast<int>(elements / tile_rows), 8);
-  share_rows(program, tile_rows, lesser(columns, tile_columns));
+  share_rows(program, tile_rows, lesser(columns, tile_columns), kHeldValues);
   return {.rows = tile_rows, .columns = tile_columns};
 }
 
@@ -88,6 +91,10 @@ void add_formula_operation(OperationSpec operation, formula::Variant variant, i6
 
 }  // namespace
 
+int covering_lanes(i64 count) {
+  return static_cast<int>(std::bit_ceil(static_cast<u64>(lesser(count, kMathThreads))));
+}
+
 std::vector<ValueId> added_by(const Mapping& mapping) {
   std::vector<ValueId> ids;
   for (const View& view : mapping.views) {
@@ -96,7 +103,15 @@ std::vector<ValueId> added_by(const Mapping& mapping) {
   return ids;
 }
 
-Described absorb(Described own, const Lowering& lowering,
+bool only_renames(const Mapping& mapping, const Value& result, std::span<const Value> values) {
+  if (!mapping.is_view()) return false;
+  const Value& source = values[mapping.views[0].value];
+  return mapping.views[0].is_whole(static_cast<i64>(source.elements())) &&
+         source.kind != Value::state && source.dtype == result.dtype &&
+         columns_of(source) == columns_of(result);
+}
+
+Described absorb(Described own, Absorber absorber, const Lowering& lowering,
                  const std::function<bool(const Mapping&)>& allows) {
   const TensorOfView tensors = tensors_among(lowering.values());
   // The producers have taken in what they could, so only its own views need be tried.
@@ -108,10 +123,10 @@ Described absorb(Described own, const Lowering& lowering,
       View& read = mapping.views[i];
       if (read.value != view.value) continue;
       read.shared |= !lowering.is_read_once(view.value);
-      if (!pays(mapping, described->mapping, read.shared)) continue;
+      if (!pays(mapping, described->mapping, read.shared, absorber)) continue;
       const std::optional<Mapping> both = mapping.inlined(i, described->mapping);
       const auto program = both ? both->program(tensors) : std::nullopt;
-      if (!program || loads_of(*program) * 8 > kHeldValues || !allows(*both)) continue;
+      if (!program || registers_of(*program) > kHeldValues || !allows(*both)) continue;
       own = {*both, described->label + (own.label.empty() ? "" : " + ") + own.label};
       break;
     }
@@ -122,9 +137,15 @@ Described absorb(Described own, const Lowering& lowering,
 void emit_mapping(const Layer& layer, const Mapping& mapping, Lowering& lowering) {
   const ValueId state = mapping.target ? mapping.target->value : kNoValue;
   // No task may read the state that another of its operation writes.
-  const Described whole = absorb({mapping}, lowering, [&](const Mapping& both) {
+  const Described whole = absorb({mapping}, Absorber::mapping, lowering, [&](const Mapping& both) {
     return std::ranges::count(both.reads(), state) == 0;
   });
+  // Readers see through a view, so only one that must be stored is worth an epilogue.
+  const bool is_stored = !whole.mapping.is_view() || lowering.is_output(layer.output);
+  if (const auto product = is_stored ? as_epilogue(whole, lowering) : std::nullopt) {
+    lowering.emit(layer, *product);
+    return;
+  }
   FormulaWork work;
   work.mapping = whole.mapping;
   work.label = whole.label;
@@ -158,27 +179,27 @@ formula::Target ViewOperands::target(const Mapping& mapping, ValueId result) {
   return target;
 }
 
-void share_rows(formula::Program& program, i64 rows, i64 columns) {
+int registers_of(const formula::Program& program) {
+  // A single value's address takes two more.
+  return loads_of(program) * (vector_of(program) == 8 ? 8 : 3);
+}
+
+void share_rows(formula::Program& program, i64 rows, i64 columns, int registers) {
   program.vector = vector_of(program);
   const i64 runs = ceil_div(columns, program.vector);
-  // A single value's address takes as many registers as it does twice over.
-  const int registers = loads_of(program) * (program.vector == 8 ? 8 : 3);
-  const int most_chunks = std::clamp(kHeldValues / registers, 1, program.vector == 8 ? 4 : 8);
-  const auto covering = [](i64 count) {
-    return static_cast<int>(std::bit_ceil(static_cast<u64>(lesser(count, kMathThreads))));
-  };
+  const int unrolled = kMostUnrolled / (program.step_count * program.vector);
+  const int most_chunks = std::clamp(lesser(registers / registers_of(program), unrolled), 1,
+                                     program.vector == 8 ? 4 : 8);
   // Fewer lanes leave threads for more rows, as long as one trip still covers a row.
-  const bool gives_way = program.vector == 1 || program.reduces();
-  program.lanes = std::clamp(kMathThreads / covering(rows),
-                             covering(ceil_div(runs, gives_way ? most_chunks : 1)), covering(runs));
-  program.chunks =
-      gives_way ? static_cast<int>(lesser(ceil_div(runs, program.lanes), most_chunks)) : 1;
+  program.lanes = std::clamp(kMathThreads / covering_lanes(rows),
+                             covering_lanes(ceil_div(runs, most_chunks)), covering_lanes(runs));
+  program.chunks = static_cast<int>(lesser(ceil_div(runs, program.lanes), most_chunks));
 }
 
 std::vector<ValueId> FormulaWork::added() const { return added_by(mapping); }
 
 void FormulaWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
-  if (mapping.is_view() && mapping.views[0].is_whole(mapping.elements()) &&
+  if (only_renames(mapping, builder.value(result), builder.values()) &&
       builder.share_buffer(result, mapping.views[0].value))
     return;
   OperationSpec operation{.label = label, .shape_of = result};

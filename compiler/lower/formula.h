@@ -21,8 +21,14 @@ struct FormulaWork final : Work {
 /// The values that a mapping reads as terms of a sum.
 std::vector<ValueId> added_by(const Mapping& mapping);
 
+/// Whether the result can lie in the buffer of what the mapping reads, unless it is an output.
+bool only_renames(const Mapping& mapping, const Value& result, std::span<const Value> values);
+
+/// Whether later mappings can take in the one that absorbs. None can take in a product's prologue.
+enum class Absorber { mapping, prologue };
+
 /// Takes in the mappings whose results it reads, as far as that pays and `allows` lets it.
-Described absorb(Described own, const Lowering& lowering,
+Described absorb(Described own, Absorber absorber, const Lowering& lowering,
                  const std::function<bool(const Mapping&)>& allows);
 
 /// Emits the work for a layer that is a mapping.
@@ -45,8 +51,12 @@ class ViewOperands {
   std::map<int, int> places_;  ///< By buffer.
 };
 
-/// Chooses how threads share the rows of tiles with this many rows and columns.
-void share_rows(formula::Program& program, i64 rows, i64 columns);
+/// The power of two that gives each of this many a thread, or else all the math threads.
+int covering_lanes(i64 count);
+/// The registers that a program's loads take, for one run of columns.
+int registers_of(const formula::Program& program);
+/// Chooses how threads share tiles of this size, if they can spare these registers for loads.
+void share_rows(formula::Program& program, i64 rows, i64 columns, int registers);
 
 /// The parts of a sum, side by side in each row.
 struct PartialSums {

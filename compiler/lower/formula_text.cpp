@@ -22,13 +22,13 @@ constexpr auto kPrimitives = std::to_array<Primitive>(
     {{"+", formula::kAdd},       {"-", formula::kSubtract},  {"*", formula::kMultiply},
      {"/", formula::kDivide},    {"**", formula::kPower},    {"<", formula::kLess},
      {"<=", formula::kAtMost},   {"==", formula::kEqual},    {"!=", formula::kUnequal},
-     {"abs", formula::kAbs},     {"cos", formula::kCos},     {"erf", formula::kErf},
-     {"exp", formula::kExp},     {"expm1", formula::kExpm1}, {"floor", formula::kFloor},
-     {"log", formula::kLog},     {"log1p", formula::kLog1p}, {"max", formula::kMax},
-     {"max", formula::kRowMax},  {"min", formula::kMin},     {"round", formula::kRound},
-     {"rsqrt", formula::kRsqrt}, {"sin", formula::kSin},     {"sqrt", formula::kSqrt},
-     {"sum", formula::kRowSum},  {"tanh", formula::kTanh},   {"trunc", formula::kTrunc},
-     {"where", formula::kWhere}});
+     {"abs", formula::kAbs},     {"atan", formula::kAtan},   {"cos", formula::kCos},
+     {"erf", formula::kErf},     {"exp", formula::kExp},     {"expm1", formula::kExpm1},
+     {"floor", formula::kFloor}, {"log", formula::kLog},     {"log1p", formula::kLog1p},
+     {"max", formula::kMax},     {"max", formula::kRowMax},  {"min", formula::kMin},
+     {"round", formula::kRound}, {"rsqrt", formula::kRsqrt}, {"sin", formula::kSin},
+     {"sqrt", formula::kSqrt},   {"sum", formula::kRowSum},  {"tanh", formula::kTanh},
+     {"trunc", formula::kTrunc}, {"where", formula::kWhere}});
 
 /// The arguments are x, y and z. `n` is how many values x has in a row.
 struct Definition {

@@ -13,15 +13,14 @@ namespace {
 using linear::kLineBytes;
 using linear::Variant;
 
-/// The most scratch and notes that any task takes from the ring.
-constexpr int kReservedBytes = (17 + 8) * 1024 + static_cast<int>(sizeof(Control));
-
 /// The most input lines in a stage: more would keep a stager warp from its next one.
 constexpr int kStagerLines = 64;
 
 /// Sets the stage's length, or returns false if even the shortest does not fit.
-bool size_stage(Variant& v, int depth, const Rung& rung) {
-  const int most_bytes = (rung.shared_bytes - kReservedBytes) / least_stages(rung.task_set);
+bool size_stage(Variant& v, int depth, const Machine& machine) {
+  const Rung& rung = machine.rung;
+  const int most_bytes =
+      (rung.shared_bytes - kReservedBytes - machine.more_scratch) / least_stages(rung.task_set);
   const int fold = v.fold();
   v.stage_blocks = fold;
   if (v.stage_bytes() > most_bytes) return false;
@@ -104,7 +103,7 @@ LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine)
       for (int slices = 1; slices <= most_slices; ++slices) {
         LinearTiling tiling{v, slices, ceil_div(problem.blocks, slices), 0};
         if (ceil_div(problem.blocks, tiling.slice_blocks) != slices) continue;
-        if (!size_stage(tiling.variant, tiling.slice_blocks, machine.rung)) continue;
+        if (!size_stage(tiling.variant, tiling.slice_blocks, machine)) continue;
         if (const double ns = estimate(tiling, problem, machine); ns < best_ns) {
           best = tiling;
           best_ns = ns;

@@ -6,6 +6,11 @@
 
 namespace mpk {
 
+/// The most scratch that a task takes from the ring, unless the machine has `more_scratch`,
+constexpr int kLinearScratchBytes = 17 * 1024;
+/// and the same with the notes and the barriers.
+constexpr int kReservedBytes = kLinearScratchBytes + 8 * 1024 + static_cast<int>(sizeof(Control));
+
 /// Matrices that multiply one input.
 struct LinearProblem {
   linear::Variant types;

@@ -122,11 +122,6 @@ std::vector<ValueId> Mapping::reads() const {
   return ids;
 }
 
-void Mapping::set_columns(i64 count) {
-  rows = rows * columns / count;
-  columns = count;
-}
-
 std::vector<int> Mapping::append(const Mapping& other,
                                  const std::function<int(const Node&)>& follow) {
   std::vector<int> numbers;

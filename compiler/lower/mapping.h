@@ -62,9 +62,6 @@ struct Mapping {
   /// The tensors that it reads, each once.
   [[nodiscard]] std::vector<ValueId> reads() const;
 
-  /// Runs over other rows and columns of the same elements. It must have no reduction.
-  void set_columns(i64 count);
-
   /// Takes the place of `view`, which reads the result of `producer`, by that formula.
   [[nodiscard]] std::optional<Mapping> inlined(int view, const Mapping& producer) const;
 

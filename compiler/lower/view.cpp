@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
+#include <utility>
 
 namespace mpk {
 namespace {
@@ -101,6 +101,18 @@ Shape broadcast_strides(const Shape& own, const Shape& shape) {
   }
   strides.insert(strides.begin(), shape.size() - own.size(), 0);
   return strides;
+}
+
+View stretched_view(ValueId value, const std::vector<Value>& values, const Shape& shape) {
+  return strided_view(value, shape, broadcast_strides(values[value].shape, shape));
+}
+
+View indexed_view(ValueId value, const Shape& own, size_t axis, const Shape& shape) {
+  Shape strides = broadcast_strides(own, shape);
+  const i64 stride = std::exchange(strides[shape.size() - own.size() + axis], 0);
+  View view = strided_view(value, shape, strides);
+  view.indexed = {own[axis], stride};
+  return view;
 }
 
 std::optional<Shape> broadcast(const Shape& a, const Shape& b) {

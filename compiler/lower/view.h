@@ -46,6 +46,10 @@ View whole_view(ValueId value, i64 elements);
 
 /// The strides that stretch a tensor to `shape`. Their last sizes meet, as in NumPy.
 Shape broadcast_strides(const Shape& own, const Shape& shape);
+/// A whole value, stretched to `shape`.
+View stretched_view(ValueId value, const std::vector<Value>& values, const Shape& shape);
+/// The same for a value of the shape `own`, whose size `axis` an index chooses along.
+View indexed_view(ValueId value, const Shape& own, size_t axis, const Shape& shape);
 /// The shape to which both stretch, if there is one.
 std::optional<Shape> broadcast(const Shape& a, const Shape& b);
 

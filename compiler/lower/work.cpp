@@ -10,16 +10,12 @@ std::vector<ValueId> Work::all_reads(const std::vector<Value>& values) const {
   return with_scales(std::move(ids), values);
 }
 
-Lowering::Lowering(const Graph& graph, bool wide, int workers)
-    : wide_(wide),
-      workers_(workers),
-      values_(graph.values),
-      uses_(values_.size()),
-      producers_(values_.size()) {
+Lowering::Lowering(const Graph& graph, const Machine& machine)
+    : machine_(machine), values_(graph.values), uses_(values_.size()), producers_(values_.size()) {
   for (const Layer& layer : graph.layers) {
     for (const ValueId id : graph.reads(layer)) ++uses_[id];
   }
-  for (const ValueId output : graph.outputs) ++uses_[output];
+  for (const ValueId output : graph.outputs) ++uses_[*outputs_.insert(output).first];
 }
 
 ValueId Lowering::add_value(const Value& value) {
@@ -51,6 +47,10 @@ void Lowering::emit(const std::string& label, ValueId result, std::shared_ptr<Wo
   work->own_label = label;
   work->result = result;
   producers_[result] = work.get();
+  int before = 0;
+  for (const ValueId id : work->all_reads(values_)) before = std::max(before, depth(id));
+  depths_[result] = before + 1;
+  for (const ValueId id : work->extra_results) depths_[id] = before + 1;
   works_.push_back(std::move(work));
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "compiler/graph/graph.h"
+#include "compiler/lower/machine.h"
 #include "compiler/lower/mapping.h"
 
 namespace mpk {
@@ -70,11 +71,11 @@ struct Described {
 /// nothing then reads is dropped afterwards.
 class Lowering {
  public:
-  Lowering(const Graph& graph, bool wide, int workers);
+  Lowering(const Graph& graph, const Machine& machine);
 
-  [[nodiscard]] int workers() const { return workers_; }
+  [[nodiscard]] const Machine& machine() const { return machine_; }
   /// Whether the work is for a wide worker.
-  [[nodiscard]] bool wide() const { return wide_; }
+  [[nodiscard]] bool wide() const { return machine_.wide; }
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
   ValueId add_value(const Value& value);
 
@@ -93,7 +94,11 @@ class Lowering {
     return uses_[id] == 1 && work != nullptr && work->extra_results.empty() ? work : nullptr;
   }
 
+  [[nodiscard]] int readers(ValueId id) const { return uses_[id]; }
   [[nodiscard]] bool is_read_once(ValueId id) const { return uses_[id] <= 1; }
+  [[nodiscard]] bool is_output(ValueId id) const { return outputs_.contains(id); }
+  /// The longest chain of works that ends in a value.
+  [[nodiscard]] int depth(ValueId id) const { return depths_.contains(id) ? depths_.at(id) : 0; }
 
   /// Lets later work compute a value, which has its work by now, in place of reading it.
   void describe(ValueId id, const Mapping& mapping);
@@ -121,11 +126,12 @@ class Lowering {
  private:
   [[nodiscard]] bool reads_old_state(const Work& work) const;
 
-  bool wide_;
-  int workers_;
+  Machine machine_;
+  std::map<ValueId, int> depths_;
   std::map<ValueId, Described> described_;
   std::vector<Value> values_;  ///< The graph's, then those that lowering added.
   std::vector<int> uses_;
+  std::set<ValueId> outputs_;
   std::set<ValueId> overwritten_;  ///< Versions of state.
   std::vector<const Work*> producers_;
   std::vector<std::shared_ptr<const Work>> works_;

@@ -1,41 +1,25 @@
-// concat: each row of the input, and then that of the other
-// slice:  some rows of each item
+// concat: tensors, one after another along an axis
 // pad:    each item's integers, and then a constant
 // shift:  positions that are further on, unless they are negative
 #include <algorithm>
+#include <utility>
 
 #include "compiler/lower/copy.h"
-#include "compiler/ops/op.h"
+#include "compiler/lower/formula_text.h"
+#include "compiler/ops/mapped.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_arrange {
 namespace {
 
-/// What `concat` and `pad` extend: a row of floats, or an item of integers.
+/// What `concat` and `pad` extend: the integers of an item.
 i64 run_of(const Value& value) {
-  if (value.dtype != DType::i32) return columns_of(value);
   if (value.shape.size() > 2)
     fail("{} is {}, but must have one or two sizes", quote(value.name), type_and_shape(value));
   return rows_of(value) / value.shape.front();
 }
 
-Shape with_run(const Value& value, i64 run) {
-  Shape shape = value.shape;
-  if (value.dtype == DType::i32) shape.resize(2);
-  shape.back() = run;
-  return shape;
-}
-
-TensorInfo infer_joined(const Layer& layer, const Graph& graph) {
-  const Value& input = graph.values[layer["input"]];
-  const Value& other = graph.values[layer["other"]];
-  const i64 run = run_of(input) + run_of(other);
-  if (other.dtype != input.dtype || with_run(other, run) != with_run(input, run)) {
-    fail("input {} is {} and other {} is {}, but they may differ only in their last size",
-         quote(input.name), type_and_shape(input), quote(other.name), type_and_shape(other));
-  }
-  return {{}, input.dtype, with_run(input, run)};
-}
+Shape with_run(const Value& value, i64 run) { return {value.shape.front(), run}; }
 
 TensorInfo infer_padded(const Layer& layer, const Graph& graph) {
   const Value& input = graph.values[layer["input"]];
@@ -52,32 +36,7 @@ Doubles extended(const Layer& layer, const Graph& graph, Operands& operands) {
   Doubles output;
   for (i64 item = 0; item * own < std::ssize(input); ++item) {
     std::copy_n(&input[item * own], own, std::back_inserter(output));
-    for (i64 i = item * more; i < (item + 1) * more; ++i)
-      output.push_back(layer["other"] == kNoValue ? layer.number("value")
-                                                  : operands.doubles(layer["other"])[i]);
-  }
-  return output;
-}
-
-TensorInfo infer_sliced(const Layer& layer, const Graph& graph) {
-  const Value& input = graph.values[layer["input"]];
-  const auto count = static_cast<i64>(layer.number("count", 1));
-  const i64 end = static_cast<i64>(layer.number("first")) + count;
-  if (input.shape.size() != 3 || input.shape[1] < end) {
-    fail("input {} is {}, but must be [items, rows, columns] with at least {} rows",
-         quote(input.name), to_string(input.shape), end);
-  }
-  if (!layer.numbers.contains("count")) return {{}, input.dtype, {input.shape[0], input.shape[2]}};
-  return {{}, input.dtype, {input.shape[0], count, input.shape[2]}};
-}
-
-Doubles sliced(const Layer& layer, const Graph& graph, Operands& operands) {
-  const Shape& shape = graph.values[layer["input"]].shape;
-  const auto first = static_cast<i64>(layer.number("first"));
-  Doubles output;
-  for (i64 item = 0; item < shape[0]; ++item) {
-    std::copy_n(&operands.doubles(layer["input"])[(item * shape[1] + first) * shape[2]],
-                static_cast<i64>(layer.number("count", 1)) * shape[2], std::back_inserter(output));
+    output.insert(output.end(), more, layer.number("value"));
   }
   return output;
 }
@@ -96,35 +55,93 @@ Doubles shifted(const Layer& layer, const Graph& /*graph*/, Operands& operands) 
 }
 
 void lower(const Layer& layer, Lowering& lowering) {
-  const DType type = lowering.value(layer["input"]).dtype;
-  if (lowering.value(layer.output).dtype != type)
-    fail("{}: its output has the type of its input", layer.label);
-  if (type == DType::i32) {
-    IntegersWork work;
-    work.input = layer["input"];
-    work.other = layer["other"];
-    work.fill = static_cast<int>(layer.number("value"));
-    work.added = static_cast<int>(layer.number("by"));
-    lowering.emit(layer, work);
-    return;
-  }
-  CopyWork work;
+  IntegersWork work;
   work.input = layer["input"];
   work.other = layer["other"];
-  work.form = work.other == kNoValue ? copy::kSliced : copy::kJoined;
-  work.first_row = static_cast<int>(layer.number("first"));
+  work.fill = static_cast<int>(layer.number("value"));
+  work.added = static_cast<int>(layer.number("by"));
   lowering.emit(layer, work);
+}
+
+std::vector<ValueId> parts_of(const Layer& layer) {
+  const bool is_pair = layer["input"] != kNoValue && layer["other"] != kNoValue;
+  if (layer.tensors.empty() || (is_pair ? layer.tensors.size() != 2
+                                        : layer["input"] != kNoValue || layer["other"] != kNoValue))
+    fail(R"(it takes either "input" and "other", or a list of "inputs")");
+  return layer.operands();
+}
+
+/// Whether it joins two tensors of integers item by item.
+bool joins_items(const Layer& layer, const std::vector<Value>& values) {
+  return layer["input"] != kNoValue && values[layer["input"]].dtype == DType::i32 &&
+         !layer.numbers.contains("axis");
+}
+
+/// Each part is gathered at a place that it has, and the position then chooses among them.
+Mapped joined(const Layer& layer, const std::vector<Value>& values) {
+  const std::vector<ValueId> parts = parts_of(layer);
+  const auto shape_of = [&](ValueId id) {
+    return joins_items(layer, values) ? with_run(values[id], run_of(values[id])) : values[id].shape;
+  };
+  const Value& first = values[parts[0]];
+  TensorInfo result{first.name, first.dtype, shape_of(parts[0])};
+  const size_t axis = axis_in(layer, {result}, -1);
+  result.shape[axis] = 0;
+  for (const ValueId part : parts) {
+    Shape shape = shape_of(part);
+    const i64 size = axis < shape.size() ? std::exchange(shape[axis], result.shape[axis]) : 0;
+    if (values[part].dtype != first.dtype || shape != result.shape) {
+      fail("{} is {} and {} is {}, but they may differ only in their size {}", quote(first.name),
+           type_and_shape(first), quote(values[part].name), type_and_shape(values[part]), axis);
+    }
+    result.shape[axis] += size;
+  }
+  check_size(result);
+  Mapping mapping = Mapping::over(result.shape);
+  Shape along(result.shape.size());
+  along[axis] = 1;
+  Terms names{{"p", {mapping.read(strided_view(kNoValue, result.shape, along))}}};
+  for (i64 start = 0; const ValueId part : parts) {
+    const Shape shape = shape_of(part);
+    names["start"] = {mapping.constant(static_cast<double>(start))};
+    names["last"] = {mapping.constant(static_cast<double>(shape[axis] - 1))};
+    const Term index =
+        add_formula(start == 0 ? "min(p, last)" : "clamp(p - start, 0, last)", names, mapping);
+    names["own"] = {mapping.gather(indexed_view(part, shape, axis, result.shape), index.node)};
+    names["all"] = add_formula(start == 0 ? "own" : "where(p < start, all, own)", names, mapping);
+    start += shape[axis];
+  }
+  mapping.result = names["all"].node;
+  mapping.prune();
+  return {mapping, result};
+}
+
+void lower_joined(const Layer& layer, Lowering& lowering) {
+  const Mapping mapping = joined(layer, lowering.values()).mapping;
+  if (joins_items(layer, lowering.values())) {
+    lower(layer, lowering);
+  } else if (layer["input"] == kNoValue || layer.numbers.contains("axis") ||
+             lowering.value(layer.output).dtype != lowering.value(layer["input"]).dtype) {
+    emit_mapping(layer, mapping, lowering);
+  } else {  // Whole pieces of two rows move faster than single values.
+    CopyWork work;
+    work.input = layer["input"];
+    work.other = layer["other"];
+    work.form = copy::kJoined;
+    lowering.emit(layer, work);
+    lowering.describe(layer.output, mapping);
+  }
 }
 
 }  // namespace
 
 Op concat() {
-  return {"concat",
-          {{"input", Field::activation, false, kAnyType},
-           {"other", Field::activation, false, kAnyType}},
-          infer_joined,
-          extended,
-          lower};
+  return mapped_op<joined>("concat",
+                           {{"input", Field::table, true, kAnyType},
+                            {"other", Field::table, true, kAnyType},
+                            {"inputs", Field::operands, true, kAnyType},
+                            {"axis", Field::integer, true}},
+                           lower_joined);
 }
 
 Op pad() {
@@ -142,14 +159,6 @@ Op shift() {
           {{"input", Field::activation, false, DType::i32}, {"by", Field::index}},
           infer_shifted,
           shifted,
-          lower};
-}
-
-Op slice() {
-  return {"slice",
-          {{"input", Field::activation}, {"first", Field::index}, {"count", Field::size, true}},
-          infer_sliced,
-          sliced,
           lower};
 }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "compiler/lower/builder.h"
+#include "compiler/lower/copy.h"
+#include "compiler/lower/formula_text.h"
+#include "compiler/ops/mapped.h"
 #include "runtime/io/fail.h"
 #include "tasks/custom/params.h"
 
@@ -24,12 +26,78 @@ std::optional<TensorInfo> infer_output(std::string_view field, const Layer& laye
                     output.like.empty() ? output.shape : graph.values[layer[output.like]].shape};
 }
 
+/// The reference for an output or a state, which is `wanted`. A state's name means its old value.
+Mapping reference_of(const Layer& layer, std::string_view field, const TensorInfo& wanted,
+                     const std::vector<Value>& values) {
+  return in_context("the reference for " + quote(field), [&] {
+    const std::string& text = op_of(layer).formulas.at(field);
+    const std::vector<std::string> names = names_in_formula(text);
+    std::vector<NamedOperand> operands = named_operands(layer);
+    std::erase_if(operands,
+                  [&](const auto& own) { return std::ranges::count(names, own.name) == 0; });
+    Constants numbers;
+    for (const auto& [name, number] : layer.numbers) numbers.emplace(name, number);
+    Mapped mapped = map_formula(text, operands, numbers, values);
+    if (wanted.dtype == DType::i32) mapped.round_to_integers();
+    if (checked_result(mapped, values).shape != wanted.shape)
+      fail("it is {}, but must be {}", to_string(mapped.result.shape), to_string(wanted.shape));
+    return mapped.mapping;
+  });
+}
+
+ValueId written_to(const Layer& layer, std::string_view field) {
+  if (field == kFirstOutput) return layer.output;
+  return layer.updates.contains(field) ? layer.updates.at(field) : layer.result(field);
+}
+
 TensorInfo infer_first(const Layer& layer, const Graph& graph) {
+  for (const auto& [field, text] : op_of(layer).formulas) {
+    const bool is_state = layer[field] != kNoValue;
+    reference_of(
+        layer, field,
+        is_state ? TensorInfo(graph.values[layer[field]]) : *infer_output(field, layer, graph),
+        graph.values);
+  }
   return *infer_output(kFirstOutput, layer, graph);
 }
 
-Doubles refuse_reference(const Layer& layer, const Graph& /*graph*/, Operands& /*operands*/) {
-  fail("{} is CUDA code, for which test mode has no reference", layer.label);
+Doubles follow_formulas(const Layer& layer, const Graph& graph, Operands& operands) {
+  if (op_of(layer).formulas.empty())
+    fail(R"({} is CUDA code, and test mode needs its op to give a "reference")", layer.label);
+  Doubles first;
+  for (const auto& [field, text] : op_of(layer).formulas) {
+    const ValueId id = written_to(layer, field);
+    Doubles values = evaluate_mapping(reference_of(layer, field, graph.values[id], graph.values),
+                                      graph, operands);
+    if (id == layer.output) {
+      first = std::move(values);
+    } else {
+      operands.give(id, std::move(values));
+    }
+  }
+  return first;
+}
+
+/// Computes the formulas in place of the CUDA code. No state changes until all have read it.
+void lower_formulas(const Layer& layer, Lowering& lowering) {
+  std::map<ValueId, ValueId> new_states;
+  for (const auto& [field, text] : op_of(layer).formulas) {
+    ValueId id = written_to(layer, field);
+    const auto work = std::make_shared<FormulaWork>();
+    work->mapping = reference_of(layer, field, lowering.value(id), lowering.values());
+    if (layer.updates.contains(field)) {
+      Value next{TensorInfo(lowering.value(id))};
+      next.axes = lowering.value(id).axes;
+      id = new_states[id] = lowering.add_value(next);
+    }
+    lowering.emit(layer.label, id, work);
+  }
+  for (const auto& [state, source] : new_states) {
+    CopyWork work;
+    work.input = source;
+    lowering.emit({.label = layer.label, .output = state, .updates = {{kFirstOutput, state}}},
+                  work);
+  }
 }
 
 custom::Matrix matrix_of(const TensorInfo& tensor) {
@@ -67,6 +135,10 @@ struct CustomWork final : Work {
 };
 
 void lower_layer(const Layer& layer, Lowering& lowering) {
+  if (!lowering.machine().has_kernel && !op_of(layer).formulas.empty()) {
+    lower_formulas(layer, lowering);
+    return;
+  }
   CustomWork work;
   work.op = &op_of(layer);
   for (const Field& field : layer.op->fields) {
@@ -99,12 +171,13 @@ const std::string& as_identifier(const Json& value, std::string_view what) {
 
 CustomOp::CustomOp(int index, const std::string& name, const Json& json, const Dims& dims)
     : Op{.infer = infer_first,
-         .reference = refuse_reference,
+         .reference = follow_formulas,
          .lower = lower_layer,
          .infer_result = infer_output},
       index(index) {
   Op::name = names_.emplace_back(as_identifier(name, "its name"));
-  allow_keys(as_object(json, "it"), {"source", "inputs", "state", "outputs", "numbers", "parts"});
+  allow_keys(as_object(json, "it"),
+             {"source", "inputs", "state", "outputs", "numbers", "parts", "reference"});
   if (!require(json, "source").is_string()) fail("\"source\" must be a file's path");
   source = json["source"];
   if (json.contains("parts")) parts = static_cast<int>(dims.size(json["parts"], "\"parts\""));
@@ -127,6 +200,20 @@ CustomOp::CustomOp(int index, const std::string& name, const Json& json, const D
     in_context(fmt::format("outputs[{}]", outputs.size()), [&] { add_output(output, dims); });
   }
   for (const Json& number : numbers) add_field(number, Field::real);
+  if (json.contains("reference"))
+    in_context("\"reference\"", [&] { read_formulas(json["reference"]); });
+}
+
+void CustomOp::read_formulas(const Json& json) {
+  std::vector<std::string_view> written = keys_of(outputs);
+  for (const Field& field : fields) {
+    if (field.kind == Field::state) written.push_back(field.name);
+  }
+  allow_keys(as_object(json, "it"), written);
+  for (const std::string_view field : written) {
+    if (!require(json, field).is_string()) fail("{} must be a formula", quote(field));
+    formulas[field] = require(json, field);
+  }
 }
 
 void CustomOp::add_field(const Json& field_name, Field::Kind kind) {

@@ -30,9 +30,12 @@ class CustomOp : public Op {
   std::string source;  ///< As the graph names it.
   int parts = 1;
   std::map<std::string_view, Output> outputs;
+  /// A formula for each output and each state, or none at all.
+  std::map<std::string_view, std::string> formulas;
 
  private:
   void add_field(const Json& field_name, Field::Kind kind);
+  void read_formulas(const Json& json);
   void add_output(const Json& json, const Dims& dims);
 
   std::deque<std::string> names_;  ///< Its own and its fields', which `Op` only views.

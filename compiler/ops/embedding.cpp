@@ -1,7 +1,7 @@
 // output[r] = weight[input[r]]
 #include <cmath>
 
-#include "compiler/lower/builder.h"
+#include "compiler/lower/formula.h"
 #include "compiler/ops/op.h"
 #include "runtime/io/fail.h"
 #include "tasks/formats/numbers.h"
@@ -12,9 +12,8 @@ namespace {
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
   const Value& weight = graph.values[layer["weight"]];
-  if (weight.shape.size() != 2 || !is_half(weight.dtype)) {
-    fail("weight {} is {}, but must be a bf16 or f16 matrix", quote(weight.name),
-         type_and_shape(weight));
+  if (weight.shape.size() != 2 || !is_float(weight.dtype)) {
+    fail("weight {} is {}, but must be a matrix", quote(weight.name), type_and_shape(weight));
   }
   TensorInfo output{{}, weight.dtype, graph.values[layer["input"]].shape};
   output.shape.push_back(columns_of(weight));
@@ -72,6 +71,14 @@ struct EmbeddingWork final : Work {
 };
 
 void lower(const Layer& layer, Lowering& lowering) {
+  if (const Value& table = lowering.value(layer["weight"]); table.dtype == DType::f32) {
+    const Shape shape{rows_of(lowering.value(layer["input"])), columns_of(table)};
+    Mapping mapping = Mapping::over(shape);
+    const int id = mapping.read(strided_view(layer["input"], shape, {1, 0}));
+    mapping.result = mapping.gather(indexed_view(layer["weight"], table.shape, 0, shape), id);
+    emit_mapping(layer, mapping, lowering);
+    return;
+  }
   EmbeddingWork work;
   work.ids = layer["input"];
   work.table = layer["weight"];

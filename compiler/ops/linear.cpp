@@ -1,5 +1,6 @@
 // output = input x weight^T [+ bias] [+ residual]
 #include "compiler/lower/linear.h"
+#include "compiler/lower/dense.h"
 #include "compiler/ops/formulas.h"
 #include "runtime/io/fail.h"
 
@@ -14,8 +15,9 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
          quote(weight.name), to_string(weight.shape), quote(input.name), columns_of(input),
          columns_of(input));
   }
-  check_linear_types(graph.values, layer["input"], layer["weight"]);
-  TensorInfo output{{}, product_type(input, weight), input.shape};
+  const bool is_exact = weight.dtype == DType::f32 && is_float(input.dtype);
+  if (!is_exact) check_linear_types(graph.values, layer["input"], layer["weight"]);
+  TensorInfo output{{}, is_exact ? DType::f32 : product_type(input, weight), input.shape};
   output.shape.back() = weight.shape.front();
   expect_shape(layer, graph, "bias", {columns_of(output)}, "weight " + quote(weight.name));
   expect_shape(layer, graph, "residual", output.shape, "the product");
@@ -34,7 +36,11 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
 }
 
 void lower(const Layer& layer, Lowering& lowering) {
-  lowering.emit(layer, LinearWork::of(layer, lowering));
+  if (const std::optional<DenseWork> work = dense_linear(layer, lowering)) {
+    lowering.emit(layer, *work);
+  } else {
+    lowering.emit(layer, LinearWork::of(layer, lowering));
+  }
 }
 
 }  // namespace

@@ -10,21 +10,10 @@ namespace {
 
 using Values = std::vector<Value>;
 
-std::vector<NamedOperand> named_operands(const Layer& layer) {
-  std::vector<NamedOperand> operands;
-  operands.reserve(layer.tensors.size());
-  for (const auto& [name, id] : layer.tensors) operands.push_back({name, id});
-  return operands;
-}
-
 Mapped written(const Layer& layer, const Values& values) {
   Mapped mapped =
       map_formula(layer.words.at("formula"), named_operands(layer), layer.constants, values);
-  if (dtype_in(layer, "dtype", kAbsent) == DType::i32) {
-    mapped.result.dtype = DType::i32;
-    mapped.mapping.result = mapped.mapping.apply(formula::kTrunc, mapped.mapping.result);
-    mapped.mapping.prune();
-  }
+  if (dtype_in(layer, "dtype", kAbsent) == DType::i32) mapped.round_to_integers();
   return mapped;
 }
 

@@ -39,6 +39,19 @@ struct ReferenceOperands {
 
 }  // namespace
 
+std::vector<NamedOperand> named_operands(const Layer& layer) {
+  std::vector<NamedOperand> operands;
+  operands.reserve(layer.tensors.size());
+  for (const auto& [name, id] : layer.tensors) operands.push_back({name, id});
+  return operands;
+}
+
+void Mapped::round_to_integers() {
+  result.dtype = DType::i32;
+  mapping.result = mapping.apply(formula::kTrunc, mapping.result);
+  mapping.prune();
+}
+
 Mapped map_formula(std::string_view text, std::vector<NamedOperand> operands,
                    const Constants& constants, const std::vector<Value>& values) {
   const std::vector<std::string> order = names_in_formula(text);
@@ -94,36 +107,37 @@ TensorInfo checked_result(const Mapped& mapped, const std::vector<Value>& values
   return mapped.result;
 }
 
-int axis_through(const View& view, i64 elements, const Value& result, const Graph& graph) {
+size_t axis_in(const Layer& layer, const Value& tensor, int otherwise) {
+  const auto axis = static_cast<i64>(layer.number("axis", otherwise));
+  const i64 rank = std::ssize(tensor.shape);
+  if (axis < -rank || axis >= rank)
+    fail("{} is {}, which has no axis {}", quote(tensor.name), to_string(tensor.shape), axis);
+  return axis < 0 ? axis + rank : axis;
+}
+
+void take_axis(const View& view, i64 rows, i64 columns, ValueId result, Graph& graph) {
   const Value& source = graph.values[view.value];
-  if (source.axis() == kNoAxis) return kNoAxis;
+  Value& value = graph.values[result];
+  if (source.axis() == kNoAxis) return;
   // Each item of the result must read only the same item of the source.
   const i64 items = source.shape.front();
-  const bool has_rows = result.shape.size() > 1 || result.dtype == DType::i32;
-  if (has_rows && result.shape.front() == items) {
-    const i64 item = static_cast<i64>(source.elements()) / items;
-    const auto parts = split_digits(view.digits, elements / items);
-    if (items == 1 || (parts && parts->second == Digits{{items, item}} &&
-                       View{view.value, view.offset, parts->first, view.indexed}.last() < item))
-      return source.axis();
+  const i64 item = static_cast<i64>(source.elements()) / items;
+  const bool has_rows = value.shape.size() > 1 || value.dtype == DType::i32;
+  const auto parts = has_rows && value.shape.front() == items && rows % items == 0
+                         ? split_digits(view.digits, rows / items * columns)
+                         : std::nullopt;
+  if (!parts || (items > 1 && parts->second != Digits{{items, item}}) ||
+      View{view.value, view.offset, parts->first, view.indexed}.last() >= item) {
+    expect_whole(source);
+  } else if (value.axes.emplace(0, source.axis()).first->second != source.axis()) {
+    fail("{} has another axis than the layer's other operands", quote(source.name));
   }
-  expect_whole(source);
-  return kNoAxis;
 }
 
 void annotate_mapping(const Mapping& mapping, ValueId result, Graph& graph) {
-  Value& value = graph.values[result];
-  std::optional<int> axis;
   for (const View& view : mapping.views) {
-    if (view.value == kNoValue) continue;
-    const int own = axis_through(view, mapping.rows * mapping.columns, value, graph);
-    if (own == kNoAxis || mapping.rows % value.shape.front() != 0) continue;
-    if (axis.value_or(own) != own)
-      fail("{} has another axis than the layer's other operands",
-           quote(graph.values[view.value].name));
-    axis = own;
+    if (view.value != kNoValue) take_axis(view, mapping.rows, mapping.columns, result, graph);
   }
-  if (axis) value.axes[0] = *axis;
   const auto limit = [&](int index, const View& view) {
     const Node& node = mapping.nodes[index];
     if (node.code == formula::kRead)
@@ -132,7 +146,10 @@ void annotate_mapping(const Mapping& mapping, ValueId result, Graph& graph) {
   for (const Node& node : mapping.nodes) {
     if (node.code == formula::kGather) limit(node.a, mapping.views[node.c]);
   }
-  if (mapping.target) limit(mapping.target_index, *mapping.target);
+  if (!mapping.target) return;
+  limit(mapping.target_index, *mapping.target);
+  const Node& index = mapping.nodes[mapping.target_index];
+  graph.values[mapping.views[index.c].value].distinct = true;
 }
 
 Doubles evaluate_mapping(const Mapping& mapping, const Graph& graph, Operands& operands) {

@@ -10,6 +10,8 @@ namespace mpk {
 struct Mapped {
   Mapping mapping;
   TensorInfo result;
+
+  void round_to_integers();
 };
 
 /// Checks a layer's operands, and says what it computes.
@@ -23,6 +25,9 @@ struct NamedOperand {
   i64 offset = 0;
 };
 
+/// Each of a layer's tensors, under its field's name.
+std::vector<NamedOperand> named_operands(const Layer& layer);
+
 using Constants = std::map<std::string, double, std::less<>>;
 
 /// A formula over operands that broadcast together. The result has the type of the largest that
@@ -34,9 +39,11 @@ Mapped map_formula(std::string_view text, std::vector<NamedOperand> operands,
 TensorInfo checked_result(const Mapped& mapped, const std::vector<Value>& values);
 /// Gives the result the axis of its operands, and bounds the random integers that index them.
 void annotate_mapping(const Mapping& mapping, ValueId result, Graph& graph);
-/// The axis that a result takes from a view with this many elements, or kNoAxis. Throws if the
-/// view needs rows that a run may leave out.
-int axis_through(const View& view, i64 elements, const Value& result, const Graph& graph);
+/// Gives the result the axis of a tensor that it reads through a view over these rows and columns.
+/// Throws if the view needs rows that a run may leave out.
+void take_axis(const View& view, i64 rows, i64 columns, ValueId result, Graph& graph);
+/// Which size of the tensor the layer's "axis" names. A negative one counts from the end.
+size_t axis_in(const Layer& layer, const Value& tensor, int otherwise);
 Doubles evaluate_mapping(const Mapping& mapping, const Graph& graph, Operands& operands);
 
 template <Describe What>

@@ -5,6 +5,7 @@
 
 #include "compiler/lower/norm.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/mapped.h"
 #include "runtime/io/fail.h"
 
 namespace mpk::ops::in_norms {
@@ -38,6 +39,13 @@ Doubles standardised(const Layer& layer, const Graph& /*graph*/, Operands& opera
   return values;
 }
 
+Mapping as_formula(const Layer& layer, const std::vector<Value>& values) {
+  const std::string x = layer.op->name == "layernorm" ? "(input - mean(input))" : "input";
+  const std::string text = x + " * rsqrt(mean(" + x + " ** 2) + eps) * weight" +
+                           (layer["bias"] == kNoValue ? "" : " + bias");
+  return map_formula(text, named_operands(layer), {{"eps", epsilon_for(layer)}}, values).mapping;
+}
+
 template <class Kind>
 void lower(const Layer& layer, Lowering& lowering) {
   Kind work;
@@ -46,6 +54,9 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.bias = layer["bias"];
   work.epsilon = static_cast<float>(epsilon_for(layer));
   lowering.emit(layer, work);
+  // A 16-bit linear has its own way to take in an RMS norm.
+  if (std::is_same_v<Kind, LayerNormWork> || lowering.value(layer.output).dtype == DType::f32)
+    lowering.describe(layer.output, as_formula(layer, lowering.values()));
 }
 
 }  // namespace

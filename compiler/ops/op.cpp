@@ -13,14 +13,17 @@ namespace mpk {
 #define MPK_OPS(X) \
   X(advance, advance) \
   X(argmax, argmax) \
+  X(attend, attend) \
   X(attention, attention) \
   X(batched_linear, batched_linear) \
   X(cast, cast) \
   X(combine, combine) \
   X(concat, arrange) \
+  X(conv1d, small_products) \
   X(delay, delay) \
   X(dequantize, cast) \
   X(embedding, embedding) \
+  X(gather, views) \
   X(gelu_mul, map) \
   X(grouped_linear, grouped_linear) \
   X(head_norm, head_norm) \
@@ -30,22 +33,28 @@ namespace mpk {
   X(logprobs, logprobs) \
   X(lookup, lookup) \
   X(map, map) \
+  X(matmul, small_products) \
   X(mqa_logits, mqa_logits) \
   X(mul, map) \
   X(pad, arrange) \
   X(prenorm_linear, prenorm_linear) \
   X(quantize, cast) \
+  X(reshape, views) \
   X(residual, map) \
   X(rmsnorm, norms) \
   X(rope, rope) \
   X(route, route) \
   X(sample, sample) \
   X(scale, map) \
+  X(scatter, views) \
   X(shift, arrange) \
   X(silu_mul, map) \
-  X(slice, arrange) \
+  X(slice, views) \
+  X(split, views) \
   X(store, copy) \
   X(take_rows, copy) \
+  X(transpose, views) \
+  X(view, views) \
   /* In alphabetical order. */
 // clang-format on
 

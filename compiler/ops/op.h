@@ -32,7 +32,7 @@ struct Field {
     integer,   ///< Of either sign.
     sizes,     ///< A list of sizes.
     indices,   ///< A list of sizes and zeros.
-    operands,  ///< An object of tensors, under names that the layer chooses.
+    operands,  ///< A list of tensors, or an object that gives them names.
     formula,   ///< A text over those names and dims.
     group,     ///< An object, whose members count as the layer's own fields.
     result,    ///< Names an extra output. An optional one is computed even if it gets no name.

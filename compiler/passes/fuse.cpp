@@ -25,8 +25,8 @@ std::vector<bool> find_needed(const Lowering& lowering, const std::vector<ValueI
 
 }  // namespace
 
-Fused fuse(const Graph& graph, bool wide, int workers) {
-  Lowering lowering(graph, wide, workers);
+Fused fuse(const Graph& graph, const Machine& machine) {
+  Lowering lowering(graph, machine);
   for (const Layer& layer : graph.layers) layer.op->lower(layer, lowering);
 
   Fused fused{.outputs = graph.outputs};

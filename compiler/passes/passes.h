@@ -15,10 +15,10 @@ struct Fused {
 };
 
 /// Lowers each layer, drops work that nothing reads, and merges independent work into waves.
-Fused fuse(const Graph& graph, bool wide = false, int workers = 1);
+Fused fuse(const Graph& graph, const Machine& machine);
 
 /// Cuts each wave into tasks.
-Tiled tile(const Graph& graph, const Fused& fused, const Machine& machine);
+Tiled tile(const Graph& graph, const Fused& fused, Machine machine);
 
 struct Placed {
   Table table;

@@ -22,7 +22,7 @@ i64 most_sharing_rows(const Fused& fused) {
 
 std::optional<Placed> place_wide(const Graph& graph, Machine machine) {
   machine.wide = true;
-  const Fused fused = fuse(graph, true, machine.workers);
+  const Fused fused = fuse(graph, machine);
   if (most_sharing_rows(fused) <= kNarrowRows) return std::nullopt;
   Tiled tiled = tile(graph, fused, machine);
   const Config config = configure(tiled.table, machine.rung, true);
@@ -42,7 +42,7 @@ std::optional<Placed> place_wide(const Graph& graph, Machine machine) {
 }
 
 Placed place_fastest(const Graph& graph, const Machine& machine) {
-  const Fused fused = fuse(graph, false, machine.workers);
+  const Fused fused = fuse(graph, machine);
   const i64 rows = most_sharing_rows(fused);
   std::optional<Placed> wide = rows > kNarrowRows ? place_wide(graph, machine) : std::nullopt;
   if (wide && rows >= kSurelyWideRows && 4 * wide->few_rows_us < wide->estimate_us)

@@ -1,11 +1,13 @@
+#include "compiler/lower/dense_tiling.h"
 #include "compiler/passes/passes.h"
 
 namespace mpk {
 
-Tiled tile(const Graph& graph, const Fused& fused, const Machine& machine) {
+Tiled tile(const Graph& graph, const Fused& fused, Machine machine) {
   std::vector<Uses> uses(fused.values.size(), {.packable = machine.wide && machine.rung.bulk_copy});
   for (const Wave& wave : fused.waves) {
     for (const auto& work : wave) {
+      if (work->takes_scratch()) machine.more_scratch = more_scratch_for(machine.rung);
       for (const ValueId id : work->added()) uses[id] = {.added = true};
       for (const ValueId id : work->all_reads(fused.values))
         uses[id].packable &= id == work->packable_input(fused.values);

@@ -1,5 +1,6 @@
 #include "mpk/executor.h"
 
+#include "runtime/executor/bind_file.h"
 #include "runtime/executor/session.h"
 
 namespace mpk {
@@ -11,6 +12,10 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Device Executor::device() const { return session_->device(); }
+
+void Executor::bind_file(const std::filesystem::path& path, Stream stream) {
+  mpk::bind_file(*session_, path, stream);
+}
 
 void Executor::bind_weight(const TensorInfo& tensor, const void* data, Stream stream) {
   session_->bind(Buffer::weight, tensor, data, stream);

@@ -20,6 +20,12 @@ TensorInfo subject_of(const Packing& packing, const TensorInfo& weight) {
   return moves_scales(packing) ? TensorInfo{.shape = packing.scaled} : weight;
 }
 
+/// A row's values as the packer counts them. It moves an f32 as two 16-bit halves.
+i64 packed_depth(const Packing& packing, const TensorInfo& weight) {
+  const bool halves = packing.layout == Packing::matrix && weight.dtype == DType::f32;
+  return columns_of(subject_of(packing, weight)) * (halves ? 2 : 1);
+}
+
 /// Of the first that it takes from a matrix, counting through the stack.
 i64 first_row(const Packing& packing, const TensorInfo& weight, int matrix) {
   return rows_of(subject_of(packing, weight)) / packing.matrices * matrix + packing.first;
@@ -52,7 +58,7 @@ linear::PackJob job_for(const Packing& packing, const TensorInfo& weight, int ma
   return {.packed = to + buffer.rows / packing.matrices * matrix * buffer.pitch,
           .pitch = static_cast<u32>(buffer.pitch),
           .rows = packing.count,
-          .depth = static_cast<int>(columns_of(subject_of(packing, weight))),
+          .depth = static_cast<int>(packed_depth(packing, weight)),
           .interleave = packing.interleave,
           .format = packing.format(),
           .padding = {packing.run, packing.padded_run}};
@@ -68,9 +74,9 @@ Buffer packed_buffer(const Packing& packing, const TensorInfo& weight) {
       return buffer(rows_of(weight), row_bytes(weight));
     case Packing::matrix:
     case Packing::span_scales:
-      return buffer(packing.matrices * ceil_div(columns_of(subject_of(packing, weight)) /
-                                                    packing.run * packing.padded_run,
-                                                format.block_k()),
+      return buffer(packing.matrices *
+                        ceil_div(packed_depth(packing, weight) / packing.run * packing.padded_run,
+                                 format.block_k()),
                     packing.lines() * format.line_bytes());
     case Packing::bias:
     case Packing::line_scales:
@@ -90,7 +96,7 @@ bool packing_fits(const Packing& packing, const TensorInfo& weight, const Buffer
   if (moves_scales(packing)) {
     if (!scales_fit(packing, weight)) return false;
   } else if (packing.layout == Packing::matrix) {
-    if (packing.codes == kAbsent ? !is_half(weight.dtype) : weight.dtype != packing.codes)
+    if (packing.codes == kAbsent ? !is_float(weight.dtype) : weight.dtype != packing.codes)
       return false;
   } else if (packing.layout != Packing::plain && !is_float(weight.dtype)) {
     return false;

@@ -11,7 +11,8 @@ namespace {
 /// The members of each wave.
 std::vector<size_t> waves_of(const std::string& name, const std::map<std::string, i64>& dims = {}) {
   std::vector<size_t> sizes;
-  for (const Wave& wave : fuse(read_graph(contents(shipped(name)), dims)).waves) {
+  const Graph graph = read_graph(contents(shipped(name)), dims);
+  for (const Wave& wave : fuse(graph, {find_rung(90), 132}).waves) {
     sizes.push_back(wave.size());
   }
   return sizes;

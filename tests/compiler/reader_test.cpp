@@ -96,7 +96,6 @@ TEST_CASE("bad graphs are refused with the cause") {
       {"/weights/w_down/shape/1", "2084",
        R"(weight "w_down" is [4096, 2084], but input "act" has 2048 columns)"},
       {"/weights/w_up/dtype", R"("f16")", R"(is f16, but input "x" is bf16)"},
-      {"/weights/w_up/dtype", R"("f32")", "must be bf16, f16, fp8, fp6 or fp4"},
       {"/weights/w_up/dtype", R"("int8")", "unknown dtype"},
       {"/weights/w_up/std", "0", "positive number"},
       {"/inputs/x/scales", R"("w_up")", R"("w_up" is not also a graph input)"},
@@ -126,6 +125,8 @@ TEST_CASE("bad declarations of ops are refused with the cause") {
       {"/ops/token_shift/outputs/0/name", R"("y")", R"(must be named "output")"},
       {"/ops/token_shift/outputs/0/shape", R"("inptu")", R"(did you mean "input"?)"},
       {"/ops/token_shift/numbers", "[1, 2, 3, 4, 5, 6, 7, 8, 9]", "8 numbers"},
+      {"/ops/token_shift/reference", R"({"output": "input"})", R"("previous" is missing)"},
+      {"/ops/token_shift/reference/output", R"json("sum(input)")json", "but must be [8, 3000]"},
       {"/layers/1/op", R"("token_shfit")", R"(did you mean "token_shift"?)"},
       {"/layers/1/previous", R"("x")", R"(must be part of the graph's "state")"}};
   for (const auto& [pointer, value, message] : cases)

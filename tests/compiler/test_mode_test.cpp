@@ -146,7 +146,7 @@ TEST_CASE("a deep graph has the bounds of a shallow one") {
 
 TEST_CASE("test mode fails zeros, and an error that a residual hides") {
   const Json graph = Json::parse(R"({"version": 1,
-    "inputs": {"x": {"shape": [4, 64]}, "big": {"shape": [4, 64], "std": 1000}},
+    "inputs": {"x": {"shape": [130, 64]}, "big": {"shape": [130, 64], "std": 1000}},
     "weights": {"w": {"shape": [64, 64]}},
     "layers": [{"op": "scale", "input": "x", "factor": 2, "output": "s"},
                {"op": "linear", "input": "s", "weight": "w", "residual": "big", "output": "y"}],

@@ -1,11 +1,13 @@
 // Instantiates the device code as a generated source does, so that the linter sees all of it.
 #include "runtime/kernel/worker.cuh"
 #include "tasks/attention/append/task.cuh"
+#include "tasks/attention/full/task.cuh"
 #include "tasks/attention/heads/task.cuh"
 #include "tasks/attention/mqa/task.cuh"
 #include "tasks/attention/paged/task.cuh"
 #include "tasks/attention/prompt/task.cuh"
 #include "tasks/custom/task.cuh"
+#include "tasks/gemm/dense/task.cuh"
 #include "tasks/gemm/grouped/task.cuh"
 #include "tasks/gemm/linear/task.cuh"
 #include "tasks/gemm/matmul/task.cuh"
@@ -50,6 +52,8 @@ constexpr formula::Program kShares{
     1,   8,       3,
     1,   {kRows}, {{formula::kRead}, {formula::kRowSum}, {formula::kDivide, 0, 1}}};
 
+constexpr formula::Program kProduct{512, 0, 32, 1, 1, 1, 0, {}, {{formula::kGiven}}};
+
 template <Config C>
 using AllTasks = Worker<
     C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
@@ -78,6 +82,8 @@ using AllTasks = Worker<
     mqa::Task<C, mqa::Variant{fp8_e4m3, kAbsent, fp8_e4m3, f32, f32, f32, 64, 128, 2, 1, 0, 0}>,
     mqa::Task<C, mqa::Variant{fp4_e2m1, ue8m0, fp4_e2m1, ue8m0, bf16, f32, 16, 64, 1, 0, 64, 8}>,
     norm::Task<C, norm::Variant{bf16, f32, f16, 0, 1, f32}>,
+    dense::Task<C, dense::Variant{{bf16, 512, 8, 16, 8}, kTarget, kShares, kProduct}>,
+    full::Task<C, full::Variant{64, 64, 8, 72, f32, 64, 8, 8, kRows, kRows, kRows, kRows}>,
     formula::Task<C, formula::Variant{kTarget, kShares}>>;
 
 constexpr linear::Variant kWide{.type = bf16,

@@ -154,12 +154,15 @@ TEST_CASE("the plain ops use no local memory") {
 
 TEST_CASE("formulas use no local memory") {
   Sass(compile_text(map_cases()[0].json, {.cc = 90, .sms = 3})).check_is_clean();
+  Sass(compile_text(small_layer_cases()[0].json, {.cc = 120, .sms = 132})).check_is_clean();
 }
 
 TEST_CASE("no formula uses local memory", "[.spills]") {
-  for (const GraphCase& graph : map_cases()) {
-    CAPTURE(graph.json);
-    Sass(compile_text(graph.json, {.cc = 120, .sms = graph.workers})).check_is_clean();
+  for (const auto cases : {map_cases, view_cases, small_layer_cases}) {
+    for (const GraphCase& graph : cases()) {
+      CAPTURE(graph.json);
+      Sass(compile_text(graph.json, {.cc = 90, .sms = graph.workers})).check_is_clean();
+    }
   }
 }
 

@@ -51,6 +51,7 @@ std::vector<GraphCase> every_type_cases() {
           matmul_cases().front(),
           wide_product_cases().front(),
           prompt_attention_cases().front(),
+          small_layer_cases()[1],
           mqa_cases().front()};
 }
 
@@ -81,8 +82,9 @@ TEST_CASE("every task type's twin touches only what it declares", "[audit]") {
 }
 
 TEST_CASE("the twins keep to their declarations in the ops' cases", "[audit]") {
-  for (const auto cases : {plain_op_cases, map_cases, matmul_cases, mqa_cases, narrow_cases,
-                           grouped_cases, expert_cases, arrange_cases, delay_cases})
+  for (const auto cases :
+       {plain_op_cases, map_cases, view_cases, small_layer_cases, matmul_cases, mqa_cases,
+        narrow_cases, grouped_cases, expert_cases, arrange_cases, delay_cases})
     audit_of(cases());
 }
 

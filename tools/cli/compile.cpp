@@ -37,6 +37,7 @@ void print_json(const PlanData& plan) {
                       {"weight_bytes", static_cast<i64>(table.bytes_of(Buffer::weight))},
                       {"state_bytes", static_cast<i64>(table.bytes_of(Buffer::state))},
                       {"activation_bytes", static_cast<i64>(table.bytes_of(Buffer::workspace))},
+                      {"estimate_us", plan.estimate_us},
                       {"read_limit_us", read_limit_us(plan)}}));
 }
 

@@ -34,6 +34,8 @@ class Executor {
   /// Copies and packs a weight from host or device memory, after the work queued on `stream`.
   /// `data` may be freed on return.
   void bind_weight(const TensorInfo& tensor, const void* data, Stream stream = nullptr);
+  /// The same for each weight and state that a safetensors file has. Float types are converted.
+  void bind_file(const std::filesystem::path& path, Stream stream = nullptr);
 
   /// Uses the caller's buffer in later runs. It lies on `device()` and is aligned to 16 bytes.
   void bind_input(const TensorInfo& tensor, const void* data);

@@ -9,11 +9,6 @@ namespace {
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   constexpr i64 kMost = 1 << 30;
-  if (v.form == kSliced &&
-      (!within(scalars[kTakenRows], scalars[kItemRows]) ||
-       !within(i64{scalars[kFirstRow]} + 1, scalars[kItemRows] - scalars[kTakenRows] + 1) ||
-       (i64{tile.row} + tile.rows) / scalars[kTakenRows] * scalars[kItemRows] > kMost))
-    return false;
   return (v.piece_bytes == 2 || v.piece_bytes == 4 || v.piece_bytes == 16) && v.form >= kWhole &&
          v.form <= kJoined && scalars[kInputPieces] >= 0 && i64{tile.rows} * tile.columns <= kMost;
 }
@@ -26,10 +21,6 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   if (v.form == kListed) {
     all.push_back(integers_access(kRows, tile.row, end_row));
     all.push_back({kInput, false, 0, scalars[kInputRows], begin, end, v.piece_bytes, true});
-  } else if (v.form == kSliced) {
-    all.push_back({kInput, false, sliced_row(scalars.data(), tile.row),
-                   sliced_row(scalars.data(), tile.row + tile.rows - 1) + 1, begin, end,
-                   v.piece_bytes, true});
   } else {
     const i64 split = v.form == kJoined ? i64{scalars[kInputPieces]} * v.piece_bytes : end;
     if (begin < split)
@@ -47,7 +38,7 @@ void run(const Variant& v, const Descriptor& task) {
   const i64 end = begin + i64{tile.columns} * v.piece_bytes;
   const i64 split = v.form == kJoined ? i64{task.scalars[kInputPieces]} * v.piece_bytes : end;
   for (int row = tile.row; row < tile.row + tile.rows; ++row) {
-    int source = v.form == kSliced ? sliced_row(task.scalars, row) : row;
+    int source = row;
     if (v.form == kListed)
       source = checked_index(get_integer(task.operands[kRows].row(row)), task.scalars[kInputRows]);
     char* to = task.operands[kOutput].row(row);

@@ -36,8 +36,6 @@ struct Task : MathOnly<C> {
     if constexpr (V.form == kListed) {
       row = Pipeline<C>::checked_index(task, load_integer(task.operands[kRows], row),
                                        task.scalars[kInputRows]);
-    } else if constexpr (V.form == kSliced) {
-      row = sliced_row(task.scalars, row);
     } else if constexpr (V.form == kJoined) {
       if (const int past = piece - task.scalars[kInputPieces]; past >= 0)
         return task.operands[kOther].row(row) + past * V.piece_bytes;

@@ -8,25 +8,36 @@
 
 namespace mpk::formula {
 
-/// Combines the values of every `Spacing`th thread among `Lanes` neighbours, with kAdd or kMax.
-/// All the math threads call it. Past one warp, it uses `kMathWarps * Spacing` floats of scratch.
-template <Config C, int Function, int Lanes, int Spacing = 1>
-MPK_DEVICE float across_lanes(float value, Thread me) {
+/// Combines each of the values over every `Spacing`th thread among `Lanes` neighbours, with kAdd or
+/// kMax. All the math threads call it. Past one warp, each value takes `kMathWarps * Spacing`
+/// floats of scratch.
+template <Config C, int Function, int Lanes, int Spacing = 1, int Count>
+MPK_DEVICE void across_lanes(float (&values)[Count], Thread me) {
 #pragma unroll
-  for (int bit = Spacing; bit < lesser(Lanes, 32); bit *= 2)
-    value = apply<Function>(value, __shfl_xor_sync(kAllLanes, value, bit));
+  for (int bit = Spacing; bit < lesser(Lanes, 32); bit *= 2) {
+#pragma unroll
+    for (float& value : values)
+      value = apply<Function>(value, __shfl_xor_sync(kAllLanes, value, bit));
+  }
   if constexpr (Lanes > 32) {
     constexpr int kWarps = Lanes / 32;
-    float* own = Pipeline<C>::scratch() + me.lane % Spacing;
-    if (me.lane < Spacing) own[me.warp * Spacing] = value;
-    Pipeline<C>::sync_math();
-    own += me.warp / kWarps * kWarps * Spacing;
-    value = own[0];
+    const auto shared = [&](int i, int warp) -> float& {
+      return Pipeline<C>::scratch()[(i * kMathWarps + warp) * Spacing + me.lane % Spacing];
+    };
 #pragma unroll
-    for (int w = 1; w < kWarps; ++w) value = apply<Function>(value, own[w * Spacing]);
+    for (int i = 0; i < Count; ++i) {
+      if (me.lane < Spacing) shared(i, me.warp) = values[i];
+    }
+    Pipeline<C>::sync_math();
+    const int first = me.warp / kWarps * kWarps;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      values[i] = shared(i, first);
+#pragma unroll
+      for (int w = 1; w < kWarps; ++w) values[i] = apply<Function>(values[i], shared(i, first + w));
+    }
     Pipeline<C>::sync_math();
   }
-  return value;
 }
 
 /// One thread's part of a row. A thread or a chunk that lies outside its tile computes a place
@@ -228,7 +239,9 @@ class Evaluator {
   template <int Index>
   MPK_DEVICE void finish_reduction(float total) {
     constexpr int kFunction = P.steps[Index].code == kRowSum ? kAdd : kMax;
-    values_[Index][0] = across_lanes<C, kFunction, kLanes>(total, me_);
+    float totals[] = {total};
+    across_lanes<C, kFunction, kLanes>(totals, me_);
+    values_[Index][0] = totals[0];
   }
 
   /// Reads the row once for each reduction.

@@ -127,7 +127,7 @@ bool accepts(const Target& target, const Program& program, const Tile& tile) {
   const bool scatters = walk.indexed.size > 0;
   return accepts(walk, i64{tile.row} + tile.rows, program.reduced ? 1 : program.columns) &&
          walk.type != kAbsent && walk.operand == kOutput &&
-         (walk.column_digits > 0 || program.reduced || program.columns == 1) &&
+         (walk.column_digits > 0 || scatters || program.reduced || program.columns == 1) &&
          (scatters ? within(i64{target.index_step} + 1, program.step_count) && !program.reduces()
                    : target.index_step == kNoStep);
 }

@@ -34,6 +34,7 @@ enum Code {
   kErf,
   kSin,
   kCos,
+  kAtan,
   // of a and b,
   kAdd,
   kSubtract,
@@ -66,8 +67,8 @@ MPK_HOST_DEVICE constexpr bool is_reduction(int code) { return code == kRowSum |
 MPK_HOST_DEVICE constexpr bool is_function(int code) { return code >= kNegate; }
 
 #ifndef __CUDACC__
-using std::cos, std::erf, std::exp, std::expm1, std::fabs, std::floor, std::log, std::log1p,
-    std::pow, std::rint, std::sin, std::sqrt, std::tanh, std::trunc;
+using std::atan, std::cos, std::erf, std::exp, std::expm1, std::fabs, std::floor, std::log,
+    std::log1p, std::pow, std::rint, std::sin, std::sqrt, std::tanh, std::trunc;
 #endif
 
 /// A comparison gives 1 or 0. As in PyTorch, the lesser or greater of a NaN and a number is NaN.
@@ -89,6 +90,7 @@ MPK_HOST_DEVICE T apply(T a, T b = 0, T c = 0) {
   if constexpr (Function == kErf) return erf(a);
   if constexpr (Function == kSin) return sin(a);
   if constexpr (Function == kCos) return cos(a);
+  if constexpr (Function == kAtan) return atan(a);
   if constexpr (Function == kAdd) return a + b;
   if constexpr (Function == kSubtract) return a - b;
   if constexpr (Function == kMultiply) return a * b;

@@ -47,6 +47,10 @@ std::string tile_shapes_graph(int batch);
 std::vector<GraphCase> plain_op_cases();
 /// `map` with each function, broadcast and length of row, and chains of it.
 std::vector<GraphCase> map_cases();
+/// Views, gathers, scatters, `matmul` and `conv1d`.
+std::vector<GraphCase> view_cases();
+/// Transformer layers of `attend` and of small linears, with whole and with split keys.
+std::vector<GraphCase> small_layer_cases();
 /// `sample` with all its fields, and `logprobs`.
 std::vector<GraphCase> penalty_cases();
 

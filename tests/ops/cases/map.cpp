@@ -47,7 +47,7 @@ std::vector<GraphCase> map_cases() {
                    {"(clamp(Y, -limit, limit) + on) * min(X, 2) * sigmoid(1.702 * X) + gelu(H) + "
                     "gelu_tanh(G)",
                     "sin(40 * X) + cos(Y) + log(abs(H) + 1) + expm1(-sqrt(abs(X))) + abs(X) ** S",
-                    "log_softmax(X) + min(X) + softplus(S)"}),
+                    "log_softmax(X) + min(X) + softplus(S) + atan(3 * Y)"}),
           map_case(
               "f32", 2, 19,
               {"where(X > 0 and not Y >= 1 or X == S, relu(H), silu(X)) + (X if X != G else 1)",
