@@ -23,6 +23,10 @@ TEMPLATE = (
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--sweep", action="store_true", help="see test_torch_models.py")
+
+
 def edit_json(path, **changes):
     old = json.loads(path.read_text()) if path.exists() else {}
     path.write_text(json.dumps(old | changes))

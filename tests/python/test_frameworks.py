@@ -179,7 +179,6 @@ def test_deleting_returns_the_gpus_memory(parrot):
         gc.enable()
 
 
-@needs_gpu
 @pytest.mark.parametrize("cc", [None, 120])
 def test_the_custom_op_matches_pytorch_and_keeps_its_state(cc):
     program = mpk.compile(EXAMPLE / "graph.json", cc=cc)

@@ -12,6 +12,7 @@ import ml_dtypes
 import mpk
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 PROGRAMS = Path(mpk.__file__).parent / "bin"
 NARROW = {
@@ -199,3 +200,39 @@ def test_a_graph_can_be_saved_as_json(tmp_path):
     (tmp_path / "graph.json").write_text(json.dumps(graph.json))
     y = mpk.compile(tmp_path / "graph.json", device="cpu")(np.ones((2, 64), np.float32))
     assert (y.dtype, y.tolist()) == (np.float16, [[3] * 64] * 2)
+
+
+def test_tensors_take_operators():
+    graph = mpk.Graph(dtype=mpk.f32)
+    a, b = graph.input("a", [3, 4]), graph.input("b", [4, 4])
+
+    def function(a, b):
+        return (
+            abs(-a @ b) ** 1.5 / 2 + (np.float32(1) - a) * ((a > 0) & ~(a >= 1)) + 7 // (3 + a % 2)
+        )
+
+    graph.output(function(a, b))
+    assert (a + ".x", "x." + a) == ("a.x", "x.a")
+    x, y = normal(3, 4, dtype=mpk.f32), normal(4, 4, dtype=mpk.f32, seed=1)
+    check_close(mpk.compile(graph)(a=x, b=y), function(x, y), 1e-6)
+    with pytest.raises(mpk.InputError, match="different graphs"):
+        a + mpk.Graph().input("c", [4])
+
+
+def test_weights_are_converted_and_saved(program, tmp_path):
+    save_file({"w": W.astype(np.float32), "other": np.zeros(1)}, tmp_path / "f32.safetensors")
+    projection().save(tmp_path / "graph.json")
+    for number, weights in enumerate([{"w": W.astype(float)}, tmp_path / "f32.safetensors"]):
+        folder = tmp_path / str(number)
+        mpk.compile(tmp_path / "graph.json", weights, dims={"batch": 2}).save(folder)
+        saved = folder / "weights.safetensors"
+        for other in (
+            mpk.load(folder / "graph.plan", saved),
+            mpk.compile(folder / "graph.json", saved),
+        ):
+            check_close(other(X[:2]), Y[:2])
+    save_file({"v": np.zeros(1, np.float32)}, tmp_path / "none.safetensors")
+    with pytest.raises(mpk.InputError, match='none of the graph\'s weights, such as "w"'):
+        program.bind(tmp_path / "none.safetensors")
+    with pytest.raises(mpk.InputError, match='give weight "w"'):
+        mpk.compile(projection()).save(tmp_path)

@@ -18,6 +18,7 @@
 #include "runtime/device/gpu.h"
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
+#include "runtime/io/file.h"
 #include "runtime/plan/ladder.h"
 #include "tasks/formats/numbers.h"
 #include "tools/python/core/gil.h"
@@ -92,7 +93,13 @@ void define_compiler(nb::module_& module) {
       .def_rw("draft", &CompileOptions::draft);
   nb::class_<Plan>(module, "Plan")
       .def_static("load", &Plan::load, Released())
+      .def_prop_ro("source", [](const Plan& plan) { return PlanData::of(plan).source; })
+      .def_prop_ro("dims", [](const Plan& plan) { return PlanData::of(plan).dims; })
       .def("save", &Plan::save, Released());
+  module.def(
+      "write_file",
+      [](const std::filesystem::path& path, const std::string& text) { write_file(path, {text}); },
+      Released());
   module.def("compile_file", compile_file, Released());
   module.def("compile_text", compile_text, Released());
   module.def("compile_model", compile_model, Released());
@@ -111,8 +118,10 @@ void define_runner(nb::module_& module) {
              return std::vector{plan.inputs, plan.weights, plan.states, plan.outputs};
            })
       .def("bind", &Runner::bind)
+      .def("bind_file", &Runner::bind_file)
       .def("run", &Runner::run)
       .def("synchronize", &Runner::synchronize);
+  module.def("save_tensors", save_tensors);
 }
 
 void define_facts(nb::module_& module) {

@@ -1,7 +1,10 @@
 #include "tools/python/core/runner.h"
 
+#include <nanobind/stl/filesystem.h>
+
 #include "compiler/graph/fields.h"
 #include "runtime/device/gpu.h"
+#include "runtime/executor/bind_file.h"
 #include "tools/python/core/gil.h"
 #include "tools/python/core/view.h"
 
@@ -26,6 +29,12 @@ void Runner::bind(const std::string& name, nb::handle array, nb::handle exporter
   const std::scoped_lock lock(mutex_);
   std::vector<char> spare;
   session_.bind(slot.kind, *slot.tensor, view.packed(spare), reinterpret_cast<Stream>(stream));
+}
+
+std::vector<std::string> Runner::bind_file(const std::filesystem::path& path, u64 stream) {
+  const WithoutGil released;
+  const std::scoped_lock lock(mutex_);
+  return mpk::bind_file(session_, path, reinterpret_cast<Stream>(stream));
 }
 
 void Runner::run(const nb::list& arrays, nb::handle exporter, bool staged, u64 stream, int rows) {
@@ -67,6 +76,25 @@ void Runner::synchronize(u64 stream) {
   const WithoutGil released;
   const std::scoped_lock lock(mutex_);
   session_.synchronize(reinterpret_cast<Stream>(stream));
+}
+
+void save_tensors(const std::filesystem::path& path, const nb::list& entries) {
+  std::vector<HostTensor> tensors;
+  for (const nb::handle entry : entries) {
+    const auto tensor = nb::cast<TensorInfo>(entry[0]);
+    if (entry[2].is_none()) {
+      tensors.push_back(tensor_as(Safetensors(nb::cast<std::filesystem::path>(entry[1])), tensor));
+      continue;
+    }
+    const View view(Buffer::weight, tensor, entry[1], entry[2]);
+    view.check_is_on(-1);
+    std::vector<char> spare;
+    const std::shared_ptr<char[]> bytes = std::make_unique_for_overwrite<char[]>(tensor.bytes());
+    std::copy_n(view.packed(spare), tensor.bytes(), bytes.get());
+    tensors.push_back({tensor, bytes});
+  }
+  const WithoutGil released;
+  save_safetensors(path, tensors);
 }
 
 }  // namespace mpk::python

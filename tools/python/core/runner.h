@@ -25,6 +25,9 @@ class Runner {
   /// Copies a weight or a state.
   void bind(const std::string& name, nb::handle array, nb::handle exporter, u64 stream);
 
+  /// Copies those that a safetensors file has, and returns their names.
+  std::vector<std::string> bind_file(const std::filesystem::path& path, u64 stream);
+
   /// `arrays` has the inputs and then the outputs. `staged` ones lie on the host and are copied, so
   /// that the run is complete on return.
   void run(const nb::list& arrays, nb::handle exporter, bool staged, u64 stream, int rows);
@@ -47,5 +50,8 @@ class Runner {
   std::map<std::string, Slot> packed_;  ///< Weights and state, by name.
   std::mutex mutex_;
 };
+
+/// Each entry is a tensor, and then a host array with its exporter, or a file's path with None.
+void save_tensors(const std::filesystem::path& path, const nb::list& entries);
 
 }  // namespace mpk::python

@@ -3,10 +3,10 @@
 from . import _core
 from ._arrays import astype
 from ._core import DType, Error, InputError, Logprobs, RunError, Stats, TensorInfo
-from ._graph import Graph
+from ._graph import Graph, Tensor
 from ._llm import LLM
 from ._message import Delta, ToolCall
-from ._program import Program, compile, load
+from ._program import Program, compile, from_torch, load
 from ._reply import Reply
 
 __version__ = _core.version
@@ -34,6 +34,7 @@ __all__ = [
     "Reply",
     "RunError",
     "Stats",
+    "Tensor",
     "TensorInfo",
     "ToolCall",
     "astype",
@@ -46,6 +47,7 @@ __all__ = [
     "fp6_e3m2",
     "fp8_e4m3",
     "fp8_e5m2",
+    "from_torch",
     "i32",
     "load",
     "ue8m0",

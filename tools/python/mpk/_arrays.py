@@ -129,6 +129,20 @@ def library_of(array: Array, gpu: int, what: str) -> Library:
     return library
 
 
+def is_other_float(array: Array, dtype: DType) -> bool:
+    """Whether both are floats of 16 bits or more, and of different types."""
+    floats = {"float64", *(_NAMES[each] for each in (DType.bf16, DType.f16, DType.f32))}
+    own = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    return own != _NAMES[dtype] and {own, _NAMES[dtype]} <= floats
+
+
+def to_host(array: Array) -> Array:
+    """A PyTorch or CuPy array from the GPU, and any other as it is."""
+    if type(array).__module__ == "cupy":
+        return array.get()
+    return array.cpu() if hasattr(array, "cpu") else array
+
+
 def astype(array: Array, dtype: DType) -> NDArray[Any]:
     """A NumPy copy in a float type, rounded as the kernel rounds. Narrow types saturate."""
     if dtype not in _NUMPY or dtype is DType.i32:

@@ -1,17 +1,21 @@
 """Compiling a graph, and calling it."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from . import _core
-from ._arrays import Array, Library, library_of
-from ._core import InputError
+from ._arrays import Array, Library, astype, is_other_float, library_of, to_host
+from ._core import InputError, TensorInfo
 from ._graph import Graph, to_text
 
 DeviceName: TypeAlias = Literal["auto", "gpu", "cpu"]
+Weights: TypeAlias = Mapping[str, Array] | str | os.PathLike[str]
 
 
 def find_device(name: str) -> _core.Device:
@@ -46,17 +50,54 @@ class Program:
             raise InputError("a graph needs an input to be called from Python")
         self.batch = self._runner.batch
         self.device = "cpu" if self._runner.gpu < 0 else "gpu"
+        self._plan = plan
+        self._packed = {tensor.name: tensor for tensor in self.weights + self.state}
+        self._bound: dict[str, Array | Path] = {}  # For `save`: what came from the host.
         self._names = [tensor.name for tensor in self.inputs]
         self._callers: dict[type, tuple[Library, list[Callable[[], Array]]]] = {}
         self._stream: Callable[[], int] = lambda: 0
 
-    def bind(self, tensors: Mapping[str, Array]) -> None:
-        """Copies weights or state, by name, from the host or the GPU."""
-        for name, array in tensors.items():
+    def bind(self, tensors: Weights) -> None:
+        """Copies weights or state, by name: from the host, the GPU or a safetensors file."""
+        if not isinstance(tensors, Mapping):
+            path = Path(tensors).absolute()
+            self._bound |= dict.fromkeys(self._runner.bind_file(path, self._stream()), path)
+            return
+        for name, given in tensors.items():
+            array = self._convert(name, given)
             library = library_of(array, self._runner.gpu, f'"{name}"')
             # NumPy has no stream, so its arrays wait for the one that the runs are on.
             stream = self._stream() if library.staged else library.stream()
             self._runner.bind(name, array, library.export, stream)
+            self._bound.pop(name, None)
+            if isinstance(given, np.ndarray) or getattr(given, "is_cpu", False):
+                self._bound[name] = given
+
+    def save(
+        self, folder: str | os.PathLike[str], weights: Mapping[str, Array] | None = None
+    ) -> None:
+        """Writes graph.json, graph.plan and weights.safetensors, with the state as it was bound.
+
+        `weights` gives those that were bound from the GPU, of which the program keeps no copy.
+        """
+        sources = self._bound | dict(weights or {})
+        if missing := [each.name for each in self.weights if each.name not in sources]:
+            raise InputError(f'give weight "{missing[0]}" to save: it was not bound from the host')
+        tensors: list[tuple[TensorInfo, object, object]] = []
+        for name, source in sources.items():
+            if name not in self._packed:
+                raise InputError(f'unknown weight or state "{name}"')
+            if isinstance(source, Path):
+                tensors.append((self._packed[name], source, None))
+            else:
+                array = self._convert(name, to_host(source))
+                tensors.append((self._packed[name], array, library_of(array, -1, name).export))
+        graph = json.loads(self._plan.source)
+        graph["dims"] = graph.get("dims", {}) | self._plan.dims
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        _core.save_tensors(Path(folder, "weights.safetensors"), tensors)
+        _core.write_file(Path(folder, "graph.json"), json.dumps(graph, indent=1) + "\n")
+        self._plan.save(Path(folder, "graph.plan"))
 
     def __call__(
         self,
@@ -88,6 +129,12 @@ class Program:
         """Waits for the current stream, and raises RunError if a run met a fault."""
         self._runner.synchronize(self._stream())
 
+    def _convert(self, name: str, array: Array) -> Array:
+        tensor = self._packed.get(name)
+        return (
+            astype(array, tensor.dtype) if tensor and is_other_float(array, tensor.dtype) else array
+        )
+
     def _name(self, inputs: Array, named: dict[str, Array]) -> Mapping[str, Array]:
         if isinstance(inputs, Mapping):
             return {**inputs, **named}
@@ -113,7 +160,7 @@ class Program:
 
 def compile(
     graph: Graph | dict[str, Any] | str | os.PathLike[str],
-    weights: Mapping[str, Array] | None = None,
+    weights: Weights | None = None,
     *,
     dims: Mapping[str, int] | None = None,
     device: DeviceName = "auto",
@@ -133,11 +180,27 @@ def compile(
 
 def load(
     plan: str | os.PathLike[str],
-    weights: Mapping[str, Array] | None = None,
+    weights: Weights | None = None,
     *,
     device: DeviceName = "auto",
 ) -> Program:
-    """Loads a plan that mpk-compile wrote."""
+    """Loads a plan that mpk-compile or `Program.save` wrote."""
     program = Program(_core.Plan.load(Path(plan)), device)
     program.bind(weights or {})
     return program
+
+
+def from_torch(
+    module: Any,
+    example_inputs: Any = (),
+    example_kwargs: Mapping[str, Any] | None = None,
+    *,
+    max_batch: int = 1,
+    device: DeviceName = "auto",
+    cc: int | None = None,
+) -> Program:
+    """Compiles a PyTorch module or function. The program is called as that is."""
+    from ._torch import TorchProgram
+
+    args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+    return TorchProgram(module, args, dict(example_kwargs or {}), max_batch, device, cc)
