@@ -96,6 +96,10 @@ add_library(mpk::compiler ALIAS mpk_compiler)
 target_include_directories(mpk_compiler PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compiler/include>)
 target_link_libraries(mpk_compiler PUBLIC mpk_runtime PRIVATE mpk_internal CUDA::nvrtc)
+if(MPK_SANITIZE STREQUAL thread)
+  # Its threads only share out loops, and the float64 reference would take minutes.
+  target_compile_options(mpk_compiler PRIVATE -fno-sanitize=thread)
+endif()
 # It upgrades old plans for the runtime, so a program needs it even if it calls nothing in it.
 target_link_options(mpk_compiler INTERFACE
   LINKER:--push-state,--no-as-needed,$<TARGET_FILE:$<TARGET_NAME:mpk_compiler>>,--pop-state)

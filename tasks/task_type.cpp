@@ -17,6 +17,7 @@ namespace mpk {
   X(custom) \
   X(delay) \
   X(dense) \
+  X(delta) \
   X(dispatch) \
   X(embedding) \
   X(formula) \

@@ -40,7 +40,7 @@ void fill_integers(const Value& value, u64 stream, char* to) {
   std::iota(deck.begin(), deck.end(), 0);
   for (size_t i = 1; i < deck.size(); ++i)
     std::swap(deck[i], deck[random_bits(stream, i) % (i + 1)]);
-  const i64 width = value.shape.back();
+  const i64 width = rows_of(value) / value.shape.front();
   std::vector<int> integers(rows_of(value));
   for (i64 i = 0; i < rows_of(value); ++i) {
     integers[i] = value.distinct ? deck[(i % width * value.shape.front() + i / width) % bound]

@@ -55,7 +55,10 @@ class Values final : public Operands {
 
   ScaledTensor scaled(ValueId weight) override {
     ScaledTensor tensor(stored(weight));
-    for (const ValueId scales : scales_of(graph_.values[weight])) tensor.scale_by(stored(scales));
+    const Value& value = graph_.values[weight];
+    for (const ValueId scales : scales_of(value)) tensor.scale_by(stored(scales));
+    if (value.zero_points != kNoValue) tensor.shift_by(stored(value.zero_points));
+    if (value.order != kNoValue) tensor.arrange_by(stored(value.order));
     return tensor;
   }
 

@@ -106,7 +106,7 @@ DType as_dtype(const Json& value) {
   std::vector<std::string_view> known;
   for (const DType type :
        {DType::bf16, DType::f16, DType::f32, DType::i32, DType::fp8_e4m3, DType::fp8_e5m2,
-        DType::fp6_e2m3, DType::fp6_e3m2, DType::fp4_e2m1, DType::ue8m0}) {
+        DType::fp6_e2m3, DType::fp6_e3m2, DType::fp4_e2m1, DType::ue8m0, DType::int4}) {
     if (as_name(value, "\"dtype\"") == to_string(type)) return type;
     known.push_back(to_string(type));
   }

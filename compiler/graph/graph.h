@@ -36,7 +36,9 @@ struct Value : TensorInfo {
   /// A narrow tensor stands for its codes times these two. See `scale_block`.
   ValueId scales = kNoValue;
   ValueId tensor_scale = kNoValue;
-  bool is_scale = false;  ///< Its random values are positive, and lie around `spread`.
+  ValueId zero_points = kNoValue;  ///< Of an int4 weight. They are subtracted from its codes.
+  ValueId order = kNoValue;  ///< Of an int4 weight: the input's column that each of its own meets.
+  bool is_scale = false;     ///< Its random values are positive, and lie around `spread`.
 
   /// The axis that counts its rows, or kNoAxis.
   [[nodiscard]] int axis() const {
@@ -56,12 +58,15 @@ inline std::vector<ValueId> scales_of(const Value& value) {
   return ids;
 }
 
-/// These values, and then the scales and row starts that reading them takes.
+/// These values, and then the scales and whatever else reading them takes.
 inline std::vector<ValueId> with_scales(std::vector<ValueId> ids,
                                         const std::vector<Value>& values) {
   for (size_t i = 0, given = ids.size(); i < given; ++i) {
     for (const ValueId scale : scales_of(values[ids[i]])) ids.push_back(scale);
-    if (values[ids[i]].row_starts != kNoValue) ids.push_back(values[ids[i]].row_starts);
+    const Value& value = values[ids[i]];
+    for (const ValueId other : {value.zero_points, value.order, value.row_starts}) {
+      if (other != kNoValue) ids.push_back(other);
+    }
   }
   return ids;
 }

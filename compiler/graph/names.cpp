@@ -29,7 +29,7 @@ Value Names::read_tensor(const std::string& name, const Json& json, Value::Kind 
   }
   if (json.contains("dtype")) value.dtype = as_dtype(json["dtype"]);
   check_size(value);
-  if (value.dtype == DType::i32 && kind == Value::weight) fail("a weight cannot be i32");
+  if (value.dtype == DType::int4 && kind != Value::weight) fail("only a weight can be int4");
   if (is_narrow(value.dtype) && kind == Value::state) {
     fail("state cannot be {}", to_string(value.dtype));
   }
@@ -47,7 +47,8 @@ void Names::declare(const Json& tensors, Value::Kind kind) {
     const Json& json = entry.value();
     in_context(fmt::format("{} {}", to_string(kind), quote(name)), [&] {
       allow_keys(as_object(json, "a tensor"),
-                 {"shape", "dtype", "std", "scales", "tensor_scale", "row_starts", "if", "unless"});
+                 {"shape", "dtype", "std", "scales", "tensor_scale", "zero_points", "order",
+                  "row_starts", "if", "unless"});
       if (latest_.contains(name) || patterns_.contains(name))
         fail("another tensor has the same name");
       if (!dims_.allow(json)) {
@@ -79,6 +80,9 @@ void Names::link_scales(ValueId id, const Json& json, const std::string& index) 
     };
     const ValueId scales = find("scales");
     attach_scales(graph_, id, scales, find("tensor_scale"));
+    if (const ValueId zeros = find("zero_points"); zeros != kNoValue)
+      attach_zero_points(graph_, id, zeros);
+    if (const ValueId order = find("order"); order != kNoValue) attach_order(graph_, id, order);
     if (json.contains("row_starts")) link_row_starts(id, json["row_starts"]);
   });
 }

@@ -242,6 +242,10 @@ class Reader {
     if (field.kind == Field::state && value.kind != Value::state) {
       fail("{} must be part of the graph's \"state\"", subject);
     }
+    if (value.dtype == DType::i32 && value.kind == Value::weight)
+      fail("{} is a weight, which can be i32 only as the order of another", subject);
+    if (value.dtype == DType::int4 && (field.kind != Field::weight || field.type != kFloatOrNarrow))
+      fail("{} is int4, which only the weight of a linear or a grouped_linear can be", subject);
     if (field.type == (is_narrow(value.dtype) ? kFloatOrNarrow : kAnyType)) return id;
     const bool any_float = field.type <= kAbsent;
     if (any_float ? !is_float(value.dtype) : value.dtype != field.type) {
@@ -263,7 +267,8 @@ class Reader {
           fail("{} is a narrow {}, which cannot be an output", quote(value.name),
                to_string(value.kind));
         }
-        if (value.kind == Value::state || (value.kind == Value::input && !is_float(value.dtype))) {
+        if (value.kind == Value::state ||
+            (value.kind != Value::computed && !is_float(value.dtype))) {
           fail("{} is state or an integer input, which cannot be an output", quote(value.name));
         }
       });

@@ -32,11 +32,18 @@ void check_scales(const TensorInfo& tensor, const Value& scales) {
     fail("scales {} are {}, but must be f32, bf16, f16, fp8_e4m3 or ue8m0", quote(scales.name),
          to_string(scales.dtype));
   }
-  if (!scale_block(tensor.shape, scales.shape)) {
+  const bool are_integers = tensor.dtype == DType::int4;
+  if (are_integers && !is_float(scales.dtype)) {
+    fail("scales {} are {}, but those of int4 must be f32, bf16 or f16", quote(scales.name),
+         to_string(scales.dtype));
+  }
+  const std::optional<ScaleBlock> block = scale_block(tensor.shape, scales.shape);
+  if (!block || (block->columns == 64 && !are_integers)) {
     fail(
-        "scales {} are {}, but {} needs one for the whole, for each row, for each 16, 32 or 128 "
+        "scales {} are {}, but {} needs one for the whole, for each row, for each 16, 32{} or 128 "
         "values of a row, or for each 128 x 128",
-        quote(scales.name), to_string(scales.shape), to_string(tensor.shape));
+        quote(scales.name), to_string(scales.shape), to_string(tensor.shape),
+        are_integers ? ", 64" : "");
   }
 }
 
@@ -46,7 +53,8 @@ void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_
   value.tensor_scale = tensor_scale;
   if (!is_narrow(value.dtype) || value.dtype == DType::ue8m0) {
     if (scales_of(value).empty()) return;
-    fail("it is {}, but only an fp8, fp6 or fp4 tensor can have scales", to_string(value.dtype));
+    fail("it is {}, but only an fp8, fp6, fp4 or int4 tensor can have scales",
+         to_string(value.dtype));
   }
   if (scales != kNoValue) check_scales(value, graph.values[scales]);
   if (tensor_scale != kNoValue) check_tensor_scale(value, graph.values[tensor_scale]);
@@ -62,6 +70,34 @@ void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_
   }
   // Below the smallest normal value, most codes would be zero.
   value.spread = std::max<double>(value.spread, power_of_two(1 - format_of(value.dtype).bias()));
+}
+
+void attach_zero_points(Graph& graph, ValueId tensor, ValueId zero_points) {
+  Value& value = graph.values[tensor];
+  const Value& zeros = graph.values[zero_points];
+  if (value.dtype != DType::int4 || value.scales == kNoValue)
+    fail("only an int4 weight with scales can have zero points");
+  if (const Shape& shape = graph.values[value.scales].shape;
+      zeros.dtype != DType::int4 || zeros.shape != shape) {
+    fail("zero points {} are {}, but must be int4 {}, as the scales are", quote(zeros.name),
+         type_and_shape(zeros), to_string(shape));
+  }
+  value.zero_points = zero_points;
+}
+
+void attach_order(Graph& graph, ValueId tensor, ValueId order) {
+  Value& value = graph.values[tensor];
+  Value& columns = graph.values[order];
+  if (value.dtype != DType::int4) fail("only an int4 weight can have an order");
+  if (value.shape.size() != 2)
+    fail("a stack of matrices cannot have an order, so experts cannot have reordered activations");
+  if (columns.dtype != DType::i32 || columns.shape != Shape{columns_of(value)}) {
+    fail("order {} is {}, but must be i32 [{}]", quote(columns.name), type_and_shape(columns),
+         columns_of(value));
+  }
+  columns.limit_to(columns_of(value));
+  columns.distinct = true;
+  value.order = order;
 }
 
 }  // namespace mpk

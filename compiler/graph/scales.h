@@ -12,4 +12,8 @@ void check_scales(const TensorInfo& tensor, const Value& scales);
 /// between them and its codes.
 void attach_scales(Graph& graph, ValueId tensor, ValueId scales, ValueId tensor_scale);
 
+/// The same, for an int4 weight whose scales are attached.
+void attach_zero_points(Graph& graph, ValueId tensor, ValueId zero_points);
+void attach_order(Graph& graph, ValueId tensor, ValueId order);
+
 }  // namespace mpk

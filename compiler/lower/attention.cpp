@@ -108,7 +108,7 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
       .skips_first = skips_first,
       .scale_bits = std::bit_cast<int>(scale),
       .sinks = builder.stored(sinks).type,
-      .f32_gains = builder.stored(query.gain).type == DType::f32,
+      .plus_one = query.plus_one,
       .value_norm = norms_values,
       .rotary_size = query.turned_values() == query.head_size ? 0 : query.turned_values(),
       .cache_only = value == kNoValue};

@@ -6,7 +6,7 @@ namespace mpk {
 
 /// result = attention of [rotated] [normalised] queries and keys, which also extends the caches.
 struct AttentionWork final : Work {
-  /// Both have a gain of one type or no norm, and they rotate alike.
+  /// Both have a gain or no norm, and they apply it and rotate alike.
   HeadsWork query, key;
   ValueId value = kNoValue;   ///< Without one, and a key, it only reads the caches.
   bool norms_values = false;  ///< As the keys, but with no gain.

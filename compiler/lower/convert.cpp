@@ -29,4 +29,19 @@ ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string
   return copy;
 }
 
+ValueId reorder(Lowering& lowering, ValueId value, ValueId order, DType type,
+                const std::string& label) {
+  Value reordered{TensorInfo(lowering.value(value))};
+  reordered.dtype = type;
+  reordered.axes = lowering.value(value).axes;
+  const Shape& shape = reordered.shape;
+  const auto work = std::make_shared<FormulaWork>();
+  Mapping& mapping = work->mapping = Mapping::over(shape);
+  const int column = mapping.read(stretched_view(order, lowering.values(), shape));
+  mapping.result = mapping.gather(indexed_view(value, shape, shape.size() - 1, shape), column);
+  const ValueId copy = lowering.add_value(reordered);
+  lowering.emit(label, copy, work);
+  return copy;
+}
+
 }  // namespace mpk

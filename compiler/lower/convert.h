@@ -9,4 +9,8 @@ namespace mpk {
 ValueId convert(Lowering& lowering, ValueId value, DType type, const std::string& label,
                 bool whole = false);
 
+/// A copy of a value in this type, whose column k is the value's column `order[k]`.
+ValueId reorder(Lowering& lowering, ValueId value, ValueId order, DType type,
+                const std::string& label);
+
 }  // namespace mpk

@@ -21,7 +21,8 @@ void HeadsWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builde
                         .ragged_rows = starts != kNoValue,
                         .output = out.type,
                         .bare_norm = norms && gain == kNoValue,
-                        .partial = turned_values() != head_size};
+                        .partial = turned_values() != head_size,
+                        .plus_one = plus_one};
   builder.add_operation(
       {.label = label,
        .variant = TaskVariant(variant),

@@ -17,6 +17,7 @@ struct HeadsWork final : Work {
   int head_size = 0;
   bool norms = false;
   ValueId gain = kNoValue;  ///< A norm may have none.
+  bool plus_one = false;
   float epsilon = 0;
   Rotation rotation;
 

@@ -40,8 +40,10 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
   const bool fuses = type == DType::bf16 || (rows_of(lowering.value(work.input)) <= kStagerSums &&
                                              lowering.value(layer["weight"]).shape.size() == 2);
   const auto* norm = lowering.producer<NormWork>(work.input);
-  if (fuses && !lowering.wide() && norm != nullptr && has_type(norm->input) &&
-      has_type(norm->gain)) {
+  if (const ValueId order = lowering.value(layer["weight"]).order; order != kNoValue) {
+    work.input = reorder(lowering, work.input, order, type, "the input of " + layer.label);
+  } else if (fuses && !lowering.wide() && norm != nullptr && has_type(norm->input) &&
+             has_type(norm->gain)) {
     work.label = norm->label;
     work.input = norm->input;
     work.gain = norm->gain;
@@ -50,6 +52,7 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
     work.input = convert(lowering, work.input, type, "the input of " + layer.label);
   }
   work.types = linear_types(lowering.values(), work.input, layer["weight"]);
+  work.types.plus_one = work.gain != kNoValue && norm->plus_one;
   return work;
 }
 

@@ -13,6 +13,12 @@ int group_of(const Value& tensor, const Value& scales) {
   return scale_block(tensor.shape, scales.shape).value_or(ScaleBlock{}).columns;
 }
 
+/// The same as a weight is packed. Zero points lie among the codes, and their scales beside them.
+int packed_group(const Value& weight, ValueId scales, const Value& info) {
+  const int group = group_of(weight, info);
+  return group == 0 && scales == weight.scales && weight.zero_points != kNoValue ? 128 : group;
+}
+
 /// Whether a NaN among the weights, or their scales, would come out finite as they are widened.
 bool needs_nan_marks(const linear::Variant& types) {
   return is_half(types.type) && (bits_of(types.weights) == 8 || types.scales_as_it_widens());
@@ -23,13 +29,14 @@ bool needs_nan_marks(const linear::Variant& types) {
 void check_linear_types(const std::vector<Value>& values, ValueId input_id, ValueId weight_id) {
   const Value& input = values[input_id];
   const Value& weight = values[weight_id];
-  if (!is_half(weight.dtype) && !linear::is_code(weight.dtype)) {
-    fail("weight {} is {}, but a matrix must be bf16, f16, fp8, fp6 or fp4", quote(weight.name),
-         to_string(weight.dtype));
+  const bool is_integer = weight.dtype == DType::int4;
+  if (!is_half(weight.dtype) && !linear::is_code(weight.dtype) && !is_integer) {
+    fail("weight {} is {}, but a matrix must be bf16, f16, fp8, fp6, fp4 or int4",
+         quote(weight.name), to_string(weight.dtype));
   }
   const bool fits = is_half(weight.dtype) ? input.dtype == weight.dtype || input.dtype == DType::f32
                                           : input.dtype != DType::ue8m0;
-  if (!fits) {
+  if (!fits || (is_integer && !is_float(input.dtype))) {
     fail("weight {} is {}, but input {} is {}", quote(weight.name), to_string(weight.dtype),
          quote(input.name), to_string(input.dtype));
   }
@@ -60,12 +67,13 @@ linear::Variant linear_types(std::span<const Value> values, ValueId input_id, Va
   const Value& input = values[input_id];
   const Value& weight = values[weight_id];
   linear::Variant types{.type = input.dtype,
-                        .weights = is_narrow(weight.dtype) ? weight.dtype : kAbsent};
+                        .weights = is_narrow(weight.dtype) ? weight.dtype : kAbsent,
+                        .zero_points = weight.zero_points != kNoValue};
   for (const ValueId id : scales_of(weight)) {
-    if (const int group = group_of(weight, values[id]); group == 0) {
+    if (const int group = packed_group(weight, id, values[id]); group == 0) {
       ++types.line_scales;
     } else {
-      types.scales = linear::stored_scale(values[id].dtype);
+      types.scales = linear::stored_scale(values[id].dtype, weight.dtype);
       types.group = group;
     }
   }
@@ -96,21 +104,23 @@ PackedLinear pack_linear(const linear::Variant& types, const LinearSide& main, c
       packing.layout = layout;
       packing.weight = source;
       if (layout != Packing::matrix && layout != Packing::bias) packing.scaled = weight.shape;
-      if (layout == Packing::span_scales || layout == Packing::matrix) {
-        std::tie(packing.codes, packing.lane_bits, packing.scales, packing.group) =
-            std::tie(format.codes, format.lane_bits, format.scales, format.group);
+      if (packing.is_among_codes() || layout == Packing::matrix) {
+        std::tie(packing.codes, packing.lane_bits, packing.scales, packing.group,
+                 packing.zero_points) = std::tie(format.codes, format.lane_bits, format.scales,
+                                                 format.group, format.zero_points);
       }
       return packing;
     };
     weights.push_back(part(Packing::matrix, side.weight));
     biases.push_back(part(Packing::bias, side.bias));
+    if (types.zero_points) weights.push_back(part(Packing::span_zeros, weight.zero_points));
     size_t vectors = 0;
     if (needs_nan_marks(types)) {
       line_scales[vectors++].push_back(
           part(Packing::nan_marks, types.scales_as_it_widens() ? weight.scales : side.weight));
     }
     for (const ValueId id : scales_of(weight)) {
-      const bool spans = group_of(weight, builder.value(id)) != 0;
+      const bool spans = packed_group(weight, id, builder.value(id)) != 0;
       (spans ? weights : line_scales[vectors++])
           .push_back(part(spans ? Packing::span_scales : Packing::line_scales, id));
     }

@@ -22,7 +22,8 @@ void AnyNormWork<Centred>::tile(std::span<const Work* const> /*wave*/,
                         .output = shape.dtype,
                         .unaligned = columns % 8 != 0,
                         .centred = Centred,
-                        .bias = shift.type};
+                        .bias = shift.type,
+                        .plus_one = plus_one};
   if (builder.machine().wide && norm::can_hold_rows(variant, columns)) {
     variant.held_chunks = ceil_div(columns, norm::kChunkColumns);
     variant.packed_output = builder.pack_result(result);

@@ -11,6 +11,7 @@ struct AnyNormWork final : Work {
   ValueId gain = kNoValue;
   ValueId bias = kNoValue;
   float epsilon = 0;
+  bool plus_one = false;
 
   [[nodiscard]] std::vector<ValueId> reads() const override { return {input}; }
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;

@@ -53,20 +53,48 @@ DrafterBytes drafter_bytes(const ImportedModel& imported) {
   return bytes;
 }
 
-/// How many tokens of cache fit.
-i64 affordable_tokens(const std::filesystem::path& folder, CompileOptions options, Device device,
-                      double share) {
+double state_bytes(const Graph& graph) {
+  double bytes = 0;
+  for (const ValueId id : graph.states) bytes += static_cast<double>(graph.values[id].bytes());
+  return bytes;
+}
+
+/// The memory that the cache may take, and what it takes for each token.
+struct CacheCosts {
+  double budget, token, window_token;
+  int window;
+
+  [[nodiscard]] static i64 tokens_in(double bytes, double each) {
+    const double pages = bytes / std::max(each, 1e-3) / kPageTokens;
+    return static_cast<i64>(std::clamp(pages, 0.0, static_cast<double>(kMaxSize) / kPageTokens)) *
+           kPageTokens;
+  }
+  [[nodiscard]] i64 cache_beside(i64 window_cache) const {
+    return tokens_in(budget - window_token * window_cache, token);
+  }
+  [[nodiscard]] i64 window_cache_beside(i64 cache) const {
+    return tokens_in(budget - token * cache, window_token);
+  }
+};
+
+CacheCosts cache_costs(const std::filesystem::path& folder, CompileOptions options, i64 batch,
+                       i64 context, Device device, double share) {
   options.dims = {{"context", 1}, {"cache", kPageTokens}};
   const ImportedModel imported = import_model(folder, options);
   const DrafterBytes drafter = drafter_bytes(imported);
   const Plan plan = compile_text(imported.graph, {.sms = 1, .kernel = KernelFor::nothing});
   const Table& table = PlanData::of(plan).table;
+  const Graph graph = read_graph(imported.graph, {{"slots", 1}});
+  const double slot = state_bytes(read_graph(imported.graph, {{"slots", 2}})) - state_bytes(graph);
   const double left = static_cast<double>(free_bytes(resolve(device))) -
                       table.bytes_of(Buffer::weight) - drafter.weights - kReservedBytes -
-                      activation_bytes(read_graph(PlanData::of(plan).source, {}));
-  const double pages = share * left / std::max(table.bytes_of(Buffer::state) + drafter.page, 1.0);
-  return static_cast<i64>(std::clamp(pages, 0.0, static_cast<double>(kMaxSize) / kPageTokens)) *
-         kPageTokens;
+                      activation_bytes(graph) - slot * (batch + kLeastSavedStates);
+  const Graph larger = read_graph(
+      imported.graph, {{"slots", 1}, {"window_cache", 2 * kPageTokens}, {"context", context}});
+  const double window_page = state_bytes(larger) - state_bytes(graph);
+  const double page = table.bytes_of(Buffer::state) - slot * (1 + kLeastSavedStates) - window_page +
+                      drafter.page + slot * kPageTokens / kTokensPerSavedState;
+  return {share * left, page / kPageTokens, window_page / kPageTokens, window_of(larger)};
 }
 
 }  // namespace
@@ -85,8 +113,17 @@ std::map<std::string, i64> fit_capacity(const std::filesystem::path& folder,
   if (!dims.contains("cache")) {
     const i64 useful = std::max(batch * round_up(context, kPageTokens), kUsefulTokens);
     const i64 least = std::max(batch * kPageTokens, dims.contains("context") ? context : 0);
-    dims["cache"] =
-        std::max(least, std::min(useful, affordable_tokens(folder, options, device, memory_share)));
+    const CacheCosts costs = cache_costs(folder, options, batch, context, device, memory_share);
+    // The windows get up to half of the memory first, and then what the other layers leave.
+    const i64 span = window_tokens(costs.window, context);
+    const i64 windows = given(
+        "window_cache", std::clamp(costs.window_cache_beside(0) / 2, span, batch * span), kMaxSize);
+    const i64 alike = CacheCosts::tokens_in(costs.budget, costs.token + costs.window_token);
+    const i64 cache = dims["cache"] =
+        std::max(least, std::min(useful, std::max(alike, costs.cache_beside(windows))));
+    if (costs.window > 0)
+      dims.try_emplace("window_cache",
+                       std::clamp(costs.window_cache_beside(cache), span, batch * span));
   }
   dims.try_emplace("context",
                    std::min(context, round_up(given("cache", 1, kMaxSize), kPageTokens)));

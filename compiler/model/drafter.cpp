@@ -7,6 +7,7 @@
 
 #include "compiler/graph/fields.h"
 #include "compiler/model/config.h"
+#include "compiler/model/narrow.h"
 #include "compiler/ops/op.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/io/fail.h"
@@ -24,13 +25,15 @@ class DraftScope {
  public:
   explicit DraftScope(const Graph& target) : target_(target) {
     using namespace port;
-    for (const char* name :
-         {kTokens, kPositions, kPages, kTemperature, kTopK, kTopP, kMinP, kSeed, kDrafted, "cache"})
+    for (const char* name : {kTokens, kPositions, kPages, kTemperature, kTopK, kTopP, kMinP, kSeed,
+                             kDrafted, "cache", "window_cache"})
       shared_[name] = name;
+    shared_["target.x"] = "x";
     for (const Layer& layer : target.layers) {
       if (layer["weight"] == kNoValue) continue;
       const std::string& weight = target.values[layer["weight"]].name;
       if (layer.op->name == "embedding") shared_.emplace("target.embedding", weight);
+      if (layer.op->name == "rmsnorm") shared_["target.norm"] = weight;
       if (layer.op->name == "linear") shared_["target.head"] = weight;
     }
   }
@@ -50,7 +53,7 @@ class DraftScope {
     std::vector<std::string_view> words{"op", "dtype"};
     if (json.contains("op")) {
       for (const Field& field : find_op(json["op"], target_).fields) {
-        if (field.kind == Field::word) words.push_back(field.name);
+        if (field.kind == Field::word || field.kind == Field::formula) words.push_back(field.name);
       }
     }
     for (const auto& [key, value] : json.items()) {
@@ -77,6 +80,7 @@ void check_made_for(const Json& dims, const Json& target) {
 
 /// Adds the dims that say before which of the model's layers `x` is tapped.
 Json tap_layers(Json& dims, i64 layers) {
+  if (!dims.contains("taps")) return Json::array();
   std::vector<bool> first(layers);
   std::vector<bool> later(layers);
   double last = -1;
@@ -105,13 +109,27 @@ Json tap_layers(Json& dims, i64 layers) {
                        {"output", scope + "tapped"}}});
 }
 
-Drafter configure_drafter(Json config, const Graph& target) {
+/// It keeps only the weights that the config gives it.
+Json drafter_settings(Family family, const ModelConfig& model) {
+  // So a checkpoint may hold copies of the model's tensors that the drafter has no use for.
+  std::erase_if(family.weights.get_ref<Json::object_t&>(), [&](const auto& weight) {
+    const auto is = [&](const char* key, bool value) {
+      return weight.second.contains(key) &&
+             model.dims.value(weight.second[key].template get<std::string>(), Json()) == value;
+    };
+    return is("if", false) || is("unless", true);
+  });
+  return load_settings(family, model.tensors, model.shared);
+}
+
+/// With `stored`, its matrices are as narrow as that folder's, and there is none if that lacks it.
+std::optional<Drafter> configure_drafter(const Family& family, Json config, const Graph& target,
+                                         const std::filesystem::path& stored = {}) {
   Json sizes;
   for (const char* name : {"hidden", "vocab", "layers"}) {
     if (!target.dims.contains(name)) fail("the model's family has no dim {}", quote(name));
     sizes[name] = target.dims.at(name);
   }
-  Family family = find_drafter(config);
   config[kTargetKey] = sizes;
   ModelConfig model = read_config(family, config);
   model.shared.erase(kTargetKey);
@@ -124,27 +142,25 @@ Drafter configure_drafter(Json config, const Graph& target) {
   std::iota(steps.begin(), steps.end(), 0);
   dims["step"] = steps;
 
+  const Json settings = drafter_settings(family, model);
+  Json own{{"dims", dims}, {"weights", family.weights}, {"state", family.state}};
+  if (!stored.empty()) {
+    const Checkpoint checkpoint(stored, {}, LoadSettings(to_text(settings)));
+    if (checkpoint.tensors().empty()) return std::nullopt;
+    declare_stored(checkpoint, own);
+  }
   const DraftScope scope(target);
   Drafter drafter{.drafts = static_cast<int>(drafts),
                   .taps = tap_layers(dims, sizes["layers"]),
                   .absorb = scope.within(family.absorb),
-                  .propose = scope.within(family.layers)};
+                  .propose = scope.within(family.layers),
+                  .settings = settings};
   for (const auto& [name, value] : dims.items())
     drafter.declarations["dims"][kDraftScope + name] = value;
-  for (const auto& [key, tensors] :
-       {std::pair{"weights", &family.weights}, {"state", &family.state}}) {
-    for (const auto& [name, tensor] : tensors->items())
+  for (const char* key : {"weights", "state"}) {
+    for (const auto& [name, tensor] : own[key].items())
       drafter.declarations[key][kDraftScope + name] = scope.within(tensor);
   }
-  // So a checkpoint may hold copies of the model's tensors that the drafter has no use for.
-  std::erase_if(family.weights.get_ref<Json::object_t&>(), [&](const auto& weight) {
-    const auto is = [&](const char* key, bool value) {
-      return weight.second.contains(key) &&
-             dims[weight.second[key].template get<std::string>()] == value;
-    };
-    return is("if", false) || is("unless", true);
-  });
-  drafter.settings = load_settings(family, model.tensors, model.shared);
   return drafter;
 }
 
@@ -163,10 +179,20 @@ void Drafter::absorb_in(Json& graph, int entry) const {
 
 Drafter import_drafter(const std::filesystem::path& folder, const Graph& target) {
   if (std::error_code ignored; !is_directory(folder, ignored))
-    fail("the drafter must be lookup, none or a folder, not {}", quote(folder.string()));
+    fail("the drafter must be lookup, mtp, none or a folder, not {}", quote(folder.string()));
   const Json config = read_json_object(folder / kModelConfigFile);
   return in_context((folder / kModelConfigFile).string(),
-                    [&] { return configure_drafter(config, target); });
+                    [&] { return *configure_drafter(find_drafter(config), config, target); });
+}
+
+std::optional<Drafter> import_mtp(const std::string& name, const std::filesystem::path& folder,
+                                  const Graph& target) {
+  std::optional<Drafter> drafter = in_context("its MTP head", [&] {
+    return configure_drafter(drafter_named(name), read_json_object(folder / kModelConfigFile),
+                             target, has_weights(folder) ? folder : "");
+  });
+  if (drafter) drafter->is_mtp = true;
+  return drafter;
 }
 
 std::vector<std::string> draft_logits(const Graph& graph) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct Drafter {
   Json absorb;        ///< Layers that turn those into the drafter's keys and values.
   Json propose;       ///< Layers that give kDrafted.
   Json settings;      ///< In the form that LoadSettings reads.
+  bool is_mtp = false;  ///< Its weights are in the model's own checkpoint.
 
   /// Has a model's graph fill the drafter's caches, ahead of this entry of its "layers".
   void absorb_in(Json& graph, int entry) const;
@@ -28,6 +30,11 @@ struct Drafter {
 
 /// Throws if the drafter was made for another model. The folder needs no weights.
 Drafter import_drafter(const std::filesystem::path& folder, const Graph& target);
+
+/// The model's own head for multi-token prediction, which the drafter of this name computes. None
+/// if the folder has weights, but not that head's.
+std::optional<Drafter> import_mtp(const std::string& name, const std::filesystem::path& folder,
+                                  const Graph& target);
 
 /// The names of the logits that a graph draws drafts from, in order.
 std::vector<std::string> draft_logits(const Graph& graph);

@@ -147,7 +147,7 @@ Family expand_family(const Json& file, bool drafts = false) {
   std::vector<std::string_view> keys{
       "version", "name",   "about",   "architectures", "config_section", "defaults", "shape_keys",
       "dims",    "refuse", "tensors", "weights",       "state",          "layers"};
-  if (drafts) keys.emplace_back("absorb");
+  keys.emplace_back(drafts ? "absorb" : "mtp");
   allow_keys(file, keys);
   Family family;
   family.name = as_name(require(file, "name"), "\"name\"");
@@ -155,10 +155,11 @@ Family expand_family(const Json& file, bool drafts = false) {
   for (const Json& type : family.architectures) as_name(type, "a model type");
   if (file.contains("config_section"))
     family.config_section = as_name(file["config_section"], "\"config_section\"");
+  if (file.contains("mtp")) family.mtp = as_name(file["mtp"], "\"mtp\"");
   for (const auto& [key, member] : kObjectSections) family.*member = Json::object();
   for (const auto& [key, member] : kListSections) family.*member = Json::array();
   add_sections(file, family);
-  for (const char* name : {"batch", "sequences", "context", "cache"}) {
+  for (const char* name : {"batch", "sequences", "context", "cache", "window_cache", "slots"}) {
     if (family.dims.contains(name))
       fail("a family cannot define the dim {}: mpk sets it", quote(name));
   }
@@ -177,6 +178,11 @@ std::vector<Family> shipped_in(std::string_view folder) {
     }));
   }
   return all;
+}
+
+const std::vector<Family>& shipped_drafters() {
+  static const std::vector<Family> drafters = shipped_in(kDraftersFolder);
+  return drafters;
 }
 
 }  // namespace
@@ -213,13 +219,12 @@ const Family& find_family(const std::vector<Family>& families, const Json& confi
 }
 
 const Family& find_drafter(const Json& config) {
-  static const std::vector<Family> drafters = shipped_in(kDraftersFolder);
   // Its "model_type" is that of its layers, and speculators gives several kinds one architecture.
   const Json type = get(config, "speculators_model_type");
   const Json kind =
       type.is_null() ? as_list(require(config, "architectures"), "\"architectures\"")[0] : type;
   std::set<std::string> known;
-  for (const Family& family : drafters) {
+  for (const Family& family : shipped_drafters()) {
     for (const auto& [its_name, its_type] : family.architectures.items()) {
       const std::string own = type.is_null() ? its_name : its_type.get<std::string>();
       if (kind == own) return family;
@@ -228,6 +233,15 @@ const Family& find_drafter(const Json& config) {
   }
   fail("{} is not a supported drafter; the supported ones are {}",
        quote(as_name(kind, "the kind of drafter")), fmt::join(known, ", "));
+}
+
+const Family& drafter_named(const std::string& name) {
+  std::vector<std::string_view> known;
+  for (const Family& family : shipped_drafters()) {
+    if (family.name == name) return family;
+    known.push_back(family.name);
+  }
+  fail_unknown("drafter", name, known);
 }
 
 Json load_settings(const Family& family, const Json& tensors, const Json& shared) {

@@ -12,6 +12,7 @@ namespace mpk {
 struct Family {
   std::string name;
   std::string config_section;
+  std::string mtp;                              ///< The name of a drafter, or empty.
   Json architectures;                           ///< From a class's name to its model type.
   Json defaults, dims, refuse, weights, state;  ///< Objects.
   Json shape_keys, tensors, layers;             ///< Lists.
@@ -28,6 +29,7 @@ const Family& find_family(const std::vector<Family>& families, const Json& confi
 
 /// The family in graphs/drafters/ that a config.json is of.
 const Family& find_drafter(const Json& config);
+const Family& drafter_named(const std::string& name);
 
 /// In the form that LoadSettings reads.
 Json load_settings(const Family& family, const Json& tensors, const Json& shared);

@@ -7,6 +7,7 @@
 #include "compiler/model/config.h"
 #include "compiler/model/layer_tensors.h"
 #include "compiler/model/narrow.h"
+#include "compiler/model/slice.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/model.h"
 #include "tasks/attention/paged/params.h"
@@ -45,7 +46,9 @@ Json family_graph(const Family& family, const Json& dims) {
   Json graph = parse_json(R"({"version": 1, "outputs": ["logits"], "inputs": {
       "tokens": {"shape": ["batch"], "dtype": "i32"},
       "positions": {"shape": ["sequences"], "dtype": "i32"},
-      "pages": {"shape": ["sequences", "context/64"], "dtype": "i32"}}})");
+      "pages": {"shape": ["sequences", "context/64"], "dtype": "i32"},
+      "window_pages": {"shape": ["sequences", "context/64"], "dtype": "i32"},
+      "state_slots": {"shape": ["sequences"], "dtype": "i32"}}})");
   graph.update({{"name", family.name},
                 {"dims", dims},
                 {"weights", family.weights},
@@ -73,7 +76,7 @@ void consult_weights(const Checkpoint& checkpoint, Json& graph) {
 }
 
 void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Json& dims) {
-  const std::vector<std::string_view> known{"batch", "context", "cache"};
+  const std::vector<std::string_view> known{"batch", "context", "cache", "window_cache"};
   for (const auto& [name, value] : given) {
     if (std::ranges::count(known, name) == 0) fail_unknown("dim of a model", name, known);
   }
@@ -92,10 +95,58 @@ void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Js
     fail("a cache of {} tokens has less than one page of {} for each of {} sequences", cache,
          kPageTokens, batch);
   }
-  dims.update({{"batch", batch}, {"sequences", batch}, {"context", context}, {"cache", cache}});
+  dims.update({{"batch", batch},
+               {"sequences", batch},
+               {"context", context},
+               {"cache", cache},
+               {"window_cache", cache}});
+  dims["slots"] = batch + kLeastSavedStates + cache / kTokensPerSavedState;
+}
+
+/// By default, no sequence of the batch waits for a page of its window.
+void set_window_cache(const std::map<std::string, i64>& given, int window, Json& dims) {
+  if (window == 0) return;
+  const i64 cache = round_up(dims["cache"].get<i64>(), kPageTokens);
+  const i64 span = window_tokens(window, dims["context"]);
+  i64 tokens = dims["batch"].get<i64>() * span;
+  if (given.contains("window_cache")) tokens = given.at("window_cache");
+  if (tokens < std::min(span, cache)) {
+    fail("a window_cache of {} tokens is less than the {} that one sequence needs", tokens,
+         std::min(span, cache));
+  }
+  dims["window_cache"] = std::min(tokens, cache);
+}
+
+/// None for lookup, and for no drafts. An MTP head was not trained for an adapter's model.
+std::optional<Drafter> choose_drafter(const Family& family, const fs::path& folder,
+                                      const fs::path& base, const std::string& draft,
+                                      const std::string& graph) {
+  if (names_folder(draft)) return import_drafter(draft, read_graph(graph, {}));
+  const bool by_default = draft.empty() && has_weights(base) && !has_adapter(folder);
+  std::optional<Drafter> head;
+  if (!family.mtp.empty() && (by_default || draft == "mtp"))
+    head = import_mtp(family.mtp, base, read_graph(graph, {}));
+  if (!head && draft == "mtp") fail("{} has no MTP head to draft with", base.string());
+  return head;
 }
 
 }  // namespace
+
+int window_of(const Graph& graph) {
+  double longest = 0;
+  for (const Layer& layer : graph.layers) {
+    const auto is_port = [&](ValueId id) { return graph.values[id].name == port::kWindowPages; };
+    if (std::ranges::none_of(layer.operands(), is_port)) continue;
+    if (!layer.numbers.contains("window"))
+      fail("{} reads {}, but has no window", layer.label, quote(port::kWindowPages));
+    longest = std::max(longest, layer.numbers.at("window"));
+  }
+  return static_cast<int>(lesser(longest, graph.dims.at("context")));
+}
+
+i64 window_tokens(int window, i64 context) {
+  return lesser(i64{window_span(window, kLongChunk)} * kPageTokens, round_up(context, kPageTokens));
+}
 
 i64 context_limit(const fs::path& folder, const CompileOptions& options) {
   return configure_family(base_folder(folder, options.base), options).model.context;
@@ -111,13 +162,15 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   Json graph = family_graph(family, model.dims);
   set_capacity(options.dims, model.context, graph["dims"]);
   const std::string settings = to_text(load_settings(family, model.tensors, model.shared));
+  int window = 0;
   // What follows, here and in the slicer, edits the graph and relies on its form.
   const LoadSettings loading =
       in_context((options.family.empty() ? folder : options.family).string(), [&] {
         declare_layer_tensors(graph);
-        read_graph(to_text(graph), {});
+        window = window_of(read_graph(to_text(graph), {}));
         return LoadSettings(settings);
       });
+  set_window_cache(options.dims, window, graph["dims"]);
 
   if (has_weights(base) || claims_quantisation(base)) {
     const Checkpoint checkpoint = open_checkpoint(folder, options.base, loading);
@@ -129,8 +182,8 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
   if (!options.dtype.empty()) graph["dtype"] = options.dtype;
   ImportedModel imported{to_text(graph), settings};
-  if (names_folder(options.draft)) {
-    imported.drafter = import_drafter(options.draft, read_graph(imported.graph, {}));
+  imported.drafter = choose_drafter(family, folder, base, options.draft, imported.graph);
+  if (imported.drafter) {
     Json both = parse_json(settings);
     both[kDraftSettings] = imported.drafter->settings;
     imported.settings = to_text(both);

@@ -12,6 +12,10 @@
 
 namespace mpk {
 
+/// A recurrent model has slots for this many saved states, and more for a larger cache.
+constexpr i64 kLeastSavedStates = 2;
+constexpr i64 kTokensPerSavedState = 4096;
+
 struct ImportedModel {
   /// The family's graph in one piece, with the config as its dims. Its inputs are `tokens`,
   /// `positions` and `pages`, and its output is `logits`.
@@ -20,6 +24,11 @@ struct ImportedModel {
   bool looks_up = false;  ///< It drafts tokens from each sequence's own.
   std::optional<Drafter> drafter = std::nullopt;
 };
+
+/// The longest window of the layers that use the pages of a window, or 0.
+int window_of(const Graph& graph);
+/// The room that one sequence needs in those pages, at most.
+i64 window_tokens(int window, i64 context);
 
 /// The most tokens in a sequence that the model is made for.
 i64 context_limit(const std::filesystem::path& folder, const CompileOptions& options);

@@ -14,15 +14,17 @@ namespace {
 
 struct Mode {
   std::string_view name;
-  DType codes, scales;
-  int group;  ///< 0 for a whole row.
+  DType codes;
+  DType scales;  ///< Absent for the model's own type.
+  int group;     ///< 0 for a whole row.
 };
 
 /// E4M3 scales have little range, so they get a tensor scale too.
-constexpr std::array<Mode, 4> kModes{{{"fp8", DType::fp8_e4m3, DType::f32, 0},
+constexpr std::array<Mode, 5> kModes{{{"fp8", DType::fp8_e4m3, DType::f32, 0},
                                       {"fp6", DType::fp6_e2m3, DType::fp8_e4m3, 32},
                                       {"nvfp4", DType::fp4_e2m1, DType::fp8_e4m3, 16},
-                                      {"mxfp4", DType::fp4_e2m1, DType::ue8m0, 32}}};
+                                      {"mxfp4", DType::fp4_e2m1, DType::ue8m0, 32},
+                                      {"int4", DType::int4, kAbsent, 64}}};
 
 void expect(const Json& value, std::string_view what, const Json& supported) {
   if (std::ranges::count(supported, value) > 0) return;
@@ -30,10 +32,26 @@ void expect(const Json& value, std::string_view what, const Json& supported) {
        to_text(value).substr(0, 100), to_text(supported));
 }
 
+Json integer_groups() { return {nullptr, -1, 16, 32, 64, 128, 256, 512, 1024}; }
+
+/// AWQ's or GPTQ's. A layer with settings of its own shows them in its tensors' shapes.
+void check_integer_scheme(const Json& scheme) {
+  expect(get(scheme, "bits", 4), "weight bits", Json::array({4}));
+  expect(get(scheme, "group_size"), "group size", integer_groups());
+  const Json formats = scheme["quant_method"] == "awq" ? Json{nullptr, "gemm", "GEMM"}
+                                                       : Json{nullptr, "gptq", "gptq_v2"};
+  for (const char* key : {"version", "format", "checkpoint_format"})
+    expect(get(scheme, key), key, formats);
+  for (const char* key : {"rotation", "adapter", "is_marlin_format"})
+    expect(get(scheme, key), key, {nullptr, false});
+}
+
 void check_scheme(const Json& scheme) {
   const Json method =
       get(scheme, scheme.contains("quant_library") ? "quant_library" : "quant_method");
-  expect(method, "method", {"fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "mxfp4"});
+  expect(method, "method",
+         {"fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "mxfp4", "awq", "gptq"});
+  if (method == "awq" || method == "gptq") check_integer_scheme(scheme);
   if (!get(scheme, "weight_block_size").is_null())
     expect(scheme["weight_block_size"], "block", Json::array({{128, 128}}));
   if (method == "modelopt")
@@ -42,13 +60,15 @@ void check_scheme(const Json& scheme) {
   if (method != "compressed-tensors") return;
   expect(get(scheme, "format"), "format",
          {"float-quantized", "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
-          "mxfp8-quantized", "mixed-precision"});
+          "mxfp8-quantized", "pack-quantized", "mixed-precision"});
   for (const Json& group : get(scheme, "config_groups")) {
     const Json weights = get(group, "weights");
     if (weights.is_null()) continue;
-    expect(get(weights, "type"), "weight type", Json::array({"float"}));
-    expect(get(weights, "group_size"), "group size", {nullptr, -1, 16, 32, 128});
-    expect(get(weights, "num_bits"), "weight bits", {4, 8});
+    expect(get(weights, "type"), "weight type", {"float", "int"});
+    const bool are_integers = weights["type"] == "int";
+    expect(get(weights, "group_size"), "group size",
+           are_integers ? integer_groups() : Json{nullptr, -1, 16, 32, 128});
+    expect(get(weights, "num_bits"), "weight bits", are_integers ? Json::array({4}) : Json{4, 8});
     if (!get(weights, "block_structure").is_null())
       expect(weights["block_structure"], "block", Json::array({{128, 128}}));
   }
@@ -79,7 +99,8 @@ std::string pattern_of(const std::string& name, const Json& weights, i64 layers)
 
 void declare_scale(Json& weights, const std::string& matrix, const char* key,
                    const std::string& name, DType type, const Json& shape) {
-  weights[name] = {{"shape", shape}, {"dtype", to_string(type)}};
+  weights[name] = {{"shape", shape}};
+  if (type != kAbsent) weights[name]["dtype"] = to_string(type);
   weights[matrix][key] = name;
 }
 
@@ -122,9 +143,8 @@ void declare_stored(const Checkpoint& checkpoint, Json& graph) {
     if (weights[pattern].contains("scales")) fail("tensor {} is quantised already", quote(name));
     weights[name] = Json(weights[pattern]);
     weights[name]["dtype"] = to_string(tensor.info.dtype);
-    for (const auto& [key, suffix] :
-         {std::pair{"scales", kScalesSuffix}, {"tensor_scale", kTensorScaleSuffix}}) {
-      if (suffix == kTensorScaleSuffix && !checkpoint.has(name + suffix)) continue;
+    for (const auto& [suffix, key] : kCompanions) {
+      if (std::string_view(suffix) != kScalesSuffix && !checkpoint.has(name + suffix)) continue;
       const TensorInfo& scale = checkpoint.info(name + suffix);
       declare_scale(weights, name, key, scale.name, scale.dtype, scale.shape);
     }
@@ -134,23 +154,26 @@ void declare_stored(const Checkpoint& checkpoint, Json& graph) {
 void declare_quantised(const std::string& name, Json& graph) {
   const auto* mode = std::ranges::find(kModes, name, &Mode::name);
   if (mode == kModes.end())
-    fail("cannot quantise to {}; the modes are fp8, fp6, nvfp4 and mxfp4", quote(name));
+    fail("cannot quantise to {}; the modes are fp8, fp6, nvfp4, mxfp4 and int4", quote(name));
   Json& weights = graph["weights"];
   const bool only_experts = is_true(get(graph["dims"], "quantize_only_experts"));
   for (const Json& repeat : graph["layers"]) {
     const Json layers = get(repeat, "layers");
     for (const Json& layer : layers) {
-      const auto routes = [&](const Json& other) {
-        return other["op"] == "route" && other["input"] == layer["output"];
+      const auto steers = [&](const Json& other) {
+        const auto reads = [&](const char* field) { return get(other, field) == layer["output"]; };
+        return (other["op"] == "route" && reads("input")) ||
+               (other["op"] == "delta_net" && (reads("decay") || reads("strength")));
       };
       if (((only_experts || layer["op"] != "linear") && layer["op"] != "grouped_linear") ||
-          std::ranges::any_of(layers, routes))
+          std::ranges::any_of(layers, steers))
         continue;
       std::set<std::string> names{layer["weight"].get<std::string>()};
       for (i64 i = 0; i < graph["dims"]["layers"]; ++i)
         names.insert(name_in_layer(layer["weight"], i));
       for (const std::string& matrix : names) {
-        if (weights.contains(matrix)) declare_in_mode(*mode, matrix, weights);
+        if (weights.contains(matrix) && weights[matrix]["shape"].end()[-2] != 1)
+          declare_in_mode(*mode, matrix, weights);
       }
     }
   }

@@ -19,7 +19,8 @@ void check_quantisation(const std::filesystem::path& folder, bool quantised);
 /// layers that its quantiser left alone stay as they are.
 void declare_stored(const Checkpoint& checkpoint, Json& graph);
 
-/// Declares the matrices inside the repeat, but for the routers, as a mode of --quantize has them.
+/// Declares the matrices inside the repeat, as a mode of --quantize has them. It leaves out the few
+/// rows that steer the others: routers, a delta net's rates and gates of one row.
 /// The dim "quantize_only_experts" leaves out all but the experts.
 void declare_quantised(const std::string& name, Json& graph);
 

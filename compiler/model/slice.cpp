@@ -30,6 +30,8 @@ void declare_ports(Json& graph, TableRole role, int rows, const ModelLimits& lim
     return Json{{"shape", shape}, {"dtype", to_string(tensor.dtype)}};
   };
   graph["dims"].update({{"batch", rows}, {"cache", limits.all_pages() * kPageTokens}});
+  if (limits.window > 0)
+    graph["dims"]["window_cache"] = (limits.window_pages + limits.drafting_batch()) * kPageTokens;
   graph["inputs"] = Json::object();
   graph["outputs"] = Json::array();
   for (const TensorInfo& input : ports.inputs) graph["inputs"][input.name] = declaration(input);
@@ -172,6 +174,12 @@ ModelSlice mixed_slice(Json graph, const Head& head, int rows, const ModelLimits
   return {TableRole::mixed, rows, to_text(graph)};
 }
 
+bool is_recurrent(const Graph& graph) {
+  return std::ranges::any_of(graph.inputs, [&](ValueId id) {
+    return graph.values[id].name == port::kStateSlots && graph.values[id].is_read;
+  });
+}
+
 }  // namespace
 
 SlicedModel slice_model(const ImportedModel& imported) {
@@ -180,12 +188,17 @@ SlicedModel slice_model(const ImportedModel& imported) {
   const std::optional<Drafter>& drafter = imported.drafter;
   const int lookup_drafts = imported.looks_up ? kLookupDrafts : 0;
   const auto dim = [&](const char* name) { return static_cast<int>(graph.dims.at(name)); };
+  const int window = window_of(graph);
   const ModelLimits limits{graph.batch(),
                            dim("context"),
                            ceil_div(dim("cache"), kPageTokens),
                            static_cast<int>(columns_of(graph.values[graph.outputs.front()])),
                            drafter ? drafter->drafts : lookup_drafts,
-                           imported.looks_up};
+                           imported.looks_up,
+                           is_recurrent(graph) ? dim("slots") : 0,
+                           drafter && drafter->is_mtp,
+                           window,
+                           window > 0 ? ceil_div(dim("window_cache"), kPageTokens) : 0};
   Json json = parse_json(text);
   Head head = find_head(graph);
   if (drafter) {
@@ -200,9 +213,9 @@ SlicedModel slice_model(const ImportedModel& imported) {
     for (const int sequences : std::set{1, limits.drafting_batch()})
       model.slices.push_back(verify_slice(json, sequences, limits, drafter));
   }
+  const int pages = window > 0 ? limits.window_pages : limits.pool_pages;
   const auto room = static_cast<int>(
-      kPageTokens *
-      lesser(i64{limits.batch} * ceil_div(limits.context, kPageTokens), i64{limits.pool_pages}));
+      kPageTokens * lesser(i64{limits.batch} * ceil_div(limits.context, kPageTokens), pages));
   model.slices.push_back(mixed_slice(json, head, std::min(kShortChunk, room), limits));
   if (room > kShortChunk) {
     model.slices.push_back(mixed_slice(json, head, std::min(kLongChunk, room), limits));

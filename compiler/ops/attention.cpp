@@ -209,12 +209,9 @@ void lower(const Layer& layer, Lowering& lowering) {
     const auto* heads = lowering.producer<HeadsWork>(layer[field]);
     return heads != nullptr && heads->head_size == size && has_type(heads->input) ? heads : nullptr;
   };
-  const auto gain_type = [&](const HeadsWork* heads) {
-    return heads->gain == kNoValue ? kAbsent : lowering.value(heads->gain).dtype;
-  };
   const auto fits = [&](const HeadsWork* heads) {
     if (heads == nullptr) return false;
-    const bool has_gain = gain_type(heads) == type || gain_type(heads) == DType::f32;
+    const bool has_gain = heads->gain != kNoValue && has_type(heads->gain);
     return (!heads->norms || (has_gain && work.sinks == kNoValue)) &&
            (!heads->rotates() || heads->rotation.positions == work.positions) &&
            mpk::attention::Variant{.head_size = size}.can_turn(heads->turned_values());
@@ -225,7 +222,7 @@ void lower(const Layer& layer, Lowering& lowering) {
     work.query = *query;
     work.label = query->label;
   } else if (fits(query) && fits(key) && query->rotation == key->rotation &&
-             gain_type(query) == gain_type(key)) {
+             query->norms == key->norms && query->plus_one == key->plus_one) {
     work.query = *query;
     work.key = *key;
     work.label = query->label + " + " + key->label;

@@ -16,7 +16,7 @@ namespace {
 TensorInfo infer_cast(const Layer& layer, const Graph& graph) {
   const Value& input = graph.values[layer["input"]];
   const DType type = dtype_in(layer, "dtype", kAbsent);
-  if (type == DType::i32) fail("its output cannot be i32");
+  if (type == DType::i32 || type == DType::int4) fail("its output cannot be {}", to_string(type));
   if (!scales_of(input).empty())
     fail("input {} has scales, so it takes dequantize", quote(input.name));
   return {{}, type, input.shape};

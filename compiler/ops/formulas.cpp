@@ -76,7 +76,8 @@ Doubles normalised(const Layer& layer, const Graph& /*graph*/, Operands& operand
     double squares = 0;
     for (size_t c = 0; c < gain.size(); ++c) squares += values[row + c] * values[row + c];
     const double rms = std::sqrt(squares / static_cast<double>(gain.size()) + epsilon_of(layer));
-    for (size_t c = 0; c < gain.size(); ++c) values[row + c] *= gain[c] / rms;
+    for (size_t c = 0; c < gain.size(); ++c)
+      values[row + c] *= (gain[c] + layer.number("plus_one", 0)) / rms;
   }
   return values;
 }

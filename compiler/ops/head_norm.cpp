@@ -45,6 +45,7 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.input = layer["input"];
   work.norms = true;
   work.gain = layer["weight"];
+  work.plus_one = layer["weight"] != kNoValue && layer.number("plus_one", 0) != 0;
   work.head_size = static_cast<int>(head_size(layer, lowering.values()));
   work.epsilon = static_cast<float>(epsilon_of(layer));
   lowering.emit(layer, work);
@@ -57,7 +58,8 @@ Op head_norm() {
           {{"input", Field::activation},
            {"weight", Field::weight, true},
            {"head_size", Field::size, true},
-           {"eps", Field::number, true}},
+           {"eps", Field::number, true},
+           {"plus_one", Field::flag, true}},
           infer,
           reference,
           lower};

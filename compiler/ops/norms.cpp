@@ -41,7 +41,8 @@ Doubles standardised(const Layer& layer, const Graph& /*graph*/, Operands& opera
 
 Mapping as_formula(const Layer& layer, const std::vector<Value>& values) {
   const std::string x = layer.op->name == "layernorm" ? "(input - mean(input))" : "input";
-  const std::string text = x + " * rsqrt(mean(" + x + " ** 2) + eps) * weight" +
+  const std::string text = x + " * rsqrt(mean(" + x + " ** 2) + eps) * " +
+                           (layer.number("plus_one", 0) != 0 ? "(1 + weight)" : "weight") +
                            (layer["bias"] == kNoValue ? "" : " + bias");
   return map_formula(text, named_operands(layer), {{"eps", epsilon_for(layer)}}, values).mapping;
 }
@@ -53,6 +54,7 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.gain = layer["weight"];
   work.bias = layer["bias"];
   work.epsilon = static_cast<float>(epsilon_for(layer));
+  work.plus_one = layer.number("plus_one", 0) != 0;
   lowering.emit(layer, work);
   // A 16-bit linear has its own way to take in an RMS norm.
   if (std::is_same_v<Kind, LayerNormWork> || lowering.value(layer.output).dtype == DType::f32)
@@ -63,7 +65,10 @@ void lower(const Layer& layer, Lowering& lowering) {
 
 Op rmsnorm() {
   return {"rmsnorm",
-          {{"input", Field::activation}, {"weight", Field::weight}, {"eps", Field::number, true}},
+          {{"input", Field::activation},
+           {"weight", Field::weight},
+           {"eps", Field::number, true},
+           {"plus_one", Field::flag, true}},
           infer,
           normalised,
           lower<NormWork>};

@@ -21,6 +21,7 @@ namespace mpk {
   X(concat, arrange) \
   X(conv1d, small_products) \
   X(delay, delay) \
+  X(delta_net, delta_net) \
   X(dequantize, cast) \
   X(embedding, embedding) \
   X(gather, views) \

@@ -95,6 +95,37 @@ LowRankUpdate read_update(const std::string& module, LoraTensors parts, const Te
   return update;
 }
 
+/// Takes the companions of a matrix's codes out of `tensors`, and returns what reads them all.
+std::function<ScaledTensor()> take_quantised(const LazyTensor& codes, LazyTensors& tensors) {
+  const TensorInfo& info = codes.info;
+  LazyTensors own;
+  for (const Companion& companion : kCompanions) {
+    if (const auto found = tensors.extract(info.name + companion.suffix))
+      own[companion.suffix] = found.mapped();
+  }
+  const auto fits = [&](const LazyTensors::value_type& entry) {
+    const TensorInfo& other = entry.second.info;
+    if (entry.first == kOrderSuffix)
+      return other.dtype == DType::i32 && other.shape == Shape{columns_of(info)};
+    return other.dtype != DType::i32 && scale_block(info.shape, other.shape);
+  };
+  if (!is_narrow(info.dtype) || own.empty() || !std::ranges::all_of(own, fits))
+    fail("its base is {}, and has no scales that fit it", type_and_shape(info));
+  return [codes, own] {
+    ScaledTensor weight(codes.read());
+    for (const auto& [suffix, tensor] : own) {
+      if (suffix == kOrderSuffix) {
+        weight.arrange_by(tensor.read());
+      } else if (suffix == kZeroPointsSuffix) {
+        weight.shift_by(tensor.read());
+      } else {
+        weight.scale_by(tensor.read());
+      }
+    }
+    return weight;
+  };
+}
+
 void merge_module(const std::string& module, const LoraTensors& parts, const AdapterConfig& config,
                   const LoadSettings& settings, LazyTensors& tensors) {
   const auto found = tensors.find(settings.name_of(module + ".weight").value_or(""));
@@ -103,24 +134,12 @@ void merge_module(const std::string& module, const LoraTensors& parts, const Ada
   const LazyTensor base = found->second;
   const LowRankUpdate update = read_update(module, parts, base.info, config);
   TensorInfo result = base.info;
-  std::vector<LazyTensor> scales;
+  std::function<ScaledTensor()> read = [base] { return ScaledTensor(base.read()); };
   if (!is_float(result.dtype)) {
-    for (const char* suffix : {kScalesSuffix, kTensorScaleSuffix}) {
-      if (const auto scale = tensors.extract(result.name + suffix))
-        scales.push_back(scale.mapped());
-    }
-    const auto fits = [&](const LazyTensor& scale) {
-      return scale.info.dtype != DType::i32 && scale_block(result.shape, scale.info.shape);
-    };
-    if (!is_narrow(result.dtype) || scales.empty() || !std::ranges::all_of(scales, fits))
-      fail("its base is {}, and has no scales that fit it", type_and_shape(result));
+    read = take_quantised(base, tensors);
     result.dtype = DType::bf16;
   }
-  found->second = {result, [base, scales, update, result] {
-                     ScaledTensor weight(base.read());
-                     for (const LazyTensor& scale : scales) weight.scale_by(scale.read());
-                     return updated(weight, update, result);
-                   }};
+  found->second = {result, [read, update, result] { return updated(read(), update, result); }};
 }
 
 /// Without the part that one of PEFT's wrappers adds to it.
@@ -169,8 +188,8 @@ void merge_adapter(const std::filesystem::path& folder, const LoadSettings& sett
   }
   if (tied) share_tied_replacements(settings, config, tensors, replacements);
   for (const auto& [name, replacement] : replacements) {
-    for (const char* suffix : {kScalesSuffix, kTensorScaleSuffix}) {
-      if (is_float(replacement.info.dtype)) tensors.erase(name + suffix);
+    for (const Companion& companion : kCompanions) {
+      if (is_float(replacement.info.dtype)) tensors.erase(name + companion.suffix);
     }
     tensors[name] = replacement;
   }

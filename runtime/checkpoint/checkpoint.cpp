@@ -10,6 +10,7 @@
 #include "runtime/device/threads.h"
 #include "runtime/io/fail.h"
 #include "tasks/formats/numbers.h"
+#include "tasks/formats/quantise_job.h"
 
 namespace mpk {
 namespace {
@@ -39,6 +40,10 @@ HostTensor converted(const HostTensor& tensor, const TensorInfo& wanted) {
   return {wanted, data};
 }
 
+bool is_all_zero(const HostTensor& tensor) {
+  return std::ranges::all_of(tensor.bytes(), [](char byte) { return byte == 0; });
+}
+
 /// What a checkpoint must hold for these weights: floats alone for a matrix that is to be
 /// quantised.
 std::vector<TensorInfo> stored_weights(const fs::path& folder, const Checkpoint& checkpoint,
@@ -50,8 +55,11 @@ std::vector<TensorInfo> stored_weights(const fs::path& folder, const Checkpoint&
     if (form == forms.end() || !is_float(checkpoint.info(form->second.codes.name).dtype)) {
       stored.push_back(weight);
     } else if (weight == form->second.codes) {
-      if (scale_block(weight.shape, form->second.scales.shape).value_or(ScaleBlock{}).rows != 1 &&
-          rows_of(weight) > 1) {
+      const ScaleBlock block =
+          scale_block(weight.shape, form->second.scales.shape).value_or(ScaleBlock{});
+      const bool lacks_groups = weight.dtype == DType::int4 && block.columns == 0 &&
+                                columns_of(weight) > QuantiseJob::kPiece;
+      if ((block.rows != 1 && rows_of(weight) > 1) || lacks_groups) {
         fail("{}: the plan was compiled for a checkpoint in which {} is quantised", folder.string(),
              quote(weight.name));
       }
@@ -67,12 +75,14 @@ Checkpoint::Checkpoint(const fs::path& folder, const fs::path& base, const LoadS
     : folder_(folder.string()) {
   const fs::path source = base_folder(folder, base);
   const TensorFiles files = open_weights(source);
-  tensors_ = in_context(source.string(), [&] { return in_common_form(files, settings); });
+  const Json scheme =
+      read_json_object(source / kModelConfigFile).value("quantization_config", Json());
+  tensors_ = in_context(source.string(), [&] { return in_common_form(files, scheme, settings); });
   size_t halves = 0;
   size_t floats = 0;
   for (const auto& [name, stored] : tensors_) {
     const DType type = stored.info.dtype;
-    quantised_ = quantised_ || !is_float(type) || is_scale_of_any(tensors_, name);
+    quantised_ = quantised_ || !is_float(type) || is_companion(tensors_, name);
     if (is_float(type)) floats += stored.info.elements();
     if (type == DType::f16) halves += stored.info.elements();
   }
@@ -87,7 +97,6 @@ Checkpoint::Checkpoint(const fs::path& folder, const fs::path& base, const LoadS
   in_context(folder_, [&] {
     stack_tensors(settings.rules, tensors_);
     split_tensors(settings.rules, tensors_);
-    add_ones(settings, tensors_);
   });
 }
 
@@ -127,6 +136,8 @@ void Checkpoint::check_holds(const std::vector<TensorInfo>& weights) const {
   }
   for (const auto& [name, stored] : tensors_) {
     if (expected.contains(name)) continue;
+    // AutoGPTQ gave each layer a bias.
+    if (quantised_ && name.ends_with(".bias") && is_all_zero(stored.read())) continue;
     if (!ties_.contains(name))
       fail("{}: tensor {} is unexpected: the model's config has no use for it", folder_,
            quote(name));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/checkpoint/integers.h"
 #include "runtime/checkpoint/transforms.h"
 #include "runtime/io/fail.h"
 #include "tasks/formats/numbers.h"
@@ -62,13 +63,15 @@ void add_tensor(LazyTensors& tensors, const std::string& name, LazyTensor tensor
     fail("it holds {} in two forms", quote(name));
 }
 
-bool is_scale_of_any(const LazyTensors& tensors, const std::string& name) {
-  return (name.ends_with(kScalesSuffix) || name.ends_with(kTensorScaleSuffix)) &&
-         tensors.contains(name.substr(0, name.rfind(kScalesSuffix)));
+bool is_companion(const LazyTensors& tensors, const std::string& name) {
+  return std::ranges::any_of(kCompanions, [&](const Companion& companion) {
+    return name.ends_with(companion.suffix) &&
+           tensors.contains(name.substr(0, name.rfind(companion.suffix)));
+  });
 }
 
-LazyTensors in_common_form(const TensorFiles& files, const LoadSettings& settings) {
-  LazyTensors tensors;
+LazyTensors in_common_form(TensorFiles files, const Json& scheme, const LoadSettings& settings) {
+  LazyTensors tensors = take_integer_matrices(files, scheme, settings);
   for (const auto& entry : files) {
     const std::string& stored = entry.first;
     const auto ends = [&](std::string_view ending) { return stored.ends_with(ending); };
@@ -84,7 +87,7 @@ LazyTensors in_common_form(const TensorFiles& files, const LoadSettings& setting
   }
   for (auto& [name, tensor] : tensors) {
     Shape& shape = tensor.info.shape;
-    if (name.ends_with(kScalesSuffix) && is_scale_of_any(tensors, name) && shape.size() == 1 &&
+    if (name.ends_with(kScalesSuffix) && is_companion(tensors, name) && shape.size() == 1 &&
         shape[0] > 1)
       shape.push_back(1);
   }

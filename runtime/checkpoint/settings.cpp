@@ -11,8 +11,8 @@ namespace mpk {
 namespace {
 
 /// In the order of TensorRule::Kind.
-constexpr std::array kRuleKinds{"ignore", "rename",     "tie",       "stack",
-                                "split",  "id_offsets", "transpose", "add_one"};
+constexpr std::array kRuleKinds{"ignore", "rename",     "tie",      "stack",
+                                "split",  "id_offsets", "transpose"};
 // These two bound the time that matching takes.
 constexpr i64 kMaxStars = 3;
 constexpr size_t kMaxTensorNameBytes = 256;
@@ -68,8 +68,8 @@ TensorRule::TensorRule(const Json& json) {
         std::ranges::find_if(kRuleKinds, [&](const char* k) { return json.contains(k); });
     if (key == kRuleKinds.end() ||
         json.size() != 1 + json.count("to") + json.count("rows") + json.count("by_columns"))
-      fail(R"(it must have one of "ignore", "rename", "tie", "stack", "split", "transpose" and )"
-           R"("add_one", and may have "to", "rows" and "by_columns")");
+      fail(R"(it must have one of "ignore", "rename", "tie", "stack", "split" and "transpose", )"
+           R"(and may have "to", "rows" and "by_columns")");
     kind = static_cast<Kind>(key - kRuleKinds.begin());
     try {
       from = json[*key].get<std::string>();

@@ -12,7 +12,7 @@ namespace mpk {
 
 /// An entry of a family's "tensors". docs/families.md describes the kinds.
 struct TensorRule {
-  enum Kind { ignore, rename, tie, stack, split, id_offsets, transpose, add_one };
+  enum Kind { ignore, rename, tie, stack, split, id_offsets, transpose };
 
   /// What each * and # of a pattern stands for in one name.
   struct Match {

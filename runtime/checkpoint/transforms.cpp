@@ -80,19 +80,22 @@ LazyTensor scales_of_part(const LazyTensor& scales, const TensorInfo& codes, std
 
 void split_tensor(const TensorRule& rule, const std::string& name, LazyTensors& tensors) {
   const LazyTensor whole = tensors.extract(name).mapped();
-  const auto scales = tensors.extract(name + kScalesSuffix);
-  const auto tensor_scale = tensors.extract(name + kTensorScaleSuffix);
   std::vector<i64> runs = rule.rows;
   const size_t axis = rule.by_columns ? whole.info.shape.size() - 1 : output_axis(whole.info);
   if (runs.empty()) runs.assign(rule.to.size(), whole.info.shape[axis] / std::ssize(rule.to));
   for (size_t part = 0; part < runs.size(); ++part) {
     const std::string to = rule.match(name)->fill(rule.to[part]);
     add_tensor(tensors, to, part_of(whole, axis, runs, part));
-    if (scales)
-      add_tensor(tensors, to + kScalesSuffix,
-                 scales_of_part(scales.mapped(), whole.info, runs, part));
-    if (tensor_scale) add_tensor(tensors, to + kTensorScaleSuffix, tensor_scale.mapped());
+    for (const char* suffix : {kScalesSuffix, kZeroPointsSuffix}) {
+      if (const auto found = tensors.find(name + suffix); found != tensors.end())
+        add_tensor(tensors, to + suffix, scales_of_part(found->second, whole.info, runs, part));
+    }
+    for (const char* suffix : {kTensorScaleSuffix, kOrderSuffix}) {
+      if (const auto found = tensors.find(name + suffix); found != tensors.end())
+        add_tensor(tensors, to + suffix, found->second);
+    }
   }
+  for (const Companion& companion : kCompanions) tensors.erase(name + companion.suffix);
 }
 
 /// In strips of columns, so that both sides stay in cache.
@@ -132,21 +135,6 @@ LazyTensor transposed(const HostTensor& tensor) {
           }};
 }
 
-void add_ones(const LoadSettings& settings, LazyTensors& tensors) {
-  for (auto& [name, tensor] : tensors) {
-    if (!is_float(tensor.info.dtype) || !settings.has_rule(TensorRule::add_one, name)) continue;
-    const TensorInfo info{name, DType::f32, tensor.info.shape};
-    tensor = {info, [stored = tensor, info] {
-                const std::shared_ptr<const char[]> from = stored.data();
-                std::shared_ptr<char[]> data = std::make_unique<char[]>(info.bytes());
-                for (i64 i = 0; i < static_cast<i64>(info.elements()); ++i)
-                  set_element(DType::f32, data.get(), i,
-                              1 + get_element(stored.info.dtype, from.get(), i));
-                return data;
-              }};
-  }
-}
-
 void tie_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {
   for (const TensorRule& rule : rules) {
     if (rule.kind != TensorRule::tie) continue;
@@ -174,7 +162,7 @@ void split_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {
     if (rule.kind != TensorRule::split) continue;
     std::vector<std::string> fused;
     for (const auto& [name, tensor] : tensors) {
-      if (rule.match(name) && !is_scale_of_any(tensors, name)) fused.push_back(name);
+      if (rule.match(name) && !is_companion(tensors, name)) fused.push_back(name);
     }
     for (const std::string& name : fused) split_tensor(rule, name, tensors);
   }

@@ -14,9 +14,6 @@ void stack_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors);
 /// Deals the rows of a fused tensor, and of its scales, out to its parts.
 void split_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors);
 
-/// Replaces gains that are stored less one. They become f32, since 16 bits would round them.
-void add_ones(const LoadSettings& settings, LazyTensors& tensors);
-
 /// With its last two sizes swapped.
 LazyTensor transposed(const HostTensor& tensor);
 

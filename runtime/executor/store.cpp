@@ -100,7 +100,7 @@ void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, 
     if (packing.layout == Packing::plain || packing.layout == Packing::matrix) {
       place_rows(packing, tensor, {static_cast<const char*>(data), 0, rows_of(tensor)}, target,
                  backend, stream);
-    } else if (packing.layout == Packing::span_scales) {
+    } else if (packing.is_among_codes()) {
       std::vector<char> rows;
       for (int m = 0; m < packing.matrices; ++m) {
         backend.pack(scales_job(packing, tensor, m, readable(), target, rows), stream);

@@ -138,11 +138,11 @@ void save_safetensors(const std::filesystem::path& path, std::span<const HostTen
     const TensorInfo& info = tensor.info;
     if (info.name == kMetadata) fail("safetensors reserves the name {}", quote(info.name));
     const auto* type = std::ranges::find(kTypes, info.dtype, &decltype(kTypes)::value_type::second);
-    // The format has no place for the bits that pad a row to a byte.
-    const bool padded = columns_of(info) * bits_of(info.dtype) % 8 != 0;
+    // The format lacks int4, and has no place for the bits that pad a row to a byte.
+    const bool as_bytes = type == kTypes.end() || columns_of(info) * bits_of(info.dtype) % 8 != 0;
     Shape shape = info.shape;
-    if (padded) shape.back() = row_bytes(info);
-    header[info.name] = {{"dtype", padded ? kBytes : type->first},
+    if (as_bytes) shape.back() = row_bytes(info);
+    header[info.name] = {{"dtype", as_bytes ? kBytes : type->first},
                          {"shape", shape},
                          {"data_offsets", {offset, offset + info.bytes()}}};
     offset += info.bytes();

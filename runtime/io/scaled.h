@@ -1,6 +1,7 @@
 // Tensors that stand for their values times scales.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "runtime/io/tensor.h"
@@ -22,18 +23,26 @@ struct ScaleIndex {
   i64 per_row = 1;
 };
 
-/// A tensor of floats with any number of tensors of scales.
+/// A tensor with any number of tensors of scales.
 class ScaledTensor {
  public:
   explicit ScaledTensor(HostTensor values) : values_(std::move(values)) {}
   void scale_by(const HostTensor& scales);
+  /// Zero points are subtracted ahead of all scales.
+  void shift_by(const HostTensor& zero_points) { zero_points_ = zero_points; }
+  /// Column k of the values is column `order[k]` of the tensor. Throws unless each occurs once.
+  void arrange_by(const HostTensor& order);
 
   [[nodiscard]] const TensorInfo& info() const { return values_.info; }
   /// The products of one row, from `column` on. Rows count through all matrices.
   void read(i64 row, i64 column, std::span<double> products) const;
 
  private:
+  void read_stored(i64 row, i64 column, std::span<double> products) const;
+
   HostTensor values_;
+  std::optional<HostTensor> zero_points_;
+  std::vector<int> places_;  ///< Of each column among the values, if they have an order.
   std::vector<std::pair<HostTensor, ScaleIndex>> scales_;
 };
 

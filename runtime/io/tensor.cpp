@@ -39,6 +39,8 @@ std::string_view to_string(DType type) {
       return "fp4_e2m1";
     case DType::ue8m0:
       return "ue8m0";
+    case DType::int4:
+      return "int4";
   }
   return "an unknown type";
 }
@@ -51,7 +53,7 @@ std::string type_and_shape(const TensorInfo& tensor) {
 
 std::optional<ScaleBlock> scale_block(const Shape& tensor, const Shape& scales) {
   for (const ScaleBlock block :
-       {ScaleBlock{}, {1, 0}, {1, 128}, {1, 32}, {1, 16}, ScaleBlock{128, 128}}) {
+       {ScaleBlock{}, {1, 0}, {1, 128}, {1, 64}, {1, 32}, {1, 16}, ScaleBlock{128, 128}}) {
     Shape shape = tensor;
     const auto divide = [](i64& size, int step) { size = step == 0 ? 1 : ceil_div(size, step); };
     divide(shape.back(), block.columns);

@@ -4,6 +4,7 @@
 
 #include "runtime/io/fail.h"
 #include "runtime/io/tensor.h"
+#include "tasks/attention/delta/params.h"
 #include "tasks/attention/paged/params.h"
 #include "tasks/sampling/advance/params.h"
 #include "tasks/sampling/logprobs/params.h"
@@ -38,6 +39,11 @@ int ModelLimits::table_pages() const {
   return ceil_div(context, attention::kPageTokens) + (drafts > 0 ? 1 : 0);
 }
 
+int window_span(int window, int chunk) {
+  using attention::kPageTokens;
+  return window == 0 ? 0 : ceil_div(window - 1, kPageTokens) + ceil_div(chunk, kPageTokens) + 1;
+}
+
 Ports ports_of(TableRole role, int rows, const ModelLimits& limits) {
   using namespace port;
   using enum DType;
@@ -66,6 +72,8 @@ Ports ports_of(TableRole role, int rows, const ModelLimits& limits) {
     inputs.insert(inputs.end(), {{kPages, i32, {rows, table_pages}},
                                  {kLastPositions, i32, {rows}},
                                  {kStopTokens, i32, {rows, advance::kMaxStopTokens}}});
+    if (limits.window > 0) inputs.push_back({kWindowPages, i32, {rows, table_pages}});
+    if (limits.state_slots > 0) inputs.push_back({kStateSlots, i32, {rows}});
     if (limits.watches(rows)) {
       ports.states.push_back({kHistory, i32, {rows, limits.context}});
       inputs.push_back({kLeastHits, i32, {1}});
@@ -83,6 +91,9 @@ Ports ports_of(TableRole role, int rows, const ModelLimits& limits) {
                                {kRowStarts, i32, {limits.batch}},
                                {kPages, i32, {limits.batch, table_pages}},
                                {kSampleRows, i32, {samples}}});
+  if (limits.window > 0) inputs.push_back({kWindowPages, i32, {limits.batch, table_pages}});
+  if (limits.state_slots > 0)
+    inputs.push_back({kStateSlots, i32, {limits.batch, 1 + 2 * delta::kMaxCopies}});
   return ports;
 }
 
@@ -103,12 +114,20 @@ Plan Model::wrap(Model model) {
       (limits.looks_up && limits.drafts < kLookupDrafts) ||
       model.tables[0].role != TableRole::decode || model.tables[0].rows() != limits.batch ||
       !within(limits.batch, kMaxSequences) || !within(limits.context, kMaxSize) ||
+      (limits.state_slots != 0 &&
+       (limits.state_slots <= limits.batch || limits.state_slots > kMaxSize)) ||
       !within(limits.pool_pages, kMaxSize / attention::kPageTokens)) {
     fail("the model's tables do not fit its limits");
   }
   if (limits.drafts > 0 && model.tables[model.find_table(TableRole::verify, limits.batch)].rows() !=
                                limits.drafting_batch())
     fail("the model has no table for all the drafts that its limits allow");
+  const int chunk = model.tables[model.find_table(TableRole::mixed, INT32_MAX)].rows();
+  if (limits.window < 0 || limits.window > limits.context ||
+      limits.window_pages > limits.pool_pages ||
+      limits.window_pages < std::min({window_span(limits.window, chunk), limits.pool_pages,
+                                      ceil_div(limits.context, attention::kPageTokens)}))
+    fail("the model's pages do not fit its window");
   for (const ModelTable& table : model.tables) check_ports(table, limits);
   Plan plan = model.tables[0].plan;
   plan.model_ = std::make_shared<Model>(std::move(model));

@@ -14,7 +14,7 @@ constexpr const char* kDraftSettings = "draft";
 
 /// Of CompileOptions::draft.
 inline bool names_folder(const std::string& draft) {
-  return !draft.empty() && draft != "lookup" && draft != "none";
+  return !draft.empty() && draft != "lookup" && draft != "mtp" && draft != "none";
 }
 
 /// The tensors through which a runner talks to a model's tables.
@@ -23,6 +23,10 @@ namespace port {
 constexpr const char* kTokens = "tokens";        ///< For each row.
 constexpr const char* kPositions = "positions";  ///< For each sequence: that of its first row.
 constexpr const char* kPages = "pages";
+constexpr const char* kWindowPages = "window_pages";  ///< For the layers that have a window.
+/// Of a recurrent model. In a mixed table, each slot is followed by copies, as `delta_net` has
+/// them.
+constexpr const char* kStateSlots = "state_slots";
 // Of a mixed table.
 constexpr const char* kRowStarts = "row_starts";
 constexpr const char* kSampleRows = "sample_rows";  ///< The rows after which to choose a token,
@@ -60,9 +64,17 @@ struct ModelLimits {
   int vocabulary;
   int drafts = 0;         ///< In a round of speculation, or 0 without a drafter.
   bool looks_up = false;  ///< They come from the sequence's own tokens.
+  /// Of recurrent state, which cannot be cut back: for the sequences, and for saved copies. 0 if
+  /// the model has none.
+  int state_slots = 0;
+  bool has_mtp = false;  ///< The drafter is part of the model's own checkpoint.
+  /// The longest window of the layers that give their old pages back, or 0, and their pool.
+  int window = 0, window_pages = 0;
 
-  /// Whether a smaller model drafts.
+  /// Whether a smaller model, or the checkpoint's MTP head, drafts.
   [[nodiscard]] bool has_drafter() const { return drafts > 0 && !looks_up; }
+  /// Whether a sequence can go on from any of its earlier tokens.
+  [[nodiscard]] bool cuts_back() const { return state_slots == 0 && window == 0; }
   /// The rows of a mixed step that can have logits. Scoring a prompt needs them for all its rows.
   [[nodiscard]] int samples() const { return greater(batch, 32); }
   /// The most sequences whose drafts a step checks.
@@ -75,6 +87,9 @@ struct ModelLimits {
   /// Whether a decode table of this many rows looks drafts up, to end its loop when they would pay.
   [[nodiscard]] bool watches(int rows) const { return looks_up && rows <= 8; }
 };
+
+/// The most pages that a window and a chunk of these many tokens lie in. 0 without a window.
+int window_span(int window, int chunk);
 
 enum class TableRole {
   /// One row for each sequence. It feeds its tokens back, so one launch can run many steps.

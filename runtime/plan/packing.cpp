@@ -11,7 +11,7 @@ namespace mpk {
 namespace {
 
 bool moves_scales(const Packing& packing) {
-  return packing.layout == Packing::span_scales || packing.layout == Packing::line_scales ||
+  return packing.is_among_codes() || packing.layout == Packing::line_scales ||
          packing.layout == Packing::nan_marks;
 }
 
@@ -38,13 +38,18 @@ bool scales_fit(const Packing& packing, const TensorInfo& scales) {
     return linear::is_code(scales.dtype) && bits_of(scales.dtype) == 8 &&
            (scales.shape == shape || scale_block(shape, scales.shape));
   }
-  if (!linear::are_scales(scales.dtype, 16)) return false;
   const auto block = scale_block(shape, scales.shape);
+  // With zero points, one scale for a whole row is stored for each group.
+  const bool spans =
+      block && packing.group > 0 &&
+      (block->columns == packing.group || (packing.zero_points && block->columns == 0));
+  if (packing.layout == Packing::span_zeros)
+    return spans && packing.zero_points && scales.dtype == packing.codes;
+  if (!linear::are_scales(scales.dtype, 16)) return false;
   if (packing.layout == Packing::line_scales) {
     return block ? block->columns == 0 : shape.size() == 3 && scales.shape == Shape{shape[0]};
   }
-  return block && block->columns == packing.group &&
-         packing.scales == linear::stored_scale(scales.dtype);
+  return spans && packing.scales == linear::stored_scale(scales.dtype, packing.codes);
 }
 
 float nan_mark(DType type, std::span<const u8> codes) {
@@ -74,6 +79,7 @@ Buffer packed_buffer(const Packing& packing, const TensorInfo& weight) {
       return buffer(rows_of(weight), row_bytes(weight));
     case Packing::matrix:
     case Packing::span_scales:
+    case Packing::span_zeros:
       return buffer(packing.matrices *
                         ceil_div(packed_depth(packing, weight) / packing.run * packing.padded_run,
                                  format.block_k()),
@@ -131,27 +137,33 @@ std::vector<linear::PackJob> matrix_jobs(const Packing& packing, const TensorInf
 linear::PackJob scales_job(const Packing& packing, const TensorInfo& scales, int matrix,
                            const char* from, char* to, std::vector<char>& rows) {
   linear::PackJob job = job_for(packing, scales, matrix, to);
-  job.moves_scales = 1;
+  const bool are_zeros = packing.layout == Packing::span_zeros;
+  job.part = are_zeros ? linear::PackJob::kZeroPoints : linear::PackJob::kScales;
+  const DType type = are_zeros ? packing.codes : packing.scales;
   const ScaleIndex index(packing.scaled, scales.shape);
   const i64 first = first_row(packing, scales, matrix);
   const int per_block = job.format.block_k() / packing.group;
-  const int size = size_of(scales.dtype);
-  job.source = from + index.of(first, 0) * size;
-  if (scales.dtype == packing.scales && index.rows == 1 &&
-      index.per_row * size == job.source_pitch() && reinterpret_cast<u64>(job.source) % 4 == 0)
+  const i64 groups = ceil_div(job.depth, packing.group);
+  const auto row_of = [&](i64 row) {
+    return from + index.of(first + row, 0) / index.per_row * row_bytes(scales);
+  };
+  const bool is_as_stored = scales.dtype == type && index.per_row == groups;
+  job.source = row_of(0);
+  if (is_as_stored && index.rows == 1 && row_bytes(scales) == job.source_pitch() &&
+      bytes_of(type, per_block) == job.block_bytes() && reinterpret_cast<u64>(job.source) % 4 == 0)
     return job;
   rows.assign(job.rows * job.source_pitch(), 0);
   parallel_for(job.rows, 1024, [&](i64 begin, i64 end) {
     for (i64 row = begin; row < end; ++row) {
-      const char* own = from + index.of(first + row, 0) * size;
+      const char* own = row_of(row);
       char* block = &rows[row * job.source_pitch()];
-      for (i64 s = 0; s < index.per_row; s += per_block, block += job.format.scale_bytes()) {
-        const i64 count = lesser(index.per_row - s, per_block);
-        if (scales.dtype == packing.scales) {
-          std::memcpy(block, own + s * size, count * size);
+      for (i64 s = 0; s < groups; s += per_block, block += job.block_bytes()) {
+        const i64 count = lesser(groups - s, per_block);
+        if (is_as_stored) {
+          std::memcpy(block, own + bytes_of(type, s), bytes_of(type, count));
         } else {
           for (i64 i = 0; i < count; ++i)
-            set_element(DType::f32, block, i, get_element(scales.dtype, own, s + i));
+            set_element(type, block, i, get_element(scales.dtype, own, (s + i) % index.per_row));
         }
       }
     }

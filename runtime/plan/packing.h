@@ -29,8 +29,8 @@ void pack_vector(const Packing& packing, const TensorInfo& weight, const void* f
 std::vector<linear::PackJob> matrix_jobs(const Packing& packing, const TensorInfo& weight,
                                          const RowRange& rows, char* to);
 
-/// The job that packs the span scales of one matrix of a stack, from all the scales, which are in
-/// host memory. If they need rearranging first, its source is kept in `rows`.
+/// The job that packs the span scales or zeros of one matrix of a stack, from all of them, which
+/// are in host memory. If they need rearranging first, its source is kept in `rows`.
 linear::PackJob scales_job(const Packing& packing, const TensorInfo& scales, int matrix,
                            const char* from, char* to, std::vector<char>& rows);
 

@@ -59,7 +59,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Buffer, kind, tensor, rows, pitch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Packing, layout, weight, first, count, interleave, buffer,
                                    matrices, codes, scales, lane_bits, group, scaled, run,
-                                   padded_run)
+                                   padded_run, zero_points)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operation, label, variant, axis, rows_per_item, operands,
                                    scalars, first_task, tasks, value, value_operand, packs_value,
                                    extra_results)
@@ -71,7 +71,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanData, name, dims, inputs, weights, states
                                    kernel_cc, config, stage_weight_bytes, table, estimate_us,
                                    custom)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelLimits, batch, context, pool_pages, vocabulary, drafts,
-                                   looks_up)
+                                   looks_up, state_slots, has_mtp, window, window_pages)
 NLOHMANN_JSON_SERIALIZE_ENUM(TableRole, {{TableRole::decode, "decode"},
                                          {TableRole::mixed, "mixed"},
                                          {TableRole::sampler, "sampler"},

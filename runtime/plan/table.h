@@ -42,6 +42,7 @@ struct Packing {
     line_scales,  ///< As a bias, with an entry for each row of that matrix.
     /// As line scales: NaN for a row whose FP8 codes, or scales, hold a NaN or an infinity, else 1.
     nan_marks,
+    span_zeros,  ///< The zero points beside span scales.
   };
   Layout layout = plain;
   int weight = 0;            ///< Among the plan's weights or, for a buffer of state, its states.
@@ -52,11 +53,16 @@ struct Packing {
   int matrices = 1;
   // The format of a narrow matrix.
   DType codes{}, scales{};
-  int lane_bits = 16, group = 0;
+  int lane_bits = 16, group = 0, zero_points = 0;
   Shape scaled;  ///< Of scales and marks: the shape of the matrix that they apply to.
   int run = 1, padded_run = 1;  ///< Of a 16-bit matrix: see linear::Padding.
 
-  [[nodiscard]] linear::Format format() const { return {codes, lane_bits, scales, group}; }
+  [[nodiscard]] linear::Format format() const {
+    return {codes, lane_bits, scales, group, zero_points};
+  }
+  [[nodiscard]] bool is_among_codes() const {
+    return layout == span_scales || layout == span_zeros;
+  }
   [[nodiscard]] i64 lines() const {
     return round_up(i64{count}, linear::kRowGroup) *
            (interleave == linear::Interleave::none ? 1 : 2);

@@ -66,8 +66,9 @@ void Conversations::truncate(int number, int length) {
   Sequence& sequence = find(number);
   engine_.scheduler().retire();
   sequence.tokens.resize(length);
-  sequence.cached = std::clamp(length - 1, 0, sequence.cached);
-  engine_.scheduler().resize_pages(sequence, sequence.cached);
+  if (length <= sequence.cached)
+    sequence.cached = limits_.state_slots > 0 ? 0 : std::max(length - 1, 0);
+  engine_.scheduler().release(sequence);
 }
 
 void Conversations::submit(int number, const Request& request) {
@@ -76,10 +77,21 @@ void Conversations::submit(int number, const Request& request) {
   scheduler.retire();
   if (sequence.left > 0) fail("sequence {} is still replying", number);
   ServiceRequest checked = checked_request({request}, limits_, stop_tokens_, sequence.length());
-  scheduler.resize_pages(
-      sequence,
+  const int end =
       reserved_tokens(limits_, sequence.length() + std::ssize(request.prompt), request.max_new,
-                      std::ssize(sequence.pages) + scheduler.available_pages()));
+                      std::ssize(sequence.pages) + scheduler.available_pages());
+  int window_pages = scheduler.window_need(ceil_div(end, attention::kPageTokens));
+  for (const Slot& slot : slots_) {
+    if (slot.number != number)
+      window_pages += scheduler.window_need(static_cast<int>(slot.sequence->pages.size()));
+  }
+  if (window_pages > limits_.window_pages) {
+    fail(
+        "the KV cache is full: the open sequences' windows need room for {} tokens, but its "
+        "window_cache is {}",
+        window_pages * attention::kPageTokens, limits_.window_pages * attention::kPageTokens);
+  }
+  scheduler.resize_pages(sequence, end);
   sequence.begin(std::move(checked), limits_.context);
   scheduler.add(slots_[number % kMaxSequences].sequence);
 }

@@ -53,15 +53,19 @@ Engine::Engine(const Plan& plan, const WeightSource& weights, const GeneratorOpt
 
 StepPart Engine::part_of(const Step::Part& part, const Step& step) {
   Sequence& sequence = *part.sequence;
-  StepPart result{
-      .tokens = std::span(sequence.tokens).subspan(sequence.cached, part.rows),
-      .position = sequence.cached,
-      .pages = sequence.pages,
-      .samples = std::vector<Sampling>(loops(step.role) ? 1 : part.samples()),
-      .last_position = std::min(sequence.cached + sequence.left,
-                                static_cast<int>(sequence.pages.size()) * attention::kPageTokens) -
-                       1,
-      .stop_tokens = sequence.request.stop_tokens};
+  const size_t pages = limits_.window > 0 ? sequence.window_pages.size() : sequence.pages.size();
+  StepPart result{.tokens = std::span(sequence.tokens).subspan(sequence.cached, part.rows),
+                  .position = sequence.cached,
+                  .pages = sequence.pages,
+                  .window_pages = sequence.window_pages,
+                  .samples = std::vector<Sampling>(loops(step.role) ? 1 : part.samples()),
+                  .last_position = std::min(sequence.cached + sequence.left,
+                                            static_cast<int>(pages) * attention::kPageTokens) -
+                                   1,
+                  .stop_tokens = sequence.request.stop_tokens,
+                  .state_slot = sequence.state_slot,
+                  .copies = sequence.saves};
+  if (sequence.source) result.copies.push_back(*sequence.source);
   if (step.least_hits <= std::ssize(step.parts)) result.history = sequence.tokens;
   int next = sequence.cached + part.rows - static_cast<int>(result.samples.size());
   for (Sampling& sample : result.samples) {
@@ -106,13 +110,17 @@ void Engine::run(const Step& step, const OnToken& on_token) {
       for (const Chooser& chooser : choosers)
         goes_on = goes_on && receive_tokens(chooser, s, on_token);
     }
+    runner_.finish();
   } catch (...) {
     // Tokens that the device chose and counted, but that were not accepted, are chosen again.
     for (const Chooser& chooser : choosers) chooser.sequence->marked = -1;
+    for (const Step::Part& part : step.parts) lose_state(*part.sequence);
     runner_.finish();
     throw;
   }
-  runner_.finish();
+  for (const Chooser& chooser : choosers) {
+    if (chooser.sequence->cancelled || chooser.sequence->error) lose_state(*chooser.sequence);
+  }
   for (const Step::Part& part : others) {
     part.sequence->cached += part.rows;
     ++part.sequence->passes.steps;
@@ -121,6 +129,12 @@ void Engine::run(const Step& step, const OnToken& on_token) {
     scheduler_.note_duration(
         step, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
                   .count());
+}
+
+/// The device may have run on past the tokens that the sequence has, and recurrent state cannot go
+/// back. Only a sequence that reserves its pages can go on after such a step.
+void Engine::lose_state(Sequence& sequence) const {
+  if (limits_.state_slots > 0 && sequence.reserves) sequence.cached = 0;
 }
 
 /// The host works the masks out while the device runs the step.

@@ -32,6 +32,7 @@ class Engine {
   };
 
   StepPart part_of(const Step::Part& part, const Step& step);
+  void lose_state(Sequence& sequence) const;
   void choose_masked(std::span<const Chooser> choosers);
   void receive_scores(const Step& step, std::span<const StepPart> parts);
   /// False if the launch has ended without it.

@@ -8,6 +8,7 @@
 #include "runtime/device/gpu.h"
 #include "runtime/executor/load_weights.h"
 #include "runtime/io/fail.h"
+#include "tasks/attention/delta/params.h"
 #include "tasks/sampling/logprobs/params.h"
 
 namespace mpk {
@@ -44,6 +45,15 @@ std::shared_ptr<Store> make_store(const Model& model, Device device, LoadProgres
   report(0);
   store->allocate(device);
   return store;
+}
+
+void write_slots(std::span<int> slots, const StepPart& part) {
+  std::ranges::fill(slots, 0);
+  slots[0] = part.state_slot;
+  for (size_t i = 0; i < part.copies.size(); ++i) {
+    slots[1 + 2 * i] = part.copies[i].slot;
+    slots[2 + 2 * i] = part.copies[i].position / delta::kChunk;
+  }
 }
 
 }  // namespace
@@ -144,9 +154,14 @@ void Runner::launch(TableRole role, int table_rows, std::span<const StepPart> pa
     std::ranges::copy(part.tokens, ports.row<int>(port::kTokens, rows).data());
     rows += length;
     ports.set(port::kPositions, s, part.position);
-    const auto past_pages =
-        std::ranges::copy(part.pages, ports.row<int>(port::kPages, s).begin()).out;
-    if (role == TableRole::verify) *past_pages = model_.limits.pool_pages + s;
+    const auto write_pages = [&](const char* name, std::span<const int> pages, int pool_pages) {
+      const auto past = std::ranges::copy(pages, ports.row<int>(name, s).begin()).out;
+      if (role == TableRole::verify) *past = pool_pages + s;
+    };
+    write_pages(port::kPages, part.pages, model_.limits.pool_pages);
+    if (model_.limits.window > 0)
+      write_pages(port::kWindowPages, part.window_pages, model_.limits.window_pages);
+    if (ports.has(port::kStateSlots)) write_slots(ports.row<int>(port::kStateSlots, s), part);
     if (ports.has(port::kHistory) && !part.history.empty())
       ports.upload_history(s, part.history, stream_);
     if (decodes) {

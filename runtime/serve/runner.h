@@ -6,6 +6,7 @@
 #include "mpk/generator.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/serve/port_block.h"
+#include "runtime/serve/sequence.h"
 #include "tasks/sampling/choose/params.h"
 
 namespace mpk {
@@ -26,12 +27,14 @@ struct Sampling {
 struct StepPart {
   std::span<const int> tokens;
   int position = 0;  ///< Of the first of them.
-  std::span<const int> pages;
+  std::span<const int> pages, window_pages;
   std::vector<Sampling> samples;  ///< For its last rows. A step's samples count through its parts.
   /// A decode table feeds a chosen token back unless its position would be past this,
   int last_position = 0;
-  std::span<const int> stop_tokens;   ///< or it is one of these.
-  std::span<const int> history = {};  ///< All its tokens, where drafts are to be looked up.
+  std::span<const int> stop_tokens;  ///< or it is one of these.
+  int state_slot = -1;
+  std::vector<StateCopy> copies = {};  ///< In a mixed table: one to start from, and some to save.
+  std::span<const int> history = {};   ///< All its tokens, where drafts are to be looked up.
 };
 
 struct LaunchOptions {

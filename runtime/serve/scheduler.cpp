@@ -15,6 +15,9 @@ using attention::kPageTokens;
 constexpr int kStepsAhead = 128;
 /// How long a step of prompts should take while others are decoding.
 constexpr double kPauseMs = 28;
+/// A chat template may change a prompt's last few tokens in the next turn, so a copy of recurrent
+/// state is saved before them.
+constexpr int kUnstableTokens = 8;
 
 bool decodes(const Scheduler::Shared& sequence) { return sequence->prefill_rows() == 0; }
 
@@ -30,7 +33,9 @@ Scheduler::Scheduler(const ModelLimits& limits, std::vector<int> chunk_rows, Dra
       chunk_rows_(std::move(chunk_rows)),
       drafting_(std::move(drafting)),
       pool_(limits.pool_pages),
-      cache_(limits.pool_pages) {
+      cache_(limits.pool_pages),
+      states_(limits.state_slots),
+      windows_(limits) {
   std::ranges::sort(chunk_rows_);
   for (int slot = limits.batch; slot-- > 0;) free_slots_.push_back(slot);
 }
@@ -46,25 +51,80 @@ void Scheduler::resize_pages(Sequence& sequence, int tokens) {
     pool_.release(pages.back(), cache_.has(pages.back()));
 }
 
+void Scheduler::reuse_prefix(Sequence& sequence) {
+  const bool is_recurrent = limits_.state_slots > 0;
+  // The last token must run, for its logits. Only a mixed table, of two or more, starts from a
+  // copy.
+  const int most = greater(sequence.length() - (is_recurrent ? 2 : 1), 0);
+  const auto reusable =
+      std::span(sequence.tokens).first(sequence.is_fixed() || sequence.scores_prompt() ? 0 : most);
+  PrefixCache::Chain matched;
+  std::vector<u64> entries;
+  while (const auto page = cache_.follow(matched, reusable, sequence.request.cache_salt)) {
+    pool_.hold(sequence.pages.emplace_back(*page));
+    entries.push_back(matched.last);
+  }
+  while (!entries.empty() &&
+         ((is_recurrent && !states_.has(entries.back())) || !windows_.can_resume(entries)))
+    entries.pop_back();
+  if (!entries.empty()) sequence.chain = {static_cast<int>(entries.size()), entries.back()};
+  windows_.resume(sequence, entries);
+  sequence.cached = sequence.chain.pages * kPageTokens;
+  resize_pages(sequence, sequence.cached);
+  if (!is_recurrent) return;
+  if (sequence.cached > 0) sequence.source = {states_.hold(sequence.chain.last), sequence.cached};
+  const int last = (sequence.length() - kUnstableTokens) / kPageTokens * kPageTokens;
+  sequence.worth_saving = {matched.pages * kPageTokens};
+  if (last > sequence.worth_saving.front()) sequence.worth_saving.push_back(last);
+}
+
+void Scheduler::share_prefix(Sequence& sequence) {
+  for (PrefixCache::Chain& chain = sequence.chain; chain.pages < sequence.cached / kPageTokens;) {
+    cache_.add(chain, sequence.tokens, sequence.request.cache_salt, sequence.pages[chain.pages]);
+    windows_.share(sequence);
+    for (const StateCopy& save : sequence.saves) {
+      if (save.position == chain.pages * kPageTokens) states_.keep(save.slot, chain.last);
+    }
+  }
+  if (!sequence.source || sequence.source->position < sequence.cached) drop_copies(sequence);
+}
+
+void Scheduler::plan_saves(const Step& step) {
+  for (const auto& [sequence, rows] : step.parts) {
+    for (const int position : sequence->worth_saving) {
+      if (position > sequence->cached && position <= sequence->cached + rows &&
+          states_.available() > 0)
+        sequence->saves.push_back({states_.take(), position});
+    }
+  }
+}
+
+void Scheduler::drop_copies(Sequence& sequence) {
+  if (const auto source = std::exchange(sequence.source, std::nullopt))
+    states_.release(source->slot);
+  for (const StateCopy& save : std::exchange(sequence.saves, {})) states_.release(save.slot);
+}
+
 bool Scheduler::admit() {
   if (waiting_.empty() || free_slots_.empty()) return false;
   Sequence& sequence = *waiting_.front();
+  const bool needs_state = limits_.state_slots > 0 && sequence.state_slot < 0;
   if (!sequence.reserves) {
-    // The last token must run, for its logits.
-    const auto reusable =
-        std::span(sequence.tokens)
-            .first(sequence.is_fixed() || sequence.scores_prompt() ? 0 : sequence.length() - 1);
-    while (const auto page = cache_.follow(sequence.chain, reusable, sequence.request.cache_salt))
-      pool_.hold(sequence.pages.emplace_back(*page));
+    reuse_prefix(sequence);
     // A page to spare for each that runs keeps it from being set aside again at once.
-    if (ceil_div(sequence.length(), kPageTokens) - sequence.chain.pages + std::ssize(running_) >
-        pool_.available()) {
+    const i64 spare = std::ssize(running_);
+    if (ceil_div(sequence.length(), kPageTokens) - sequence.chain.pages + spare >
+            pool_.available() ||
+        (limits_.window > 0 &&
+         windows_.missing(sequence, next_end(sequence)) + spare > windows_.available()) ||
+        (needs_state && states_.available() == 0)) {
       release(sequence);
       return false;
     }
-    sequence.cached = sequence.chain.pages * kPageTokens;
     resize_pages(sequence, sequence.length());
   }
+  windows_.resize(sequence, next_end(sequence));
+  if (needs_state) sequence.state_slot = states_.take();
   if (!sequence.reused) {
     sequence.reused = sequence.cached;
     totals_.prompt_tokens += sequence.length();
@@ -79,12 +139,16 @@ bool Scheduler::admit() {
 }
 
 void Scheduler::release(Sequence& sequence) {
-  if (!sequence.reserves) {
+  if (!sequence.reserves || !windows_.has_window(sequence)) {
     sequence.cached = 0;
     sequence.chain = {};
   }
   resize_pages(sequence, sequence.cached);
+  windows_.resize(sequence, sequence.cached);
   if (sequence.slot >= 0) free_slots_.push_back(std::exchange(sequence.slot, -1));
+  drop_copies(sequence);
+  if (sequence.cached == 0 && sequence.state_slot >= 0)
+    states_.release(std::exchange(sequence.state_slot, -1));
 }
 
 void Scheduler::preempt_youngest() {
@@ -94,13 +158,22 @@ void Scheduler::preempt_youngest() {
   ++totals_.preemptions;
 }
 
-/// Gives each sequence a page for its latest token.
+int Scheduler::next_end(const Sequence& sequence) const {
+  return std::min(sequence.length(), sequence.cached + chunk_rows_.back());
+}
+
+/// Gives each sequence the pages for its next step.
 void Scheduler::make_room() {
   for (size_t i = 0; i < running_.size(); ++i) {
     Sequence& sequence = *running_[i];
-    if (sequence.length() <= std::ssize(sequence.pages) * kPageTokens) continue;
-    while (pool_.available() == 0) preempt_youngest();
-    if (i < running_.size()) resize_pages(sequence, sequence.length());
+    const bool grows = sequence.length() > std::ssize(sequence.pages) * kPageTokens;
+    const int missing = windows_.missing(sequence, next_end(sequence));
+    while (i < running_.size() &&
+           ((grows && pool_.available() == 0) || missing > windows_.available()))
+      preempt_youngest();
+    if (i >= running_.size()) break;
+    if (grows) resize_pages(sequence, sequence.length());
+    windows_.resize(sequence, next_end(sequence));
   }
 }
 
@@ -169,20 +242,23 @@ Step Scheduler::schedule_decode(int most_steps) {
   drafting_.decide(step);
   const int stride = step.role == TableRole::verify ? limits_.drafts + 1 : 1;
   // The pages left are shared out, so that the launch is as long as it can be for all.
-  const int share =
-      step.parts.empty() ? 0 : pool_.available() / static_cast<int>(step.parts.size());
+  const int parts = std::max(static_cast<int>(step.parts.size()), 1);
+  const int share = pool_.available() / parts;
+  const int window_share = windows_.available() / parts;
   const auto room_of = [&](const Sequence& sequence) {
-    return (static_cast<int>(sequence.pages.size()) + share) * kPageTokens - sequence.cached;
+    return std::min((static_cast<int>(sequence.pages.size()) + share) * kPageTokens,
+                    windows_.reach(sequence, window_share)) -
+           sequence.cached;
   };
   for (const auto& [sequence, rows] : step.parts) {
     if (room_of(*sequence) < sequence->left)
       step.steps = std::clamp(room_of(*sequence) / stride, 1, step.steps);
   }
   for (const auto& [sequence, rows] : step.parts) {
-    if (!sequence->reserves)
-      resize_pages(*sequence,
-                   sequence->length() - 1 +
-                       std::min({step.steps * stride, sequence->left, room_of(*sequence)}));
+    const int end = sequence->length() - 1 +
+                    std::min({step.steps * stride, sequence->left, room_of(*sequence)});
+    if (!sequence->reserves) resize_pages(*sequence, end);
+    windows_.resize(*sequence, end);
   }
   return step;
 }
@@ -199,6 +275,7 @@ Step Scheduler::schedule() {
   if (std::exchange(owes_decode_, false) && std::ranges::any_of(running_, decodes))
     return schedule_decode(1);
   const Step step = schedule_mixed();
+  plan_saves(step);
   owes_decode_ = std::ranges::any_of(running_, [&](const Shared& sequence) {
     return decodes(sequence) &&
            std::ranges::count(step.parts, sequence.get(), &Step::Part::sequence) == 0;
@@ -218,12 +295,11 @@ void Scheduler::note_duration(const Step& step, double milliseconds) {
 
 std::vector<Scheduler::Shared> Scheduler::retire() {
   for (const Shared& sequence : running_) {
-    if (sequence->reserves) continue;
-    for (PrefixCache::Chain& chain = sequence->chain; chain.pages < sequence->cached / kPageTokens;)
-      cache_.add(chain, sequence->tokens, sequence->request.cache_salt,
-                 sequence->pages[chain.pages]);
+    if (!sequence->reserves) share_prefix(*sequence);
     // Pages that a launch did not reach are free for others again.
-    if (std::ssize(sequence->pages) > ceil_div(sequence->length(), kPageTokens))
+    windows_.resize(*sequence, std::min(windows_.reach(*sequence), next_end(*sequence)));
+    if (!sequence->reserves &&
+        std::ssize(sequence->pages) > ceil_div(sequence->length(), kPageTokens))
       resize_pages(*sequence, sequence->length());
   }
   std::vector<Shared> ended;
@@ -249,6 +325,7 @@ SchedulerStats Scheduler::stats() const {
   stats.waiting = static_cast<int>(waiting_.size());
   stats.pages = limits_.pool_pages;
   stats.used_pages = limits_.pool_pages - pool_.available();
+  stats.used_window_pages = limits_.window_pages - windows_.available();
   stats.cached_pages = cache_.size();
   return stats;
 }

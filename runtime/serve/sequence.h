@@ -24,6 +24,12 @@ struct Passes {
   int drafted = 0, accepted = 0;
 };
 
+/// A slot that holds, or is to hold, a sequence's recurrent state at a position.
+struct StateCopy {
+  int slot;
+  int position;
+};
+
 struct Sequence {
   std::vector<int> tokens;
   int prompt_end = 0;      ///< The reply's tokens follow this many.
@@ -51,6 +57,14 @@ struct Sequence {
   std::optional<int> reused;  ///< Once it has started: the tokens that the prefix cache had.
   int slot = -1;              ///< Among those that run.
   int marked = -1;            ///< The length that its slot's marks on the device are for.
+  // In a model with a window.
+  std::vector<int> window_pages;  ///< By position, as `pages` is.
+  int window_start = 0;           ///< It has given back those before this one.
+  // In a recurrent model.
+  int state_slot = -1;
+  std::optional<StateCopy> source;  ///< What its first step starts from.
+  std::vector<int> worth_saving;    ///< Positions that later requests are likely to go on from.
+  std::vector<StateCopy> saves;     ///< Those that its present step passes.
 
   [[nodiscard]] int length() const { return static_cast<int>(tokens.size()); }
   [[nodiscard]] int reply_length() const { return length() - prompt_end; }

@@ -51,10 +51,11 @@ WeightSource drafter_weights(const Model& model, const std::string& folder) {
 }  // namespace
 
 void check_drafter(const ModelLimits& limits, const std::string& draft) {
-  const char* own = limits.looks_up ? "lookup" : "none";
-  if (draft.empty() || (limits.has_drafter() ? names_folder(draft) : draft == own)) return;
+  const char* own = limits.looks_up ? "lookup" : limits.has_mtp ? "mtp" : "none";
+  const bool has_folder = limits.has_drafter() && !limits.has_mtp;
+  if (draft.empty() || (has_folder ? names_folder(draft) : draft == own)) return;
   fail("the plan was compiled with {}, and not with the drafter {}",
-       limits.has_drafter() ? "a drafter's folder" : "the drafter " + quote(own), quote(draft));
+       has_folder ? "a drafter's folder" : "the drafter " + quote(own), quote(draft));
 }
 
 WeightSource model_weights(const Plan& plan, const std::filesystem::path& folder,
@@ -68,9 +69,11 @@ WeightSource model_weights(const Plan& plan, const std::filesystem::path& folder
   if (model.limits.has_drafter()) std::erase_if(weights, is_drafters);
   WeightSource target = checkpoint_weights(folder, options.base, model.settings, weights);
   if (!model.limits.has_drafter()) return target;
-  if (options.draft.empty())
+  const std::string draft =
+      model.limits.has_mtp ? base_folder(folder, options.base).string() : options.draft;
+  if (draft.empty())
     fail("the plan was compiled with a drafter, so give that one's folder too, as draft");
-  return [=, drafter = drafter_weights(model, options.draft)](const TensorInfo& weight) {
+  return [=, drafter = drafter_weights(model, draft)](const TensorInfo& weight) {
     return (is_drafters(weight) ? drafter : target)(weight);
   };
 }

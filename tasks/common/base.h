@@ -35,15 +35,15 @@ MPK_HOST_DEVICE constexpr bool is_float(DType type) {
   return type >= DType::bf16 && type <= DType::f32;
 }
 
-/// Floats of 8 bits or fewer.
+/// Numbers of 8 bits or fewer.
 MPK_HOST_DEVICE constexpr bool is_narrow(DType type) {
-  return type >= DType::fp8_e4m3 && type <= DType::ue8m0;
+  return type >= DType::fp8_e4m3 && type <= DType::int4;
 }
 
 MPK_HOST_DEVICE constexpr int bits_of(DType type) {
   if (type == DType::f32 || type == DType::i32) return 32;
   if (type == DType::fp6_e2m3 || type == DType::fp6_e3m2) return 6;
-  if (type == DType::fp4_e2m1) return 4;
+  if (type == DType::fp4_e2m1 || type == DType::int4) return 4;
   return is_narrow(type) ? 8 : 16;
 }
 

@@ -1,11 +1,12 @@
-// Floats of 8 bits or fewer, as host and device code both convert them.
+// Numbers of 8 bits or fewer, as host and device code both convert them.
 #pragma once
 
 #include "tasks/common/base.h"
 
 namespace mpk {
 
-/// A code is a sign, an exponent and a mantissa. UE8M0 is an exponent alone.
+/// A code is a sign, an exponent and a mantissa. UE8M0 is an exponent alone. An int4 is in
+/// two's complement.
 struct NarrowFormat {
   int exponent_bits, mantissa_bits;
   u32 largest;  ///< The code of the largest finite value.
@@ -24,10 +25,11 @@ MPK_HOST_DEVICE constexpr NarrowFormat format_of(DType type) {
   if (type == DType::fp6_e2m3) return {2, 3, 0x1f};
   if (type == DType::fp6_e3m2) return {3, 2, 0x1f};
   if (type == DType::fp4_e2m1) return {2, 1, 0x7};
+  if (type == DType::int4) return {1, 2, 0x7};
   return {8, 0, 0xfe};
 }
 
-/// FP6 and FP4 spend every code on a finite value.
+/// FP6, FP4 and int4 spend every code on a finite value.
 MPK_HOST_DEVICE constexpr bool has_nan(DType type) { return bits_of(type) >= 8; }
 
 /// Where a code starts in a lane of a register. In 16 bits its mantissa lines up with a bf16's, and
@@ -47,6 +49,7 @@ MPK_HOST_DEVICE constexpr float from_narrow(DType type, u32 code) {
   constexpr u32 kInfinity = 0x7f800000;
   constexpr u32 kNan = 0x7fc00000;
   const NarrowFormat format = format_of(type);
+  if (type == DType::int4) return static_cast<float>(static_cast<int>(code ^ 8) - 8);
   if (type == DType::ue8m0) {
     return float_of(code == 0 ? 1U << 22 : code > format.largest ? kNan : code << 23);
   }
@@ -74,6 +77,7 @@ MPK_HOST_DEVICE constexpr u32 to_narrow(DType type, float value) {
   if (type == DType::ue8m0) {
     return magnitude < 3U << 21 ? 0 : lesser((magnitude + (1U << 22)) >> 23, format.largest);
   }
+  if (type == DType::int4) return word_of(greater(lesser(value, 7), -8) + 0x1.8p23F) & 15;
   const u32 clamped = lesser(magnitude, word_of(largest_of(type)));
   const auto least_exponent = static_cast<u32>(128 - format.bias());
   const u32 exponent = greater(clamped >> 23, least_exponent);

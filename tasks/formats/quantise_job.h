@@ -38,8 +38,12 @@ struct QuantiseJob {
     }
     for (int first = begin; first < end; first += group) {
       const int last = lesser(first + group, end);
-      encode(row, first, last,
-             float_of(group == columns ? largest(row) : largest(row, first, last)));
+      if (code_type == DType::int4) {
+        encode_integers(row, first, last);
+      } else {
+        encode(row, first, last,
+               float_of(group == columns ? largest(row) : largest(row, first, last)));
+      }
     }
   }
 
@@ -81,6 +85,19 @@ struct QuantiseJob {
     const float divisor = greater(scale * tensor_scale, 0x1p-126F);
     set_codes(code_type, codes + row * bytes_of(code_type, columns), first, last,
               [&](int column) { return to_narrow(code_type, at(row, column) / divisor); });
+  }
+
+  /// Columns [first, last) are a group. Its scale has the sign that brings its largest magnitude
+  /// to -8, so that all 16 codes serve.
+  MPK_HOST_DEVICE void encode_integers(int row, int first, int last) const {
+    const u32 most = largest(row, first, last);
+    int extreme = first;
+    while ((word_of(at(row, extreme)) & 0x7fffffff) != most) ++extreme;
+    const float scale = rounded(scale_type, saturated(scale_type, at(row, extreme) / -8));
+    set_scale(row * row_scales() + first / group, scale);
+    set_codes(code_type, codes + row * bytes_of(code_type, columns), first, last, [&](int column) {
+      return scale == 0 ? 0 : to_narrow(code_type, at(row, column) / scale);
+    });
   }
 };
 

@@ -44,6 +44,17 @@ MPK_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
 }
 
 template <DType T>
+MPK_DEVICE u32 add_pairs(u32 a, u32 b) {
+  u32 sum = 0;
+  if constexpr (T == DType::bf16) {
+    sum = multiply_add_pairs(a, 0x3f803f80U, b);  // Ampere has no bf16 add.
+  } else {
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+  }
+  return sum;
+}
+
+template <DType T>
 MPK_DEVICE u32 multiply_pairs(u32 a, u32 b) {
   u32 product = 0;
   if constexpr (T == DType::bf16) {

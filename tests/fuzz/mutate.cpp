@@ -16,7 +16,7 @@ void change(Json& node, const Json& other, u64 bits) {
   static const Json kEdges = Json::parse(R"([0, 1, 2, 3, 7, 8, 9, 16, 32, 33, 64, 128, 255, 256,
     65536, 8388608, 8388609, 2147483647, -2147483648, 4294967296, 9223372036854775807,
     -9223372036854775808, -1, 0.5, 1e38, 1e308, true, false, null, "", "{i}", [], {}, [1], "bf16",
-    "f16", "f32", "i32", "fp8_e4m3", "fp8_e5m2", "fp6_e2m3", "fp4_e2m1", "ue8m0"])");
+    "f16", "f32", "i32", "fp8_e4m3", "fp8_e5m2", "fp6_e2m3", "fp4_e2m1", "ue8m0", "int4"])");
   const u64 way = bits % 8;
   bits /= 8;
   const auto pick = [&](auto& list) { return std::next(list.begin(), bits % list.size()); };

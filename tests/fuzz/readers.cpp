@@ -95,7 +95,7 @@ void write_plan(const std::filesystem::path& path, const std::string& graph) {
 }
 
 void seed_safetensors(const std::filesystem::path& folder) {
-  for (int type = 1; type <= static_cast<int>(DType::ue8m0); ++type) {
+  for (int type = 1; type <= static_cast<int>(DType::int4); ++type) {
     const std::array tensors{random_data(0)({{"a", DType{type}, {2, 6}}}),
                              random_data(0)({{"b", DType::f32, {3}}})};
     save_safetensors(folder / std::to_string(type), tensors);

@@ -1,6 +1,7 @@
 // Instantiates the device code as a generated source does, so that the linter sees all of it.
 #include "runtime/kernel/worker.cuh"
 #include "tasks/attention/append/task.cuh"
+#include "tasks/attention/delta/task.cuh"
 #include "tasks/attention/full/task.cuh"
 #include "tasks/attention/heads/task.cuh"
 #include "tasks/attention/mqa/task.cuh"
@@ -74,6 +75,7 @@ using AllTasks = Worker<
     logprobs::Task<C, logprobs::Variant{f32, 1}>,
     custom::Task<C, custom::Variant{0, 1, 1, 1, 2, 1, {{bf16, 8, 256}, {i32, 8, 256}}}>,
     advance::Task<C, advance::Variant{16, 8, 9, 1, 1, 1}>, lookup::Task<C, lookup::Variant{8}>,
+    delta::Task<C, delta::Variant{bf16, 16, 32, 128, 128, 3, 1, 1}>,
     delay::Task<C, delay::Variant{16, 1}>, integers::Task<C, integers::Variant{1}>,
     copy::Task<C, copy::Variant{16, 1}>, embedding::Task<C, embedding::Variant{bf16, bf16, 0}>,
     heads::Task<C, heads::Variant{bf16, bf16, 1, 1, bf16}>,

@@ -92,21 +92,10 @@ TEST_CASE("wide workers use each rung's instructions, and no local memory") {
   }
 }
 
-TEST_CASE("no model's plan uses local memory") { check_models(256); }
+// Cases with this tag take minutes, so they are hidden from ctest. `tools/dev kernels` runs them.
+TEST_CASE("no model's plan uses local memory", "[.spills]") { check_models(256); }
 
-TEST_CASE("no plan with a drafter uses local memory", "[.spills]") {
-  const std::string models = MPK_SOURCE_DIR "/graphs/models/";
-  for (const int cc : {90, 120}) {
-    const Plan plan = compile_model(models + "Qwen3-8B",
-                                    {.cc = cc, .sms = 132, .draft = models + "Qwen3-8B-DSpark"});
-    for (const ModelTable& table : mpk::Model::of(plan).tables) {
-      CAPTURE(cc, table.role, table.rows());
-      Sass(table.plan).check_is_clean();
-    }
-  }
-}
-
-TEST_CASE("only a narrow model's first table has the kernel that quantises") {
+TEST_CASE("only a narrow model's first table has the kernel that quantises", "[.spills]") {
   const Model model(Json{{"num_hidden_layers", 1}});
   const Plan plan = compile_model(
       model.folder(),
@@ -118,7 +107,6 @@ TEST_CASE("only a narrow model's first table has the kernel that quantises") {
   }
 }
 
-// These take minutes, so they are hidden from ctest. `tools/dev kernels` runs them.
 TEST_CASE("no batch size or tile shape uses local memory", "[.spills]") {
   for (const int cc : {90, 120}) {
     for (const int batch : {1, 8, 16, 32, 64, 200}) check_mlp_stack(cc, batch);

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-from quantisers import QUANTISERS
+from quantisers import QUANTISERS, compressed_tensors
 from safetensors.torch import load_file, save_file
 from special import (
     DROPS,
@@ -249,21 +249,34 @@ def expert_cases(work, args):
     yield Case(shipped.name, plain, prompts, 8, other_form=shipped)
 
 
-def quantised_case(work, name, config, quantiser, lengths):
+def quantised_twins(work, name, model, quantiser, prompts, new_tokens):
     plain, folder = work / f"{name}, plain", work / name
-    model = write_random(plain, config)
     with torch.no_grad():
         weights = quantiser(copy.deepcopy(model), folder)
     assert weights
     model.float().load_state_dict(model.state_dict() | weights)
     model.save_pretrained(plain)
-    return Case(name, plain, random_prompts(lengths, 1003), 8, other_form=folder)
+    return Case(name, plain, prompts, new_tokens, other_form=folder)
+
+
+def quantised_case(work, name, config, quantiser, lengths):
+    model = write_random(work / f"{name}, plain", config)
+    return quantised_twins(work, name, model, quantiser, random_prompts(lengths, 1003), 8)
 
 
 def quantised_cases(work, args):
     config = transformers.AutoConfig.for_model("qwen3", **SMALL, head_dim=64)
     for name, quantiser in QUANTISERS.items():
         yield quantised_case(work, name, config, quantiser, args.lengths)
+
+
+def real_integer_cases(work, args):
+    case = next(real_cases(work, args))
+    model = transformers.AutoModelForCausalLM.from_pretrained(case.folder, dtype=torch.bfloat16)
+    quantiser = compressed_tensors("W4A16_ASYM", 64)
+    yield quantised_twins(
+        work, f"{case.folder.parts[-3]} in int4", model, quantiser, case.prompts, 16
+    )
 
 
 def wide_expert_cases(work, args):
@@ -308,6 +321,7 @@ def check(case, runs):
 
 SUITES = {"families": family_cases, "real": real_cases, "random": random_cases}
 SUITES |= {"full": full_cases, "experts": expert_cases, "wide-experts": wide_expert_cases}
+SUITES |= {"real-int4": real_integer_cases}
 SUITES |= {"quantised": quantised_cases, "adapters": adapter_cases, "shapes": shape_cases}
 
 

@@ -20,7 +20,9 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tools/bench"))
 import dflash.model  # noqa: E402
 from accuracy import write_random  # noqa: E402
+from special import QWEN3_5, QWEN3_5_EXPERTS, write_special  # noqa: E402
 from speculators import SpeculatorModel, SpeculatorModelConfig  # noqa: E402
+from speculators.models.mtp.model_definitions import mtp_model_classes  # noqa: E402
 
 VOCABULARY, HIDDEN, LAYERS, MASK = 1003, 256, 6, 1001
 SIZES = {"hidden_size": HIDDEN, "vocab_size": VOCABULARY, "intermediate_size": 384}
@@ -41,7 +43,7 @@ def set_type(model, dtype):
 def randomise(model):
     torch.manual_seed(1)
     for name, weight in model.named_parameters():
-        if weight.dim() == 2:
+        if weight.dim() >= 2:
             weight.normal_(0, 1 if "w1" in name else weight.shape[-1] ** -0.5)
         else:
             weight.normal_(1 if "norm" in name else 0, 0.3)
@@ -148,6 +150,38 @@ class Eagle(Speculator):
         return torch.stack([step[tokens.shape[1] - 2] for step in steps])
 
 
+class Mtp(Drafter):
+    """Its later drafts attend to the earlier ones, as in serving. Training differs there."""
+
+    def __init__(self, target, folder):
+        config = target.config
+        self.model = mtp_model_classes[config.model_type].first_layer_class(config).eval()
+        randomise(self.model)
+        names = {"hidden_layernorm": "pre_fc_norm_hidden", "input_proj": "fc"}
+        names |= {"token_layernorm": "pre_fc_norm_embedding", "final_layernorm": "norm"}
+        tensors = load_file(folder / "model.safetensors")
+        for name, tensor in self.tensors().items():
+            module, rest = name.split(".", 1)
+            tensors[f"mtp.{names.get(module, f'layers.0.{module}')}.{rest}"] = tensor
+        save_file(tensors, folder / "model.safetensors")
+
+    def logits(self, target, tokens, drafts):
+        ids = torch.cat([tokens[0, 1:], drafts])[None]
+        hidden = target.model(tokens[:, :-1]).last_hidden_state
+        for _ in drafts:
+            length = hidden.shape[1]
+            result = self.model(
+                hidden,
+                target.get_input_embeddings()(ids[:, :length]),
+                attention_mask=torch.full((length, length), -torch.inf).triu(1).to(hidden),
+                position_embeddings=target.model.rotary_emb(
+                    hidden, torch.arange(length).expand(3, 1, -1)
+                ),
+            )
+            hidden = torch.cat([hidden, result[:, -1:]], 1)
+        return target.lm_head(hidden[0, -len(drafts) :])
+
+
 class Case(NamedTuple):
     name: str
     drafter: Drafter
@@ -194,10 +228,28 @@ def cases(target):
         yield Case(f"{name}, a tap one layer off", drafter, config, must_pass=False)
 
 
+def written_cases(work):
+    """Each case with its target, once their folders are ready."""
+    target = write_random(work / "target", layer_config("qwen3", LAYERS)).cpu()
+    (work / "drafter").mkdir()
+    for case in cases(target):
+        config = case.config or case.drafter.config
+        (work / "drafter/config.json").write_text(json.dumps(config))
+        tensors = {k.replace(*case.rename): v for k, v in case.drafter.tensors().items()}
+        save_file(tensors, work / "drafter/model.safetensors")
+        yield case, target
+    all_experts = QWEN3_5_EXPERTS | {"num_experts": 3}  # So that none wins by a near tie.
+    for model_type, own in {"qwen3_5_text": QWEN3_5, "qwen3_5_moe_text": all_experts}.items():
+        config = transformers.AutoConfig.for_model(model_type, **SIZES | own, num_hidden_layers=3)
+        target = write_special(work / "target", config).eval()
+        yield Case(f"MTP of {model_type}", Mtp(target, work / "target")), target
+
+
 def error_of(case, target, work, command, length):
     """Of the last round's logits, as a share of bfloat16's."""
     prompt = torch.randint(VOCABULARY, (length,), generator=torch.manual_seed(length)).tolist()
-    flags = ["--draft", work / "drafter", "--tokens", ",".join(map(str, prompt)), "--max-new", "4"]
+    flags = ["--tokens", ",".join(map(str, prompt)), "--max-new", "4"]
+    flags += [] if isinstance(case.drafter, Mtp) else ["--draft", work / "drafter"]
     flags += ["--save-logits", work / "logits.safetensors", "--json"]
     done = subprocess.run([*command, work / "target", *flags], capture_output=True, text=True)
     if done.returncode != 0:
@@ -227,13 +279,7 @@ def main():
     failures = 0
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        target = write_random(work / "target", layer_config("qwen3", LAYERS)).cpu()
-        (work / "drafter").mkdir()
-        for case in cases(target):
-            config = case.config or case.drafter.config
-            (work / "drafter/config.json").write_text(json.dumps(config))
-            tensors = {k.replace(*case.rename): v for k, v in case.drafter.tensors().items()}
-            save_file(tensors, work / "drafter/model.safetensors")
+        for case, target in written_cases(work):
             command = [args.build / "bin/mpk-generate", *flags]
             errors = [error_of(case, target, work, command, length) for length in args.lengths]
             right = all((error <= 2) == case.must_pass for error in errors)

@@ -86,14 +86,18 @@ TEST_CASE("a layer left alone stays 16-bit, and a missing scale is an error") {
 
 TEST_CASE("other schemes and modes are refused by name") {
   Model model;
-  check_has(error_of([&] { plan_of(model, "int4"); }), R"(quantise to "int4")");
+  check_has(error_of([&] { plan_of(model, "int3"); }), R"(quantise to "int3")");
   store_quantised(model, "fp8");
   for (const auto& [scheme, message] :
-       {std::pair{R"({"quant_method": "gptq"})", R"(method "gptq")"},
+       {std::pair{R"({"quant_method": "hqq"})", R"(method "hqq")"},
+        {R"({"quant_method": "gptq", "bits": 8})", "weight bits 8"},
+        {R"({"quant_method": "gptq", "checkpoint_format": "marlin"})", R"(format "marlin")"},
+        {R"({"quant_method": "gptq", "rotation": "hadamard"})", R"(rotation "hadamard")"},
+        {R"({"quant_method": "awq", "version": "gemv"})", R"(version "gemv")"},
         {R"({"quant_method": "fp8", "weight_block_size": [64, 64]})", "block [64,64]"},
         {R"({"quant_method": "modelopt", "quant_algo": "W4A16_AWQ"})", "W4A16_AWQ"},
-        {R"({"quant_method": "compressed-tensors", "format": "pack-quantized"})",
-         R"(format "pack-quantized")"}}) {
+        {R"({"quant_method": "compressed-tensors", "format": "int-quantized"})",
+         R"(format "int-quantized")"}}) {
     model.config["quantization_config"] = Json::parse(scheme);
     model.save();
     check_has(error_of([&] { plan_of(model); }), message);

@@ -43,17 +43,21 @@ def calibrate(module):
     if hasattr(module, "weight_global_scale"):
         module.weight_global_scale.copy_(generate_gparam(weight.min(), weight.max()))
     whole = getattr(module, "weight_global_scale", None)
-    scales, _ = calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), args, whole)
+    scales, zeros = calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), args, whole)
     module.weight_scale.copy_(scales.view_as(module.weight_scale))
+    if not args.symmetric:
+        module.weight_zero_point.copy_(zeros.view_as(module.weight_scale))
 
 
-def compressed_tensors(preset):
+def compressed_tensors(preset, group=None):
     def write(model, folder):
         from compressed_tensors import ModelCompressor
         from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
 
         ignored = ["lm_head", f"re:{LEFT_ALONE}"]
         config = QuantizationConfig(config_groups={preset: ["Linear"]}, ignore=ignored)
+        for scheme in config.config_groups.values() if group else []:
+            scheme.weights.group_size = group
         apply_quantization_config(model, config)
         for module in model.modules():
             if hasattr(module, "weight_scale"):
@@ -101,6 +105,71 @@ def mxfp4_blocks(model, folder):
     return plain
 
 
-PRESETS = ["FP8", "FP8_DYNAMIC", "FP8_BLOCK", "NVFP4", "MXFP4", "MXFP8"]
+def in_integers(scheme, quantise):
+    """`quantise` gives a linear's packed module, and its weight as the library reads that."""
+
+    def write(model, folder):
+        tensors, plain = model.half().state_dict(), {}
+        for name, linear in model.named_modules():
+            if name.endswith("_proj") and name != LEFT_ALONE:
+                packed, plain[f"{name}.weight"] = quantise(linear)
+                del tensors[f"{name}.weight"]
+                tensors |= packed.state_dict(prefix=f"{name}.")
+        save(model, folder, {name: tensor.clone() for name, tensor in tensors.items()}, scheme)
+        return plain
+
+    return write
+
+
+def awq(group):
+    def quantise(linear):
+        from awq.modules.linear.gemm import WQLinear_GEMM
+        from awq.quantize.quantizer import AwqQuantizer
+        from awq.utils.packing_utils import dequantize_gemm
+
+        settings = SimpleNamespace(w_bit=4, group_size=group, zero_point=True)
+        weight, scales, zeros = AwqQuantizer.pseudo_quantize_tensor(settings, linear.weight)
+        linear.weight.copy_(weight)
+        own = WQLinear_GEMM.from_linear(linear, 4, group, False, scales.T, zeros.T)
+        return own, dequantize_gemm(own.qweight, own.qzeros, own.scales, 4, group).T
+
+    scheme = {"quant_method": "awq", "bits": 4, "group_size": group, "version": "gemm"}
+    return in_integers(scheme | {"zero_point": True}, quantise)
+
+
+def gptq(**settings):
+    def quantise(linear):
+        from gptqmodel import QuantizeConfig
+        from gptqmodel.nn_modules.qlinear.torch import TorchLinear
+        from gptqmodel.quantization.gptq import GPTQ
+        from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
+
+        config = QuantizeConfig(bits=4, act_group_aware=False, **settings)
+        rows, columns = linear.weight.shape
+        solver = GPTQ(linear, config)
+        solver.quantizer.configure(perchannel=True)
+        solver.add_batch(torch.randn(1, 2 * columns, columns) * (1 + torch.rand(columns)), None)
+        weight, scales, zeros, groups, *_ = solver.quantize()
+        assert bool((groups.diff() < 0).any()) == config.desc_act
+        linear.weight.copy_(weight)
+        own = TorchLinear(4, config.group_size, config.sym, config.desc_act, columns, rows)
+        own.pack_original(linear, scales, zeros, groups)
+        own.post_init()
+        weight = own.dequantize_weight().T
+        if config.format == "gptq":
+            convert_gptq_v2_to_v1_format_module(own, config)
+        return own, weight
+
+    return in_integers({"quant_method": "gptq", "bits": 4} | settings, quantise)
+
+
+PRESETS = ["FP8", "FP8_DYNAMIC", "FP8_BLOCK", "NVFP4", "MXFP4", "MXFP8", "W4A16", "W4A16_ASYM"]
 QUANTISERS = {f"compressed-tensors {preset}": compressed_tensors(preset) for preset in PRESETS}
 QUANTISERS |= {"block FP8": block_fp8, "ModelOpt NVFP4": modelopt_nvfp4, "MXFP4": mxfp4_blocks}
+QUANTISERS |= {
+    "compressed-tensors W4A16 in 32s": compressed_tensors("W4A16", 32),
+    "AWQ": awq(128),
+    "GPTQ": gptq(group_size=128, sym=True, desc_act=False),
+    "GPTQ, reordered": gptq(group_size=32, sym=False, desc_act=True),
+    "GPTQ 2, by row": gptq(group_size=-1, sym=False, desc_act=False, format="gptq_v2"),
+}

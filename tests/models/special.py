@@ -1,11 +1,16 @@
 """Small models of the families that have features of their own, and ways to drop each feature."""
 
 import re
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import transformers
 from quantisers import save
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools/bench"))
+from accuracy import separate_experts  # noqa: E402
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 
@@ -32,6 +37,12 @@ GPT_OSS = {"num_local_experts": 8, "num_experts_per_tok": 3, "sliding_window": 2
 GPT_OSS |= {"hidden_size": 320, "intermediate_size": 160, "max_position_embeddings": 131072}
 GRANITE = {"embedding_multiplier": 12.0, "residual_multiplier": 0.22, "logits_scaling": 8.0}
 GRANITE |= {"attention_multiplier": 0.3, "tie_word_embeddings": True, "rms_norm_eps": 0.1}
+QWEN3_5 = {"head_dim": 64, "layer_types": ["linear_attention", FULL, "linear_attention"]}
+QWEN3_5 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+QWEN3_5 |= {"linear_key_head_dim": 32, "linear_value_head_dim": 48}
+QWEN3_5_EXPERTS = QWEN3_5 | {"num_experts": 8, "num_experts_per_tok": 3}
+QWEN3_5_EXPERTS |= {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 96}
+QWEN_TOWER = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1}
 
 # A config with a "text_config" gets the sizes there.
 SPECIAL_FAMILIES = {
@@ -50,9 +61,14 @@ SPECIAL_FAMILIES = {
         {"original_max_position_embeddings": 9000, "rope_scaling": longrope(32, "su")}
         | {"sliding_window": 24},
     ],
+    "qwen3_5_text": [QWEN3_5 | {"attention_bias": True, "tie_word_embeddings": True}],
+    "qwen3_5": [{"text_config": QWEN3_5, "vision_config": QWEN_TOWER}],
+    "qwen3_5_moe_text": [QWEN3_5_EXPERTS],
+    "qwen3_5_moe": [{"text_config": QWEN3_5_EXPERTS, "vision_config": QWEN_TOWER}],
 }
 
 SIZES = ["hidden_size", "num_attention_heads", "num_key_value_heads", "head_dim"]
+DELTA_SIZES = {"linear_num_key_heads": 16, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
 # Those of published models, to go with the first config of the type.
 SPECIAL_SHAPES = [
     (model_type, dict(zip(SIZES, sizes, strict=True)) | more)
@@ -66,6 +82,9 @@ SPECIAL_SHAPES = [
         ("granite", (2048, 32, 8, 64), {}),
         ("phi3", (3072, 24, 8, 128), {"rope_scaling": longrope(48)}),
         ("phi3", (3072, 32, 32, 96), {"rope_scaling": longrope(48), "partial_rotary_factor": 1.0}),
+        ("qwen3_5_text", (1024, 8, 2, 256), DELTA_SIZES | {"linear_num_value_heads": 16}),
+        ("qwen3_5", (5120, 24, 4, 256), DELTA_SIZES | {"linear_num_value_heads": 48}),
+        ("qwen3_5_moe", (2048, 16, 2, 256), DELTA_SIZES | {"linear_num_value_heads": 32}),
     ]
 ]
 
@@ -81,7 +100,7 @@ class Drop(NamedTuple):
 
 
 DROPS = [
-    Drop("gemma3_text", "1+w", text=('"add_one": "*norm', '"add_one": "*layernorm')),
+    Drop("gemma3_text", "1+w", {"plus_one": 0}),
     Drop("gemma3_text", "embedding scale", {"embedding_scale": 1}),
     Drop("gemma3_text", "score scale", {"score_scale": None}),
     Drop("gemma3_text", "local theta", {"theta": 1e6}),
@@ -112,6 +131,21 @@ DROPS = [
     Drop("granite", "logit scaling", {"logit_scale": 1}),
     Drop("phi3", "long factors", {"rope_scaling": "rope_scaling(rope, 16384, 4, 1)"}),
     Drop("phi3", "partial RoPE", {"rotary_size": None, "rope_scaling": None}),
+    Drop("qwen3_5_text", "1+w", {"plus_one": 0}),
+    Drop(
+        "qwen3_5_text",
+        "attention's gate",
+        text=(
+            '{"block": "attention", "if": "attends"}',
+            '{"op": "scale", "input": "n", "factor": 1e-9, "output": "n", "if": "attends"}, {"block": "attention", "if": "attends"}',
+        ),
+    ),
+    Drop("qwen3_5_text", "partial RoPE", {"rotary_size": None}),
+    Drop("qwen3_5_text", "gates' and queries' biases", tensors=("q_proj.bias", 0)),
+    Drop("qwen3_5_text", "decay", tensors=("A_log", -30)),
+    Drop("qwen3_5_text", "decay's bias", tensors=("dt_bias", 0)),
+    Drop("qwen3_5_text", "strengths", tensors=("in_proj_b", 0)),
+    Drop("qwen3_5_moe_text", "shared expert's gate", tensors=("shared_expert_gate", 0)),
 ]
 
 
@@ -128,6 +162,10 @@ def spread_of(name, weight, config):
         return 2 * len(weight) ** -0.5, 0.3 * len(weight) ** -0.5
     if "layer_scalar" in name:
         return 0.5, 0.1
+    if "A_log" in name or "dt_bias" in name:
+        return -1, 1
+    if config.model_type.startswith("qwen3_5") and "norm" in name:
+        return "linear_attn" in name, 0.3
     if "sinks" in name:
         return 3, 1
     if weight.dim() >= 2 and "bias" not in name:
@@ -158,14 +196,21 @@ def avoid_router_ties(tensors, config, experts):
 
 def write_special(folder, config):
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    # AutoModelForCausalLM would leave Qwen3.5's tower out.
+    has_tower = config.model_type in ("qwen3_5", "qwen3_5_moe")
+    kind = (
+        transformers.AutoModelForImageTextToText if has_tower else transformers.AutoModelForCausalLM
+    )
+    model = kind.from_config(config, dtype=torch.bfloat16)
     text = config.get_text_config()
     tensors = dict(model.named_parameters())
     tensors |= {name: value for name, value in model.named_buffers() if "layer_scalar" in name}
     with torch.no_grad():
         for name, weight in tensors.items():
             weight.normal_(*spread_of(name, weight, text))
-        if experts := getattr(text, "num_experts", None):
+        if text.model_type == "qwen3_5_moe_text":
+            separate_experts(model, text.num_experts)
+        elif experts := getattr(text, "num_experts", None):
             avoid_router_ties(tensors, text, experts)
     model.save_pretrained(folder)
     return model

@@ -51,6 +51,26 @@ struct Simulation {
       history = mix(history, sequence.tokens.at(position));
       if (position >= sequence.cached) entry(position) = history;
       stale += entry(position) != history ? 1 : 0;
+      if (limits.window == 0 || position <= sequence.cached - limits.window) continue;
+      u64& recent = windows.at(sequence.window_pages.at(position / kPageTokens) * kPageTokens +
+                               position % kPageTokens);
+      if (position >= sequence.cached) recent = history;
+      stale += recent != history ? 1 : 0;
+    }
+    return limits.state_slots == 0 ? history : recur(sequence, rows);
+  }
+
+  /// The same from the sequence's slot, which holds only its latest history.
+  u64 recur(const Sequence& sequence, int rows) {
+    u64& history = states.at(sequence.state_slot);
+    if (sequence.cached == 0) history = start_of(sequence.request);
+    if (sequence.source && sequence.source->position == sequence.cached)
+      history = states.at(sequence.source->slot);
+    for (int position = sequence.cached; position < sequence.cached + rows; ++position) {
+      history = mix(history, sequence.tokens.at(position));
+      for (const StateCopy& save : sequence.saves) {
+        if (save.position == position + 1) states.at(save.slot) = history;
+      }
     }
     return history;
   }
@@ -66,6 +86,8 @@ struct Simulation {
       rows += part.rows;
       samples += part.samples();
       slots.insert(sequence.slot);
+      if (step.role != TableRole::mixed && (sequence.source || !sequence.saves.empty()))
+        FAIL("only a mixed table copies state");
       if (sequence.is_fixed())
         tables[&sequence][sequence.cached].insert(
             {step.table_rows, step.role == TableRole::mixed ? part.rows : 0});
@@ -101,6 +123,8 @@ struct Simulation {
   ModelLimits limits;
   Scheduler scheduler{limits, {128, 512}};
   std::vector<u64> cache = std::vector<u64>(size_t{kPageTokens} * limits.pool_pages);
+  std::vector<u64> windows = std::vector<u64>(size_t{kPageTokens} * limits.window_pages);
+  std::vector<u64> states = std::vector<u64>(limits.state_slots);
   int stale = 0;
   /// For fixed sequences: by position, the tables' and the chunks' rows.
   std::map<const Sequence*, std::map<int, std::set<std::pair<int, int>>>> tables;
@@ -109,15 +133,24 @@ struct Simulation {
 }  // namespace
 
 TEST_CASE("under random traffic, every request gets its own reply", "[scheduler]") {
+  const bool is_recurrent = GENERATE(false, true);
+  const bool slides = GENERATE(false, true);
   i64 preemptions = 0;
   i64 reused = 0;
   for (unsigned seed = 0; seed < 24; ++seed) {
-    CAPTURE(seed);
+    CAPTURE(seed, is_recurrent, slides);
     std::mt19937 random(seed);
     const auto below = [&](int end) { return static_cast<int>(random() % end); };
-    const int pages = 3 + below(20);
-    Simulation simulation(
-        {.batch = 1 + below(9), .context = std::min(pages, 12) * kPageTokens, .pool_pages = pages});
+    const int pages = 3 + below(slides ? 40 : 20);
+    const int window = slides ? 1 + below(130) : 0;
+    const int window_pages = slides ? std::min(pages, window_span(window, 512) + below(4)) : 0;
+    const int batch = 1 + below(9);
+    Simulation simulation({.batch = batch,
+                           .context = std::min(pages, slides ? 20 : 12) * kPageTokens,
+                           .pool_pages = pages,
+                           .state_slots = is_recurrent ? batch + 1 + below(6) : 0,
+                           .window = window,
+                           .window_pages = window_pages});
     std::vector<std::pair<ServiceRequest, Scheduler::Shared>> all;
     while (all.size() < 30) {
       ServiceRequest request{{.max_new = 1 + below(150)}};
@@ -147,12 +180,12 @@ TEST_CASE("under random traffic, every request gets its own reply", "[scheduler]
       }
     }
     const SchedulerStats stats = simulation.scheduler.stats();
-    CHECK(stats.used_pages == 0);
+    CHECK(stats.used_pages + stats.used_window_pages == 0);
     preemptions += stats.preemptions;
     reused += stats.cached_tokens;
   }
   CHECK(preemptions > 20);
-  CHECK(reused > 5000);
+  CHECK(reused > (!is_recurrent ? 5000 : slides ? 1000 : 2000));
 }
 
 TEST_CASE("the prefix cache matches tokens and salts, and drops the oldest", "[scheduler]") {
@@ -169,6 +202,38 @@ TEST_CASE("the prefix cache matches tokens and salts, and drops the oldest", "[s
   std::vector<int> changed = prompt(1);
   changed[2 * kPageTokens - 1] = 9;
   CHECK(simulation.reused(changed) == kPageTokens);
+}
+
+TEST_CASE("recurrent state is saved near a prompt's end, and where prompts part", "[scheduler]") {
+  Simulation simulation({.batch = 1, .context = 1024, .pool_pages = 64, .state_slots = 4});
+  const auto prompt = [](int token, int length = 5 * kPageTokens + 20) {
+    std::vector tokens(length, token);
+    std::fill_n(tokens.begin(), 2 * kPageTokens + 9, 0);
+    return tokens;
+  };
+  CHECK(simulation.reused(prompt(1)) == 0);
+  CHECK(simulation.reused(prompt(1, 6 * kPageTokens + 3)) == 5 * kPageTokens);
+  CHECK(simulation.reused(prompt(2)) == 0);
+  CHECK(simulation.reused(prompt(3)) == 2 * kPageTokens);
+  CHECK(simulation.reused(prompt(3)) == 5 * kPageTokens);
+  CHECK(simulation.reused(prompt(1)) == 2 * kPageTokens);  // Its copy was the oldest.
+}
+
+TEST_CASE("a window gives its old pages back, and a prefix is reused while they last",
+          "[scheduler]") {
+  Simulation simulation(
+      {.batch = 2, .context = 4096, .pool_pages = 256, .window = 100, .window_pages = 11});
+  const auto sequence = simulation.add({{.prompt = std::vector(3000, 1), .max_new = 600}});
+  while (!simulation.scheduler.is_idle()) {
+    simulation.launch();
+    CHECK(simulation.scheduler.stats().used_window_pages <= 3);
+  }
+  CHECK(sequence->tokens == expected_tokens({{.prompt = std::vector(3000, 1)}}, 3600));
+  CHECK(simulation.reused(sequence->tokens) == 3584);
+  CHECK(simulation.reused({sequence->tokens.begin(), sequence->tokens.end() - 200}) == 3392);
+  CHECK(simulation.reused(std::vector(1000, 1)) == 0);
+  CHECK(simulation.reused(std::vector(1000, 1)) == 960);
+  CHECK(simulation.stale == 0);
 }
 
 TEST_CASE("prompts share their steps with each other and with decoding", "[scheduler]") {

@@ -248,7 +248,7 @@ TEST_CASE_METHOD(Pair, "a drafter that does not fit is refused by name", "[draft
   check_has(error_of([&] { std::ignore = weights(own, "lookup"); }), "not with the drafter");
   check_has(error_of([&] { std::ignore = weights(plan("none"), folder()); }),
             "not with the drafter");
-  check_has(error_of([&] { std::ignore = plan("lokup"); }), "lookup, none or a folder");
+  check_has(error_of([&] { std::ignore = plan("lokup"); }), "lookup, mtp, none or a folder");
 
   const auto with = [&](const Json& changes) {
     Json changed = config;

@@ -24,7 +24,7 @@ TEST_CASE("a step can decode, verify and prefill together", "[generation]") {
     std::vector<int> tokens = random_tokens(history + rows, rows);
 
     [[nodiscard]] StepPart part() const {
-      return {std::span(tokens).subspan(history), history, pages, {Sampling{}}};
+      return {std::span(tokens).subspan(history), history, pages, {}, {Sampling{}}};
     }
   };
   const std::array cases{Case{270, 1, {9, 3, 0, 12, 7}}, Case{62, 5, {1, 19}},

@@ -32,11 +32,14 @@ Plan altered(const Plan& plan, const std::function<void(PlanData&)>& change) {
 
 HostTensor tensor_of(const TensorInfo& info, const std::function<double(i64)>& value) {
   const std::shared_ptr<char[]> data = std::make_unique<char[]>(info.bytes());
+  const i64 columns = columns_of(info);
+  const i64 pitch = row_bytes(info);
   for (i64 i = 0; i < static_cast<i64>(info.elements()); ++i) {
     if (info.dtype == DType::i32) {
       set_integer(data.get() + 4 * i, static_cast<int>(value(i)));
     } else {
-      set_element(info.dtype, data.get(), i, static_cast<float>(value(i)));
+      set_element(info.dtype, data.get() + i / columns * pitch, i % columns,
+                  static_cast<float>(value(i)));
     }
   }
   return {info, data};

@@ -19,6 +19,22 @@ std::vector<HostTensor> reference_quantise(const HostTensor& matrix, const Quant
   const auto group_of = [&](i64 i) { return index.of(i / columns, i % columns); };
 
   std::vector<float> scales(form.scales.elements());
+  if (codes == DType::int4) {
+    for (i64 i = 0; i < std::ssize(values); ++i) {
+      float& extreme = scales[group_of(i)];
+      if (i % columns % index.columns == 0 || std::abs(values[i]) > std::abs(extreme))
+        extreme = values[i];
+    }
+    for (float& scale : scales) scale = rounded(scale_type, saturated(scale_type, scale / -8));
+    return {tensor_of(form.codes,
+                      [&](i64 i) {
+                        const float scale = scales[group_of(i)];
+                        return scale == 0
+                                   ? 0
+                                   : std::clamp(std::nearbyint(values[i] / scale), -8.0F, 7.0F);
+                      }),
+            tensor_of(form.scales, [&](i64 i) { return scales[i]; })};
+  }
   for (i64 i = 0; i < std::ssize(values); ++i)
     scales[group_of(i)] = std::max(scales[group_of(i)], std::abs(values[i]));
   std::vector<float> factors(form.tensor_scale ? form.tensor_scale->elements() : 1, 1);

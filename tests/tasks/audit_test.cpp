@@ -47,6 +47,7 @@ std::vector<GraphCase> every_type_cases() {
           draft_cases().front(),
           arrange_cases().front(),
           delay_cases().front(),
+          delta_cases().front(),
           narrow_cases().back(),
           matmul_cases().front(),
           wide_product_cases().front(),

@@ -28,7 +28,7 @@ def separate_experts(model: Any, experts: int) -> None:
     for name, weight in model.named_parameters():
         if "embed_tokens" in name:
             weight[:, :experts] = torch.rand(len(weight), experts).argsort(1) * 2 / experts - 1
-        elif "o_proj" in name or "down_proj" in name:
+        elif "o_proj" in name or "out_proj" in name or "down_proj" in name:
             weight[..., :experts, :] = 0
         elif "post_attention_layernorm" in name:
             weight[:experts] = 1
@@ -74,7 +74,13 @@ def as_nvfp4(matrix: torch.Tensor) -> torch.Tensor:
     return ((codes / steps).round() * steps * scales * whole).view_as(matrix)
 
 
-ROUNDINGS = {"fp8": as_fp8, "nvfp4": as_nvfp4}
+def as_int4(matrix: torch.Tensor) -> torch.Tensor:
+    groups = matrix.view(-1, 64)
+    scales = groups.gather(1, groups.abs().argmax(1, keepdim=True)) / -8
+    return ((groups / scales).round().clamp(-8, 7) * scales).view_as(matrix)
+
+
+ROUNDINGS = {"fp8": as_fp8, "nvfp4": as_nvfp4, "int4": as_int4}
 
 
 def judge(model: Any, prompt: list[int], tokens: list[int], logits_file: Path) -> Verdict:

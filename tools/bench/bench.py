@@ -54,12 +54,12 @@ class Case(NamedTuple):
 
 
 def parse_case(text: str) -> Case:
-    match = re.fullmatch(r"([\w.-]+)(?::([1-9]\d*))?(?::([1-9]\d*)(?::(fp8|nvfp4))?)?", text)
+    match = re.fullmatch(r"([\w.-]+)(?::([1-9]\d*))?(?::([1-9]\d*)(?::(fp8|nvfp4|int4))?)?", text)
     models = sorted(folder.name for folder in MODELS.iterdir())
     if not match or match[1] not in (models if match[3] else torch_peer.GRAPHS):
         raise argparse.ArgumentTypeError(
             f'"{text}" is not GRAPH[:BATCH], with one of {", ".join(torch_peer.GRAPHS)}, '
-            f"or MODEL:BATCH:CONTEXT[:fp8|:nvfp4], with one of {', '.join(models)}"
+            f"or MODEL:BATCH:CONTEXT[:fp8|:nvfp4|:int4], with one of {', '.join(models)}"
         )
     return Case(text, match[1], int(match[2] or DEFAULT_BATCH), int(match[3] or 0), match[4] or "")
 
@@ -171,7 +171,7 @@ def measure_mpk(cases: list[Case], build: Path) -> Iterator[Row]:
 def measure_peers(case: Case) -> Row:
     if not case.context:
         times = torch_peer.measure_graph(case.subject, case.batch)
-    elif "num_experts" in case.config() or case.quantize == "nvfp4":
+    elif "num_experts" in case.config() or case.quantize in ("nvfp4", "int4"):
         return {}
     elif case.quantize == "fp8":
         return {"gemms_us": torch_peer.measure_fp8_products(case.config(), case.batch)}

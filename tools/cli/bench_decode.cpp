@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "compiler/ops/op.h"
 #include "runtime/io/fail.h"
-#include "tasks/attention/paged/params.h"
 #include "tasks/gemm/grouped/params.h"
 #include "tools/cli/rounds.h"
 
@@ -39,6 +39,19 @@ void count_experts(const Session& session, DecodeTiming& timing) {
   if (layers > 0) timing.experts = 1.0 * total / layers;
 }
 
+/// What attention reads for a sequence of this length.
+double attended_bytes(const PlanData& plan, int length) {
+  const Graph graph = read_graph(plan.source, plan.dims);
+  double bytes = 0;
+  for (const Layer& layer : graph.layers) {
+    if (layer.op->name != "attention") continue;
+    const auto window = layer.numbers.find("window");
+    const double tokens = window == layer.numbers.end() ? length : lesser(window->second, length);
+    bytes += 2 * tokens * static_cast<double>(row_bytes(graph.values[layer["key_cache"]]));
+  }
+  return bytes;
+}
+
 }  // namespace
 
 void check_timing(const ModelLimits& limits, int batch, int context) {
@@ -57,28 +70,35 @@ DecodeTiming time_decoding(const Plan& plan, Conversations& sequences, int batch
   settings.stop_at_eos = false;
   const bool keeps_logits = std::exchange(settings.keep_logits, false);
   DecodeTiming timing{};
-  const auto prefill = [&](int sequence) {
+  const auto prefill = [&](int sequence, int tokens) {
     Request request = settings;
     request.max_new = 1;
-    for (int i = 0; i < context; ++i) {
+    for (int i = 0; i < tokens; ++i) {
       request.prompt.push_back(static_cast<int>(random_bits(sequence, i) % limits.vocabulary));
     }
     timing.prompt = request.prompt;
     sequences.truncate(sequence, 0);
     sequences.submit(sequence, request);
-    return wall_microseconds([&] { finish_replies(sequences); });
+    return wall_microseconds([&] { timing.reply = finish_replies(sequences)[sequence]; });
+  };
+  // Where a sequence cannot be cut back, its prompt runs again and chooses its own last token.
+  const auto restart = [&](int sequence) {
+    if (limits.cuts_back() || context == 1) return sequences.truncate(sequence, context);
+    prefill(sequence, context - 1);
+    timing.prompt.push_back(timing.reply.tokens.front());
   };
   std::vector<int> numbers{sequences.open()};
-  timing.first_token_us = median_of([&] { return prefill(numbers[0]); });
-  while (std::ssize(numbers) < batch) prefill(numbers.emplace_back(sequences.open()));
+  timing.first_token_us = median_of([&] { return prefill(numbers[0], context); });
+  while (std::ssize(numbers) < batch) prefill(numbers.emplace_back(sequences.open()), context);
 
   settings.max_new = kTimedSteps;
   std::map<int, Reply> first;
   const auto round = [&](bool with_logits) {
+    std::ranges::for_each(numbers, restart);
     for (const int sequence : numbers) {
-      settings.keep_logits = with_logits && sequence == numbers.back();
-      sequences.truncate(sequence, context);
-      sequences.submit(sequence, settings);
+      Request request = settings;
+      request.keep_logits = with_logits && sequence == numbers.back();
+      sequences.submit(sequence, request);
     }
     std::map<int, Reply> replies;
     const double time = wall_microseconds([&] { replies = finish_replies(sequences); });
@@ -96,8 +116,8 @@ DecodeTiming time_decoding(const Plan& plan, Conversations& sequences, int batch
   };
   timing.step_us = median_of([&] { return round(false); });
   if (keeps_logits) round(true);
-  const double token_bytes = data.table.cache_bytes() / limits.all_pages() / attention::kPageTokens;
-  timing.bytes = sequences.latest().plan().table.streamed_bytes() + token_bytes * batch * context;
+  timing.bytes =
+      sequences.latest().plan().table.streamed_bytes() + batch * attended_bytes(data, context);
   count_experts(sequences.latest(), timing);
   return timing;
 }

@@ -40,7 +40,7 @@ void add_compile_flags(CLI::App& app, CompileOptions& options) {
 
 void add_model_flags(CLI::App& app, CompileOptions& options) {
   app.add_option("--quantize", options.quantize, "Quantise a checkpoint's layers as they load")
-      ->type_name("fp8|fp6|nvfp4|mxfp4");
+      ->type_name("fp8|fp6|nvfp4|mxfp4|int4");
   app.add_option("--dtype", options.dtype,
                  "Run a checkpoint in this type (default: f16 if it is f16, or else bf16)")
       ->type_name("bf16|f16");
@@ -48,8 +48,9 @@ void add_model_flags(CLI::App& app, CompileOptions& options) {
       ->type_name("FILE");
   app.add_option("--base", options.base, "The base checkpoint of a folder with only a LoRA adapter")
       ->type_name("DIR");
-  app.add_option("--draft", options.draft, "What drafts a model's tokens (default: lookup)")
-      ->type_name("lookup|none|DIR");
+  app.add_option("--draft", options.draft,
+                 "What drafts a model's tokens (default: mtp if it has that head, else lookup)")
+      ->type_name("lookup|mtp|none|DIR");
 }
 
 int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& define_flags,

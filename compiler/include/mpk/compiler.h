@@ -26,7 +26,8 @@ struct CompileOptions {
   /// Replaces values of the graph's `dims`.
   std::map<std::string, std::int64_t> dims = {};
   KernelFor kernel = KernelFor::rung;
-  /// For a model: "fp8", "fp6", "nvfp4" or "mxfp4" quantises its layers' matrices as they load.
+  /// For a model: "fp8", "fp6", "nvfp4", "mxfp4" or "int4" quantises its layers' matrices as they
+  /// load.
   std::string quantize = {};
   /// For a model: "bf16" or "f16". The default is f16 for an f16 checkpoint, and else bf16.
   std::string dtype = {};

@@ -10,11 +10,13 @@
 
 namespace mpk::heads {
 
-void normalise(std::span<float> head, DType gain_type, const char* gain, float epsilon) {
+void normalise(std::span<float> head, DType gain_type, const char* gain, bool plus_one,
+               float epsilon) {
   const float squares = std::inner_product(head.begin(), head.end(), head.begin(), 0.0F);
   const float scale = 1 / std::sqrt(squares / static_cast<float>(head.size()) + epsilon);
   for (i64 i = 0; i < std::ssize(head); ++i)
-    head[i] *= scale * (gain_type == kAbsent ? 1 : get_element(gain_type, gain, i));
+    head[i] *= scale *
+               (gain_type == kAbsent ? 1 : get_element(gain_type, gain, i) + (plus_one ? 1.0F : 0));
 }
 
 void rotate(std::span<float> head, const char* table, i64 position) {
@@ -69,7 +71,7 @@ void run(const Variant& v, const Descriptor& task) {
     for (i64 head = tile.column; head < tile.column + tile.columns; ++head) {
       get_elements(v.input, task.operands[kInput].row(r), head * size, values);
       if (v.norms()) {
-        normalise(values, v.gain, task.operands[kGain].row(0),
+        normalise(values, v.gain, task.operands[kGain].row(0), v.plus_one,
                   std::bit_cast<float>(task.scalars[kEpsilon]));
       }
       if (v.rope) {

@@ -22,11 +22,12 @@ struct Variant {
   DType output;
   int bare_norm;  ///< It normalises although it has no gain.
   int partial;    ///< Only the first kRotarySize values turn.
+  int plus_one;   ///< It multiplies by 1 + gain.
 
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool norms() const {
     return gain != kAbsent || bare_norm;
   }
 };
-MPK_FIELDS(Variant, input, gain, rope, ragged_rows, output, bare_norm, partial);
+MPK_FIELDS(Variant, input, gain, rope, ragged_rows, output, bare_norm, partial, plus_one);
 
 }  // namespace mpk::heads

@@ -27,7 +27,8 @@ struct Task : MathOnly<C> {
     const auto value = [&](int i) {
       float x = load_element<V.input>(input, i);
       if constexpr (V.gain != kAbsent) {
-        x *= scale * load_element<V.gain>(task.operands[kGain].row(0), i);
+        const float gain = load_element<V.gain>(task.operands[kGain].row(0), i);
+        x *= scale * (V.plus_one ? 1 + gain : gain);
       } else if constexpr (V.bare_norm) {
         x *= scale;
       }

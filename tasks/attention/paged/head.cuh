@@ -23,7 +23,7 @@ class HeadLanes {
   MPK_DEVICE HeadLanes(const Descriptor& task, bool for_keys, int lane)
       : own_head_(lane / kHeadLanes), chunk_(lane % kHeadLanes) {
     if constexpr (V.norm) {
-      load_gains(task.operands[for_keys ? kKeyGain : kQueryGain].row(0));
+      gain_ = load(task.operands[for_keys ? kKeyGain : kQueryGain].row(0), true);
       epsilon_ = __int_as_float(task.scalars[for_keys ? kKeyEpsilon : kQueryEpsilon]);
     }
     if constexpr (V.rope) {
@@ -134,21 +134,11 @@ class HeadLanes {
     return first_chunk + (half == 0 ? kTurningLanes : kHalfChunks) + chunk_;
   }
 
-  MPK_DEVICE void load_gains(const char* gains) {
-    if constexpr (V.f32_gains) {
-      if (!has_chunk()) return;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int first = V.padded() ? half * (V.head_size / 2) + chunk_ * 8 : chunk_of(half) * 8;
-        f32_gains_[half] = Eight::load<DType::f32, V.padded()>(gains, first, own_values());
-      }
-    } else {
-      gain_ = load(gains, true);
-    }
-  }
   [[nodiscard]] MPK_DEVICE Eight gain(int half) const {
-    if constexpr (V.f32_gains) return f32_gains_[half];
-    return Eight::unpack<V.type>(gain_.half[half]);
+    Eight gains = Eight::unpack<V.type>(gain_.half[half]);
+#pragma unroll
+    for (int i = 0; i < (V.plus_one ? 8 : 0); ++i) gains.at[i] += 1;
+    return gains;
   }
 
   [[nodiscard]] MPK_DEVICE float norm_scale(const Eight& low, const Eight& high) const {
@@ -168,7 +158,6 @@ class HeadLanes {
   int own_head_;
   int chunk_;  ///< In each half of the head.
   Part gain_{};
-  Eight f32_gains_[2] = {};
   float epsilon_ = 0;
   Eight frequencies_{};
   float length_ = 1;

@@ -27,7 +27,8 @@ Floats HostHead::transformed(int operand, int row, int head, int token) const {
   Floats values = activation(operand, row, head);
   const bool is_key = operand == kKeys;
   if (v_.norm) {
-    heads::normalise(values, v_.gain_type(), task_.operands[is_key ? kKeyGain : kQueryGain].row(0),
+    heads::normalise(values, v_.type, task_.operands[is_key ? kKeyGain : kQueryGain].row(0),
+                     v_.plus_one,
                      std::bit_cast<float>(task_.scalars[is_key ? kKeyEpsilon : kQueryEpsilon]));
   }
   if (v_.rope)
@@ -45,7 +46,7 @@ Entry HostHead::new_entry(int row, int token) const {
   Entry entry{token, transformed(kKeys, row, head_, token), activation(kValues, row, head_)};
   entry.key.resize(v_.width());  // For `dot`.
   if (v_.value_norm) {
-    heads::normalise(entry.value, kAbsent, nullptr,
+    heads::normalise(entry.value, kAbsent, nullptr, false,
                      std::bit_cast<float>(task_.scalars[kKeyEpsilon]));
     for (float& value : entry.value) value = rounded(v_.type, value);
   }

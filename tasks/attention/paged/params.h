@@ -57,7 +57,7 @@ MPK_HOST_DEVICE constexpr bool has_head_size(i64 size) {
 }
 
 struct Variant {
-  DType type;  ///< Of queries, keys, values, caches and, as a rule, gains.
+  DType type;  ///< Of queries, keys, values, caches and gains.
   int head_size;
   int group;          ///< Query heads for each key head.
   int sequence_rows;  ///< New rows of each sequence or, if they are ragged, of all together.
@@ -75,7 +75,7 @@ struct Variant {
   int skips_first;  ///< No row sees position 0.
   int scale_bits;   ///< Of the f32 that multiplies the scores. 0 stands for 1 / sqrt(head_size).
   DType sinks;      ///< One more score for each query head, which has no value.
-  int f32_gains;
+  int plus_one;     ///< The norms multiply by 1 + gain.
   int value_norm;   ///< Values are normalised too, with the keys' epsilon and no gain.
   int rotary_size;  ///< If it is not 0, RoPE turns only this many values of a head.
   int cache_only;   ///< It has no new keys: the caches hold those of its rows already.
@@ -100,9 +100,6 @@ struct Variant {
     return sliced() ? linear::Padding{} : linear::Padding{head_size / 2, width() / 2};
   }
 
-  [[nodiscard]] MPK_HOST_DEVICE constexpr DType gain_type() const {
-    return f32_gains ? DType::f32 : type;
-  }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int turned_values() const {
     return rotary_size != 0 ? rotary_size : head_size;
   }
@@ -187,7 +184,7 @@ struct Variant {
 };
 MPK_FIELDS(Variant, type, head_size, group, sequence_rows, sequences, ragged_rows, waits,
            least_pages, most_splits, norm, rope, output, both_ways, skips_first, scale_bits, sinks,
-           f32_gains, value_norm, rotary_size, cache_only);
+           plus_one, value_norm, rotary_size, cache_only);
 
 /// The rows of one sequence that are live.
 struct Run {

@@ -1,8 +1,8 @@
-// How a matrix of narrow floats lies in memory, and how its codes reach a tensor core.
+// How a matrix of narrow numbers lies in memory, and how its codes reach a tensor core.
 //
 // As with 16-bit weights, a block of K holds one line for each row. Here eight lines lie together:
 // first their codes, as matrices of 8 x 16 bytes that ldmatrix and WGMMA read with no swizzle, and
-// then each line's scales. So one copy brings a tile its codes and their scales.
+// then each line's scales, and any zero points. So one copy brings a tile all of those.
 #pragma once
 
 #include "tasks/formats/narrow.h"
@@ -15,13 +15,14 @@ constexpr int kRowGroup = 8;
 /// Of each row, a thread holds this many registers for the four MMAs over one line of inputs.
 constexpr int kLineRegisters = 8;
 
-/// Scales stay bytes, or become f32.
-MPK_HOST_DEVICE constexpr DType stored_scale(DType type) {
-  return type == kAbsent || is_narrow(type) ? type : DType::f32;
+/// Scales of a byte, and those of integers, stay as they are. Others become f32.
+MPK_HOST_DEVICE constexpr DType stored_scale(DType type, DType codes = kAbsent) {
+  return type == kAbsent || is_narrow(type) || codes == DType::int4 ? type : DType::f32;
 }
 
+/// FP8, FP6 or FP4.
 MPK_HOST_DEVICE constexpr bool is_code(DType type) {
-  return is_narrow(type) && type != DType::ue8m0;
+  return is_narrow(type) && type < DType::ue8m0;
 }
 
 /// Whether a task can apply one scale of this type to each `group` values, or there are none.
@@ -32,12 +33,19 @@ MPK_HOST_DEVICE constexpr bool are_scales(DType type, int group) {
 }
 
 struct Format {
-  DType codes{};       ///< Absent for 16-bit weights.
-  int lane_bits = 16;  ///< That a value takes in an MMA's register: 16, 8 or 4.
-  DType scales{};      ///< Of those that vary along K, as stored,
-  int group = 0;       ///< and the values that share one.
+  DType codes{};        ///< Absent for 16-bit weights.
+  int lane_bits = 16;   ///< That a value takes in an MMA's register: 16, 8 or 4.
+  DType scales{};       ///< Of those that vary along K, as stored,
+  int group = 0;        ///< and the values that share one.
+  int zero_points = 0;  ///< Whether integers have one beside each of those scales.
 
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool is_valid() const {
+    if (codes == DType::int4) {
+      const bool has_groups = group == 16 || group == 32 || group == 64 || group == 128;
+      return lane_bits == 16 &&
+             (scales == kAbsent ? group == 0 && !zero_points : is_float(scales) && has_groups);
+    }
+    if (zero_points) return false;
     if (codes == kAbsent) return lane_bits == 16 && scales == kAbsent && group == 0;
     return is_code(codes) &&
            (lane_bits == 16 || lane_bits == 8 || (lane_bits == 4 && bits() == 4)) &&
@@ -49,15 +57,22 @@ struct Format {
     return codes == kAbsent ? kBlockK : bits() == 4 ? 256 : 128;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int code_bytes() const { return block_k() * bits() / 8; }
-  /// What one row's scales for a block take.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr int scale_bytes(DType type, int values) const {
-    return type == kAbsent ? 0 : round_up(block_k() / values * size_of(stored_scale(type)), 4);
+  /// What a row takes for a block, with one of this type for each so many values.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int bytes_for(DType type, int values) const {
+    return type == kAbsent ? 0 : round_up(block_k() / values * bits_of(type), 32) / 8;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int scale_bytes() const {
-    return scale_bytes(scales, group);
+    return bytes_for(scales, group);
+  }
+  /// Those of an input.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int scale_bytes(DType type, int values) const {
+    return bytes_for(stored_scale(type), values);
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int zero_bytes() const {
+    return zero_points ? bytes_for(codes, group) : 0;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int line_bytes() const {
-    return code_bytes() + scale_bytes();
+    return code_bytes() + scale_bytes() + zero_bytes();
   }
 
   /// A section is the part of a block that meets one 128-byte line of inputs.
@@ -77,6 +92,9 @@ struct Format {
   [[nodiscard]] MPK_HOST_DEVICE constexpr u32 scale_offset(u32 line) const {
     return line / 8 * 8 * line_bytes() + 8 * code_bytes() + line % 8 * scale_bytes();
   }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr u32 zero_offset(u32 line) const {
+    return (line / 8 + 1) * 8 * line_bytes() - (8 - line % 8) * zero_bytes();
+  }
 
   /// The place in its section of value i in register r of thread t, as the MMAs have it.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int value_index(int r, int t, int i) const {
@@ -84,7 +102,9 @@ struct Format {
   }
 
   /// A code's bits in its lane. In 16 bits they make a bf16 that is too small by a power of two.
+  /// An integer's are the lowest.
   [[nodiscard]] MPK_HOST_DEVICE constexpr u32 placed(u32 code) const {
+    if (codes == DType::int4) return code;
     const u32 sign = format_of(codes).sign();
     if (lane_bits == 16)
       return (code & sign) << (16 - bits()) | (code & (sign - 1)) << low_bit(codes, lane_bits);

@@ -44,7 +44,8 @@ Inputs stage_inputs(const Variant& v, const Descriptor& task) {
               ? get_element(v.type, address_of(task.operands[kInput], true, v.type, source, k), 0)
               : get_element(v.type, row, k);
       if (v.norm) {
-        x = rounded(v.type, x * (v.norms_inputs() ? norm_scale : 1) * get_element(v.type, gain, k));
+        const float factor = get_element(v.type, gain, k) + (v.plus_one ? 1.0F : 0);
+        x = rounded(v.type, x * (v.norms_inputs() ? norm_scale : 1) * factor);
       } else if (v.input_scales != kAbsent) {
         const char* scales = task.operands[kInputScales].row(source / task.scalars[kRowsPerScale]);
         x *= get_element(v.input_scales, scales, k / task.scalars[kColumnsPerScale]);
@@ -67,7 +68,7 @@ class Unpacker {
     if (format_.codes == kAbsent) return;
     deal_ = deal_of(format_);
     for (u32 code = 0; code < 1U << format_.bits(); ++code)
-      values_[format_.placed(code) >> unused_bits(format_.lane_bits)] =
+      values_[format_.placed(code) >> (is_integer() || format_.lane_bits < 16 ? 0 : kUnusedBits)] =
           from_narrow(format_.codes, code);
   }
 
@@ -79,8 +80,10 @@ class Unpacker {
         unpack_halves<from_bf16>(block, line, to);
       } else if (format_.codes == kAbsent) {
         unpack_halves<from_f16>(block, line, to);
-      } else if (format_.lane_bits == 16) {
+      } else if (is_integer()) {
         unpack_codes<16>(block, line, to);
+      } else if (format_.lane_bits == 16) {
+        unpack_codes<16, kUnusedBits>(block, line, to);
       } else if (format_.lane_bits == 8) {
         unpack_codes<8>(block, line, to);
       } else {
@@ -104,10 +107,12 @@ class Unpacker {
     for (int i = 0; i < 64; ++i) to[i] = Widen(bits[i]);
   }
 
-  /// No code reaches the lowest bits of a bf16.
-  static constexpr int unused_bits(int lane_bits) { return lane_bits == 16 ? 4 : 0; }
+  [[nodiscard]] bool is_integer() const { return format_.codes == DType::int4; }
 
-  template <int LaneBits>
+  /// No float's code reaches the lowest bits of a bf16.
+  static constexpr int kUnusedBits = 4;
+
+  template <int LaneBits, int UnusedBits = 0>
   void unpack_codes(const char* block, int line, float* to) const {
     const char* words = block + format_.code_offset(line, 0);
     for (float* next = to; next < to + block_k_; words += section_bytes_) {
@@ -120,15 +125,18 @@ class Unpacker {
       }
       for (const u32 word : std::bit_cast<std::array<u32, 4 * kLineRegisters>>(registers)) {
         for (int bit = 0; bit < 32; bit += LaneBits)
-          *next++ = values_[(word >> bit) % (1U << LaneBits) >> unused_bits(LaneBits)];
+          *next++ = values_[(word >> bit) % (1U << LaneBits) >> UnusedBits];
       }
     }
     if (format_.scales == kAbsent) return;
     const char* scales = block + format_.scale_offset(line);
     for (int s = 0, group = format_.group; s * group < block_k_; ++s) {
       const float scale = get_element(format_.scales, scales, s);
+      const float zero = format_.zero_points
+                             ? get_element(format_.codes, block + format_.zero_offset(line), s)
+                             : 0;
       for (int k = s * group; k < (s + 1) * group; k += 16) {
-        for (int i = 0; i < 16; ++i) to[k + i] *= scale;
+        for (int i = 0; i < 16; ++i) to[k + i] = (to[k + i] - zero) * scale;
       }
     }
   }

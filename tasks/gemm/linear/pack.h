@@ -13,14 +13,21 @@ struct PackJob {
   int first_row, rows, depth;
   Interleave interleave;
   Format format;
-  /// The source's rows are not codes, but each block's scales as they will be stored.
-  int moves_scales;
+  /// Rows of scales or zero points have each block's as they will be stored.
+  enum Part : int { kValues, kScales, kZeroPoints } part;
   Deal deal;
   Padding padding;
 
   [[nodiscard]] MPK_HOST_DEVICE i64 source_pitch() const {
-    if (moves_scales != 0) return i64{blocks()} * format.scale_bytes();
+    if (part != kValues) return i64{blocks()} * block_bytes();
     return bytes_of(format.codes, depth);
+  }
+
+  /// Of one row.
+  [[nodiscard]] MPK_HOST_DEVICE int block_bytes() const {
+    return part == kValues   ? format.code_bytes()
+           : part == kScales ? format.scale_bytes()
+                             : format.zero_bytes();
   }
 
   [[nodiscard]] MPK_HOST_DEVICE i64 pieces() const { return i64{rows} * row_pieces(); }
@@ -43,8 +50,9 @@ struct PackJob {
     const int block = piece / line_words();
     const int word = piece % line_words();
     auto* to = reinterpret_cast<u32*>(packed + i64{block} * pitch);
-    if (moves_scales != 0) {
-      to[format.scale_offset(line) / 4 + word] = reinterpret_cast<const u32*>(from)[piece];
+    if (part != kValues) {
+      const u32 offset = part == kScales ? format.scale_offset(line) : format.zero_offset(line);
+      to[offset / 4 + word] = reinterpret_cast<const u32*>(from)[piece];
     } else {
       to[format.code_offset(line, word / 4) / 4 + word % 4] =
           dealt_word(from, block, word / 4, word % 4);
@@ -53,9 +61,7 @@ struct PackJob {
 
  private:
   [[nodiscard]] MPK_HOST_DEVICE int blocks() const { return ceil_div(depth, format.block_k()); }
-  [[nodiscard]] MPK_HOST_DEVICE int line_words() const {
-    return (moves_scales != 0 ? format.scale_bytes() : format.code_bytes()) / 4;
-  }
+  [[nodiscard]] MPK_HOST_DEVICE int line_words() const { return block_bytes() / 4; }
   /// A piece is 16 bytes of 16-bit values, or a word of anything else.
   [[nodiscard]] MPK_HOST_DEVICE int row_pieces() const {
     return format.codes == kAbsent ? ceil_div(padding.padded(depth), 8) : blocks() * line_words();

@@ -74,6 +74,8 @@ struct Variant {
   int wide;
   int packed_input, packed_output;  ///< Those lie as a 16-bit weight does.
   int odd_width;
+  int plus_one;     ///< The norm multiplies by 1 + gain.
+  int zero_points;  ///< Integer weights have one beside each of their `scales`.
 
   /// A fused norm's scale, 1 / RMS, is known only once the whole row has been read. In bf16 it
   /// multiplies the finished sums. In f16 a small input times its gain would underflow, so the
@@ -102,7 +104,11 @@ struct Variant {
   }
 
   [[nodiscard]] MPK_HOST_DEVICE constexpr Format format() const {
-    return {weights, !is_narrow(type) ? 16 : block_scaled() && both_fp4() ? 4 : 8, scales, group};
+    return {weights,
+            !is_narrow(type)               ? 16
+            : block_scaled() && both_fp4() ? 4
+                                           : 8,
+            scales, group, zero_points};
   }
 
   /// What a GPU needs for its product to be one instruction.
@@ -187,11 +193,12 @@ struct Variant {
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool rounds_scaled_weights() const {
     return wide && scales != kAbsent && !scales_as_it_widens();
   }
-  /// Whether a wide tile can have these types. A scaled weight could leave the range of f16, and
-  /// a block's scales wait in registers.
+  /// Whether a wide tile can have these types. A scaled weight could leave the range of f16, unless
+  /// it was made from one, and a block's scales wait in registers.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool has_wide_types() const {
     return is_half(type) && format().scale_bytes() <= 16 &&
-           (type == DType::bf16 || scales == kAbsent || scales_as_it_widens());
+           (type == DType::bf16 || scales == kAbsent || scales == DType::f16 ||
+            scales_as_it_widens());
   }
 
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool fits_registers() const {
@@ -200,7 +207,8 @@ struct Variant {
 };
 MPK_FIELDS(Variant, type, batch_tile, weight_rows, stage_blocks, unaligned, norm, bias, gated,
            residual, output, exact_output, weights, scales, group, line_scales, input_scales,
-           input_group, scaled, gathers, wide, packed_input, packed_output, odd_width);
+           input_group, scaled, gathers, wide, packed_input, packed_output, odd_width, plus_one,
+           zero_points);
 
 /// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
 /// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.

@@ -2,12 +2,20 @@
 #pragma once
 
 #include "tasks/gemm/linear/product.cuh"
+#include "tasks/ptx/floats.cuh"
 
 namespace mpk::linear {
 
 /// Where the scale of value k of a block lies, after its line's first.
 MPK_HOST_DEVICE constexpr int scale_index(DType type, int group, int k) {
-  return k / group * size_of(stored_scale(type));
+  return k / group * size_of(type);
+}
+
+/// The scale in the lowest bits of a word, whose others are zero.
+template <DType T>
+MPK_DEVICE float scale_of(u32 bits) {
+  if constexpr (is_half(T)) return ptx::low_half<T>(bits);
+  return T == DType::f32 ? __uint_as_float(bits) : from_narrow(T, bits);
 }
 
 /// The scales of one thread's accumulators in an MMA tile, for the span that starts at k.
@@ -28,7 +36,7 @@ class SpanScales {
     if constexpr (V.input_scales != kAbsent) {
       inputs_ = stage +
                 constant<V>().input_scale_offset(step, first_input_line<V>(me) + me.lane % 4 * 2) +
-                scale_index(V.input_scales, V.input_group, k);
+                scale_index(stored_scale(V.input_scales), V.input_group, k);
     }
   }
 
@@ -49,8 +57,7 @@ class SpanScales {
  private:
   template <DType T>
   static MPK_DEVICE float load(u32 address) {
-    const u32 bits = ptx::load_shared<size_of(T)>(address);
-    return T == DType::f32 ? __uint_as_float(bits) : from_narrow(T, bits);
+    return scale_of<T>(ptx::load_shared<size_of(T)>(address));
   }
 
   float weights_[2] = {1, 1};

@@ -175,7 +175,9 @@ class Stager<false, C, V> {
       const float low = ptx::low_half<V.type>(values.word[i]);
       const float high = ptx::high_half<V.type>(values.word[i]);
       square = fmaf(high, high, fmaf(low, low, square));
-      values.word[i] = ptx::multiply_pairs<V.type>(values.word[i], gains.word[i]);
+      values.word[i] = V.plus_one
+                           ? ptx::multiply_add_pairs(values.word[i], gains.word[i], values.word[i])
+                           : ptx::multiply_pairs<V.type>(values.word[i], gains.word[i]);
     }
   }
 
@@ -183,7 +185,8 @@ class Stager<false, C, V> {
     Eight normalised = Eight::unpack<V.type>(values);
     const Eight factors = Eight::unpack<V.type>(gains);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) normalised.at[i] *= scale * factors.at[i];
+    for (int i = 0; i < 8; ++i)
+      normalised.at[i] *= scale * (V.plus_one ? 1 + factors.at[i] : factors.at[i]);
     values = normalised.pack<V.type>();
   }
 

@@ -50,7 +50,7 @@ class Words {
 };
 
 /// For one thread, the two rows of a 16-row MMA tile in one step.
-template <Variant V>
+template <Variant V, bool Integers = V.weights == DType::int4>
 class Widener {
   static constexpr Format kFormat = V.format();
   static constexpr int kExponent = 127 - format_of(V.weights).bias();
@@ -99,6 +99,37 @@ class Widener {
  private:
   u32 own_[2][2] = {};
   u32 factors_[2][2] = {};
+};
+
+/// An integer plus 8 becomes the mantissa of a float whose last bit is worth 1. So does its zero
+/// point, and their difference is exact.
+template <Variant V>
+class Widener<V, true> {
+  static constexpr Format kFormat = V.format();
+  static constexpr int kZeroWords = kFormat.zero_bytes() / 4;
+  static constexpr u32 kZero = V.type == DType::bf16 ? 0x43084308 : 0x64086408;
+
+ public:
+  Widener() = default;
+  MPK_DEVICE Widener(u32 weights, u32 line, int /*lane*/) {
+#pragma unroll
+    for (int i = 0; i < 2 * kZeroWords; ++i) {
+      zeros_[i % 2][i / 2] = ptx::load_shared<4>(weights + kFormat.zero_offset(line) +
+                                                 kFormat.code_offset(i % 2 * 8, 0) + i / 2 * 4);
+    }
+  }
+
+  MPK_DEVICE void start(int /*section*/) {}
+
+  [[nodiscard]] MPK_DEVICE u32 operator()(u32 placed, int h, int k) const {
+    u32 zero = 0;
+    if constexpr (kZeroWords > 0)
+      zero = (zeros_[h][k / V.group / 8] >> k / V.group % 8 * 4 & 15) * 0x10001;
+    return ptx::add_pairs<V.type>(placed ^ kZero, zero ^ kZero ^ 0x80008000U);
+  }
+
+ private:
+  u32 zeros_[2][greater(kZeroWords, 1)] = {};
 };
 
 }  // namespace mpk::linear

@@ -64,9 +64,11 @@ class Weights<V, true> {
     } else {
       const int byte = linear::scale_index(V.scales, V.group, k);
       const u32 word = scales_[h][byte / 4];
-      const float scale = V.scales == DType::f32
-                              ? __uint_as_float(word)
-                              : from_narrow(V.scales, word >> byte % 4 * 8 & 0xff);
+      if constexpr (V.scales == V.type)
+        return ptx::multiply_pairs<V.type>(pair,
+                                           __byte_perm(word, 0, byte % 4 == 0 ? 0x1010 : 0x3232));
+      const float scale =
+          linear::scale_of<V.scales>(word >> byte % 4 * 8 & ~0U >> (32 - bits_of(V.scales)));
       return ptx::make_pair<V.type>(ptx::low_half<V.type>(pair) * scale,
                                     ptx::high_half<V.type>(pair) * scale);
     }

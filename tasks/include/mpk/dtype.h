@@ -14,6 +14,7 @@ enum class DType {
   fp6_e3m2 = 8,
   fp4_e2m1 = 9,  ///< Two values in a byte, the first in the low half.
   ue8m0 = 10,    ///< A power of two, for scales.
+  int4 = 11,     ///< From -8 to 7, for weights. Two in a byte, the first in the low half.
 };
 
 }  // namespace mpk

@@ -51,7 +51,8 @@ MPK_DEVICE void norm_held_rows(const Descriptor& task, Thread me) {
         Eight x = Eight::unpack<V.input>(held[c]);
         const Eight own = Eight::unpack<V.gain>(gains[c - first]);
 #pragma unroll
-        for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * scale * own.at[i];
+        for (int i = 0; i < 8; ++i)
+          x.at[i] = x.at[i] * scale * (V.plus_one ? 1 + own.at[i] : own.at[i]);
         if (exists(c))
           x.store<V.output, false>(
               linear::address_of(output, V.packed_output, V.output, row, column(c)), 0, 8);

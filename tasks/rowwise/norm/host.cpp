@@ -49,7 +49,8 @@ void run(const Variant& v, const Descriptor& task) {
     const float scale = 1 / std::sqrt(squares / static_cast<float>(tile.columns) +
                                       std::bit_cast<float>(task.scalars[kEpsilon]));
     for (int c = 0; c < tile.columns; ++c) {
-      const float gain = get_element(v.gain, task.operands[kGain].row(0), c);
+      const float gain =
+          get_element(v.gain, task.operands[kGain].row(0), c) + (v.plus_one ? 1.0F : 0);
       float value = input(c) * scale * gain;
       if (v.bias != kAbsent) value += get_element(v.bias, task.operands[kBias].row(0), c);
       set_element(v.output,

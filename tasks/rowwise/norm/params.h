@@ -23,8 +23,10 @@ struct Variant {
   /// evenly.
   int held_chunks;
   int packed_output;  ///< It lies as a 16-bit weight does.
+  int plus_one;       ///< It multiplies by 1 + gain.
 };
-MPK_FIELDS(Variant, input, gain, output, unaligned, centred, bias, held_chunks, packed_output);
+MPK_FIELDS(Variant, input, gain, output, unaligned, centred, bias, held_chunks, packed_output,
+           plus_one);
 
 constexpr int kChunkColumns = 8 * 32;
 constexpr int kMaxHeldChunks = 32;

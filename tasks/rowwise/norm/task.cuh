@@ -46,7 +46,8 @@ struct Task : MathOnly<C> {
         const Eight gain =
             Eight::load<V.gain, V.unaligned>(task.operands[kGain].row(0), column, count);
 #pragma unroll
-        for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * scale * gain.at[i];
+        for (int i = 0; i < 8; ++i)
+          x.at[i] = x.at[i] * scale * (V.plus_one ? 1 + gain.at[i] : gain.at[i]);
         if constexpr (V.bias != kAbsent) {
           const Eight bias =
               Eight::load<V.bias, V.unaligned>(task.operands[kBias].row(0), column, count);

@@ -6,7 +6,7 @@ namespace {
 enum AttentionOptions {
   kWithScale = 1,
   kWithSinks = 2,
-  kWithF32Gains = 4,
+  kWithPlusOne = 4,
   kWithValueNorm = 8,
   kWithReader = 16,  ///< A second layer, which only reads the caches.
   kWithoutNorms = 32,
@@ -18,6 +18,7 @@ GraphCase with_options(const AttentionShape& shape, int options, int rotary_size
   Json attention = graph["layers"].back();
   Json layers = Json::array();
   for (Json layer : graph["layers"]) {
+    if (layer["op"] == "head_norm") layer["plus_one"] = (options & kWithPlusOne) != 0;
     if (layer["op"] == "rope" && rotary_size > 0) layer["rotary_size"] = rotary_size;
     if (layer["op"] == "rope")
       layer["scaling"] = {{"rope_type", "linear"}, {"factor", 2}, {"attention_factor", 0.8}};
@@ -28,9 +29,6 @@ GraphCase with_options(const AttentionShape& shape, int options, int rotary_size
   if ((options & kWithSinks) != 0) {
     graph["weights"]["sinks"] = {{"shape", {shape.group * shape.key_heads}}, {"std", 4}};
     attention["sinks"] = "sinks";
-  }
-  for (const char* gain : {"q_gain", "k_gain"}) {
-    if ((options & kWithF32Gains) != 0) graph["weights"][gain]["dtype"] = "f32";
   }
   if ((options & kWithValueNorm) != 0) {
     layers.push_back({{"op", "scale"}, {"input", "v"}, {"factor", 4}, {"output", "v"}});
@@ -59,19 +57,19 @@ std::vector<GraphCase> attention_option_cases(bool wide) {
         with_options({512, 2, 1, 1, 140, 4, 0, true, "bf16", 5}, kGemma),
         with_options({512, 1, 2, 3, 50, 3, 70, true, "f16", 7, true}, kSinks, 128),
         with_options({64, 3, 2, 3, 50, 4, 30, true, "bf16", 5, true}, kSinks | kWithReader),
-        with_options({256, 2, 1, 1, 133, 3}, kWithF32Gains, 64)};
+        with_options({256, 2, 1, 1, 133, 3}, kWithPlusOne, 64)};
     cases[1].host_cc = 120;
     return cases;
   }
   return {with_options({512, 16, 1, 2, 1, 7}, kGemma),
           with_options({512, 3, 2, 2, 13, 2, 20, true, "f16", 5, true}, kSinks),
-          with_options({512, 1, 1, 1, 3, 9}, kWithF32Gains, 128),
+          with_options({512, 1, 1, 1, 3, 9}, kWithPlusOne, 128),
           with_options({64, 8, 2, 2, 1, 12}, kSinks),
           with_options({64, 3, 2, 2, 20, 6, 100}, kSinks | kWithScale | kWithReader, 16),
           with_options({128, 2, 1, 2, 2, 3}, kWithSinks),
-          with_options({256, 6, 1, 2, 1, 3}, kWithF32Gains, 64),
+          with_options({256, 6, 1, 2, 1, 3}, kWithPlusOne, 64),
           with_options({96, 1, 3, 2, 2, 3}, kWithValueNorm, 48),
-          with_options({80, 2, 1, 2, 1, 2}, kWithF32Gains | kWithValueNorm),
+          with_options({80, 2, 1, 2, 1, 2}, kWithPlusOne | kWithValueNorm),
           with_options({80, 2, 1, 2, 1, 2}, kWithValueNorm, 20)};
 }
 

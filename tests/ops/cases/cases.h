@@ -57,6 +57,15 @@ std::vector<GraphCase> penalty_cases();
 /// `lookup`, and `sample` and `advance` with drafts.
 std::vector<GraphCase> draft_cases();
 
+struct DeltaShape {
+  int key_heads, heads, key_size, value_size;
+  int sequences, rows;
+  bool ragged = false;  ///< Each sequence then has two copies, too.
+  const char* dtype = "bf16";
+};
+GraphCase delta_case(const DeltaShape& shape);
+std::vector<GraphCase> delta_cases();
+
 /// concat, slice, pad and shift, and `sample` as a drafter uses it.
 std::vector<GraphCase> arrange_cases();
 std::vector<GraphCase> delay_cases();
@@ -69,6 +78,9 @@ std::vector<GraphCase> mqa_cases();
 
 /// Each way to store a weight, beside 16-bit and narrow inputs, at sizes that no block divides.
 std::vector<GraphCase> narrow_cases();
+/// Linears and experts with int4 weights: on a narrow worker, and on a wide one.
+std::vector<GraphCase> integer_cases();
+std::vector<GraphCase> wide_integer_cases();
 
 /// Linears whose inputs are quantised on the way: FP8 by FP8, and with `all` each MMA of SM120.
 std::string narrow_mma_graph(bool all);

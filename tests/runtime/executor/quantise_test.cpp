@@ -28,10 +28,12 @@ struct QuantiseMode {
 };
 
 /// Those of `--quantize`, and others that a plan for a quantised checkpoint may have.
-constexpr std::array<QuantiseMode, 6> kQuantiseModes{{{DType::fp8_e4m3, DType::f32, 0},
+constexpr std::array<QuantiseMode, 8> kQuantiseModes{{{DType::fp8_e4m3, DType::f32, 0},
                                                       {DType::fp6_e2m3, DType::fp8_e4m3, 32},
                                                       {DType::fp4_e2m1, DType::fp8_e4m3, 16},
                                                       {DType::fp4_e2m1, DType::ue8m0, 32},
+                                                      {DType::int4, DType::bf16, 64},
+                                                      {DType::int4, DType::f16, 64},
                                                       {DType::fp8_e5m2, DType::bf16, 128},
                                                       {DType::fp8_e4m3, DType::f16, 0}}};
 

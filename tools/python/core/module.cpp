@@ -59,7 +59,7 @@ void encode(const nb::ndarray<const float, nb::c_contig, nb::device::cpu>& value
 
 void define_tensors(nb::module_& module) {
   nb::enum_<DType> types(module, "DType");
-  for (DType type = DType::bf16; type <= DType::ue8m0; type = DType{static_cast<int>(type) + 1})
+  for (DType type = DType::bf16; type <= DType::int4; type = DType{static_cast<int>(type) + 1})
     types.value(std::string(to_string(type)).c_str(), type);
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)

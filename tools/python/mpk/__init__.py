@@ -21,6 +21,7 @@ fp6_e2m3 = DType.fp6_e2m3
 fp6_e3m2 = DType.fp6_e3m2
 fp4_e2m1 = DType.fp4_e2m1
 ue8m0 = DType.ue8m0
+int4 = DType.int4
 
 __all__ = [
     "LLM",
@@ -49,6 +50,7 @@ __all__ = [
     "fp8_e5m2",
     "from_torch",
     "i32",
+    "int4",
     "load",
     "ue8m0",
 ]

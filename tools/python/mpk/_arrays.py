@@ -27,10 +27,11 @@ _NAMES = {
     DType.fp6_e3m2: "float6_e3m2fn",
     DType.fp4_e2m1: "float4_e2m1fn",
     DType.ue8m0: "float8_e8m0fnu",
+    DType.int4: "int4",
 }
 _NUMPY = {dtype: np.dtype(getattr(ml_dtypes, name, name)) for dtype, name in _NAMES.items()}
 _EXTENDED = {_NUMPY[dtype]: dtype for dtype, name in _NAMES.items() if hasattr(ml_dtypes, name)}
-_PACKED_BITS = {DType.fp6_e2m3: 6, DType.fp6_e3m2: 6, DType.fp4_e2m1: 4}
+_PACKED_BITS = {DType.fp6_e2m3: 6, DType.fp6_e3m2: 6, DType.fp4_e2m1: 4, DType.int4: 4}
 
 
 @dataclass(frozen=True, eq=False)

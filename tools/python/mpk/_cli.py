@@ -36,10 +36,10 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     add("--revision", metavar="NAME", help="a branch, a tag or a commit on the hub")
     add("--base", metavar="MODEL", help="the base of a LoRA adapter (default: the adapter's)")
     add("--family", metavar="FILE", help="a family file, for a model that mpk does not know")
-    meaning = "what drafts tokens: lookup (the default), none, or a drafter's name or folder"
+    meaning = "what drafts tokens: lookup, mtp, none, or a drafter's name or folder"
     add("--draft", metavar="DRAFTER", help=meaning)
     add("--dtype", choices=["bf16", "f16"], help="to compute in (default: the checkpoint's)")
-    add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4"], help="narrow the weights")
+    add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4", "int4"], help="narrow the weights")
     add("--context", type=int, metavar="N", help="the most tokens in a conversation")
     add("--plan", metavar="FILE", help="a plan from mpk-compile, to load instead of compiling")
     meaning = "keys that replace those of generation_config.json; null removes one"

@@ -83,10 +83,10 @@ def find_files(
 
 def find_drafter(draft: str | os.PathLike[str] | None) -> str:
     """The value of CompileOptions.draft."""
-    if draft is None or draft in ("lookup", "none"):
+    if draft is None or draft in ("lookup", "mtp", "none"):
         return str(draft or "")
     if not isinstance(draft, str | os.PathLike) or draft == "":
-        raise InputError(f"draft must be lookup, none, a folder or a name, not {draft!r:.80}")
+        raise InputError(f"draft must be lookup, mtp, none, a folder or a name, not {draft!r:.80}")
     try:
         return str(_find_folder(draft, None, lambda _: None).absolute())
     except InputError as error:

@@ -57,7 +57,7 @@ class LLM:
         family: str | os.PathLike[str] | None = None,
         draft: str | os.PathLike[str] | None = None,
         dtype: Literal["bf16", "f16"] | DType | None = None,
-        quantize: Literal["fp8", "fp6", "nvfp4", "mxfp4"] | None = None,
+        quantize: Literal["fp8", "fp6", "nvfp4", "mxfp4", "int4"] | None = None,
         batch: int | None = None,
         context: int | None = None,
         cache: int | None = None,

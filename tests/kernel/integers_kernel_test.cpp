@@ -1,0 +1,19 @@
+// The machine code of int4 weights.
+#include "tests/kernel/sass.h"
+#include "tests/ops/cases/cases.h"
+#include "tests/support/catch.h"
+#include "tests/support/graphs.h"
+
+namespace mpk::test {
+
+TEST_CASE("no form of int4 uses local memory", "[.spills]") {
+  for (const int cc : {90, 120}) {
+    for (const GraphCase& graph : {integer_cases()[0], integer_cases()[3], integer_cases()[7],
+                                   wide_integer_cases()[0], wide_integer_cases()[1]}) {
+      CAPTURE(cc, graph.json);
+      Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+    }
+  }
+}
+
+}  // namespace mpk::test
