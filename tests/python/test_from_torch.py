@@ -43,6 +43,7 @@ def test_functions_match_at_awkward_values():
     def functions(x, y):
         results = {name: getattr(torch, name)(x) for name in names.split()}
         pairs = ("atan2", "maximum", "div", "fmod", "remainder", "pow", "logical_xor", "ge")
+        pairs += ("copysign", "fmax", "hypot")
         return results | {name: getattr(torch, name)(y, y[:, None]) for name in pairs}
 
     check(functions, x, y)
@@ -71,6 +72,7 @@ def test_indices_that_are_known_only_at_run_time():
         written[:, 1::2, 0] = x[:, :2, 1]
         written[written > 1] = -1
         picked = x[rows, at[:, 0]], x[rows[:, None], at, at - 3]
+        picked += x[:, 0].scatter(1, at, 2.0), x[:, 0].scatter_add(1, at // 2, x[:, 1])
         return picked, x.gather(1, at[..., None].expand(-1, -1, 5)), written, x.topk(3), x.sort(1)
 
     check(function, torch.randn(3, 4, 6), torch.randint(4, (3, 2)), max_batch=5)
@@ -83,13 +85,14 @@ def test_convolutions_pools_and_their_norms():
         *(nn.Conv2d(8, 8, (3, 1), groups=4, dilation=2), nn.GroupNorm(2, 8), nn.PReLU()),
         *(nn.AvgPool2d(2, 1, 1, count_include_pad=False), nn.AdaptiveAvgPool2d(1), nn.Flatten(2)),
         nn.Conv1d(8, 4, 2, padding=2, stride=2),
+        nn.ConvTranspose1d(4, 6, 3, stride=3, padding=1, output_padding=1, groups=2, dilation=2),
     )
     image(torch.randn(4, 3, 13, 10))  # So that the batch norm has statistics.
     check(image.eval(), torch.randn(2, 3, 13, 10), max_batch=3)
 
 
 def test_a_recurrent_layer_has_its_batch_in_another_place():
-    check(nn.GRU(5, 8, batch_first=True), torch.randn(2, 3, 5), max_batch=4)
+    check(nn.LSTM(5, 8, 2, batch_first=True), torch.randn(2, 2, 5), max_batch=4)
 
 
 def test_attention_with_groups_and_masks():
@@ -188,9 +191,10 @@ class Forgetful(nn.Module):
     [
         (lambda x: x - x.mean(0), "mixes the items"),
         (lambda x: x.flip(0), "mixes the items"),
+        (lambda x: x + torch.arange(x.shape[0]).flip(0)[:, None], "mixes the items"),
         (lambda x: x @ x.T, "mixes the items"),
         (lambda x: x / x.shape[0], "depend on the size of the batch"),
-        (lambda x: x.double(), "float64"),
+        (lambda x: x.double(), r"test_from_torch.py:\d+.*float64"),
         (lambda x: x.long() % 2**31, "integer past"),
         (lambda x: x.to(torch.uint8) + 1, "wrap around"),
         (lambda x: x if x.sum() > 0 else -x, "cannot trace"),

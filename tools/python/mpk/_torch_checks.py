@@ -16,6 +16,8 @@ SHORT_INTEGERS = (torch.int8, torch.uint8, torch.int16)
 ARITHMETIC = ("abs", "add", "sub", "mul", "neg", "pow", "sum", "cumsum", "_to_copy", "copy")
 # The arguments that may follow the size of the batch.
 SIZES = ("size", "shape", "stride", "end", "repeats")
+# Along the batch, these would make a constant's first items depend on its last ones.
+NOT_CAUSAL = ("cat", "flip", "roll", "sort", "_softmax", "_log_softmax")
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -52,12 +54,18 @@ def check_use_of_batch(node: Any, is_constant: bool) -> None:
     """The graph is made for the largest batch, so no value may depend on that size."""
     name, own = name_of(node.target), batch_dims(node)
     fields = (argument.name for argument in node.target._schema.arguments)
-    for field, argument in [*zip(fields, node.args, strict=False), *node.kwargs.items()]:
+    arguments = dict(zip(fields, node.args, strict=False)) | node.kwargs
+    for field, argument in arguments.items():
         for each in filter(batch_dims, pytree.tree_leaves(argument)):
             if isinstance(each.meta["val"], SYMBOLS):
                 if field not in SIZES and not name.startswith(("_assert", "sym_")):
                     raise Unsupported("its values depend on the size of the batch")
-            elif not own or (is_constant and name in ("cat", "flip", "roll", "_softmax")):
+            elif not own:
                 raise Unsupported("it mixes the items of the batch")
     if len(own) > 1:
         raise Unsupported("it mixes the items of the batch")
+    if own and is_constant and name in NOT_CAUSAL:
+        along = pytree.tree_leaves(arguments.get("dim", arguments.get("dims", 0))) or own
+        rank = pytree.tree_leaves(node.meta["val"])[0].dim()
+        if own[0] in [dim % rank for dim in along]:
+            raise Unsupported("it mixes the items of the batch")

@@ -173,7 +173,7 @@ class Converter:
             return pytree.tree_map(lambda each: replace(source, index=each), index)
         if name == "as_strided":
             return restrided(node.args[0].meta["val"], *args, **kwargs)
-        if name not in OPS:
+        if name not in OPS or "reduce" in kwargs:
             raise Unsupported
         dtype = pytree.tree_leaves(node.meta["val"])[0].dtype
         check_integers(name, dtype, operands)

@@ -53,6 +53,8 @@ class Function(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
+        # Otherwise PyTorch records only the lines of functions that are called `forward`.
+        getattr(torch.fx.proxy, "_register_stack_trace_anchor", id)(function)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         return self.function(*inputs, **named)

@@ -37,12 +37,16 @@ FORMULAS = {
     "atan2": "atan({x} / where({x} == 0 and {y} == 0, 1, {y})) + "
     "({y} + 1 / {y} < 0) * where({x} + 1 / {x} < 0, -pi, pi)",
     "atanh": "(log1p({x}) - log1p(-{x})) / 2",
+    "copysign": "where({y} + 1 / {y} < 0, -abs({x}), abs({x}))",
     "cosh": "(exp({x}) + exp(-{x})) / 2",
     "eq": "{x} == {y}",
     "exp2": "2 ** {x}",
+    "fmax": "where({x} > {y} or {y} != {y}, {x}, {y})",
+    "fmin": "where({x} < {y} or {y} != {y}, {x}, {y})",
     "fmod": "{x} - {y} * trunc({x} / {y})",
     "ge": "{x} >= {y}",
     "gt": "{x} > {y}",
+    "hypot": "sqrt({x} * {x} + {y} * {y})",
     "isinf": "abs({x}) == inf",
     "isnan": "{x} != {x}",
     "le": "{x} <= {y}",
@@ -428,6 +432,12 @@ def cat(b: Builder, dtype: Any, parts: Sequence[Value], dim: int = 0) -> Value:
     return b.result(name, shape, dtype, frame, core)
 
 
+@op("stack")
+def stack(b: Builder, dtype: Any, parts: Sequence[Value], dim: int = 0) -> Value:
+    """PyTorch would join them along a size that they have, which may be the batch."""
+    return cat(b, dtype, [viewed(part, lambda t: t.unsqueeze(dim)) for part in parts], dim)
+
+
 @op("constant_pad_nd")
 def pad(b: Builder, dtype: Any, x: Value, sizes: Sequence[int], value: Any = 0) -> Value:
     for dim, (before, after) in enumerate(zip(sizes[::2], sizes[1::2], strict=True), 1):
@@ -504,11 +514,38 @@ def embedding(b: Builder, dtype: Any, table: Value, ids: Value, *_: Any) -> Valu
     return b.result(name, shape, dtype, frame, 1)
 
 
+def checked(b: Builder, index: Value, size: int) -> Value:
+    """The same index, but one that is out of range makes the run fail."""
+    places = torch.arange(size)
+    return places[index] if is_known(index) else looked_up(b, torch.int64, places, index)
+
+
 @op("one_hot")
 def one_hot(b: Builder, dtype: Any, x: Value, num_classes: int) -> Value:
-    classes = torch.arange(num_classes)
-    checked = viewed(looked_up(b, dtype, classes, x), lambda t: t.unsqueeze(-1))
-    return b.map("{x} == {y}", dtype, x=checked, y=classes)
+    own = viewed(checked(b, x, num_classes), lambda t: t.unsqueeze(-1))
+    return b.map("{x} == {y}", dtype, x=own, y=torch.arange(num_classes))
+
+
+def scatter(
+    formula: str, b: Builder, dtype: Any, /, x: Value, dim: int, index: Value, source: Value
+) -> Value:
+    """Each element of `x` looks for its own place among the indices."""
+    rows = moved(x, dim, -1)
+    places, _ = paired(checked(b, index, rows.shape[-1]), dim)
+    if places.shape[:-2] != rows.shape[:-1]:
+        raise Unsupported("its indices must have the tensor's other sizes")
+    if shape_of(source):
+        source, _ = paired(viewed(source, lambda t: t[tuple(map(slice, index.shape))]), dim)
+    own = torch.arange(rows.shape[-1])[:, None]
+    rows = viewed(rows, lambda t: t.unsqueeze(-1))
+    result = b.reduce(formula, dtype, x=rows, at=places, own=own, new=source)
+    return reshaped(moved(result, -1, dim), shape_of(x))
+
+
+OPS["scatter_add"] = partial(scatter, "{x} + sum(where({at} == {own}, {new}, 0))")
+OPS["scatter"] = partial(
+    scatter, "where(max({at} == {own}), max(where({at} == {own}, {new}, -inf)), {x})"
+)
 
 
 @op("gather")
@@ -607,6 +644,11 @@ def is_mask(indices: Sequence[Value]) -> bool:
     return len(indices) == 1 and indices[0].dtype is torch.bool
 
 
+def per_size(given: Any, count: int) -> list[int]:
+    """PyTorch lets one number stand for all."""
+    return [given] * count if isinstance(given, int) else list(given) * (count // len(given))
+
+
 def windows(
     b: Builder,
     dtype: Any,
@@ -619,10 +661,7 @@ def windows(
 ) -> Value:
     """A view of the padded value, with one more size for each window's elements."""
     count = len(taps)
-    stride, padding, dilation = (
-        [each] * count if isinstance(each, int) else list(each) * (count // len(each))
-        for each in (stride or taps, padding, dilation)
-    )
+    stride, padding, dilation = (per_size(x, count) for x in (stride or taps, padding, dilation))
 
     def view(tensor: Any) -> Any:
         for size, step, gap in zip(taps, stride, dilation, strict=True):
@@ -646,7 +685,7 @@ def max_pool(
 ) -> Value:
     if ceil_mode or not dtype.is_floating_point:
         raise Unsupported("it has ceil_mode, or integers")
-    rows = windows(b, dtype, x, (size * 2)[:2], stride, padding, dilation, -math.inf)
+    rows = windows(b, dtype, x, per_size(size, 2), stride, padding, dilation, -math.inf)
     return b.reduce("max({x})", dtype, x=rows), Unsupported("a pool gives no indices")
 
 
@@ -664,7 +703,7 @@ def average_pool(
 ) -> Value:
     if ceil_mode or not dtype.is_floating_point:
         raise Unsupported("it has ceil_mode, or integers")
-    shape = (size * 2)[:2], stride, padding, 1
+    shape = per_size(size, 2), stride, padding, 1
     rows = windows(b, dtype, x, *shape)
     count = divisor_override or rows.shape[-1]
     if not count_include_pad and not divisor_override:
@@ -687,9 +726,19 @@ def convolution(
     groups: int,
 ) -> Value:
     """The windows are a view, which a linear reads, or with groups a formula."""
-    if transposed:
-        raise Unsupported("it is transposed")
     taps = weight.shape[2:]
+    if transposed:  # The same as the reversed filter, over an input with zeros between its values.
+        sizes = (per_size(each, len(taps)) for each in (stride, padding, dilation, output_padding))
+        for dim, (tap, step, cut, gap, more) in enumerate(zip(taps, *sizes, strict=True), 2):
+            spread = pad(b, dtype, viewed(moved(x, dim, -1), lambda t: t[..., None]), [0, step - 1])
+            edge = (tap - 1) * gap - cut
+            ends = [edge, edge + more - (step - 1)]
+            x = moved(pad(b, dtype, viewed(spread, lambda t: t.flatten(-2)), ends), -1, dim)
+        weight = viewed(
+            weight, lambda t: t.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+        )
+        weight = viewed(weight, lambda t: t.flip(list(range(2, t.dim()))))
+        stride, padding = [1], [0]
     rows = windows(b, dtype, x, taps, stride, padding, dilation)
     rows = viewed(rows, lambda t: t.movedim(1, -2).flatten(-2).unflatten(-1, (groups, -1)))
     if groups == 1:
