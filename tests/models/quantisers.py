@@ -15,7 +15,7 @@ LEFT_ALONE = "model.layers.0.mlp.down_proj"
 
 def save(model, folder, tensors, scheme):
     folder.mkdir(exist_ok=True)
-    save_file({k: v.contiguous() for k, v in tensors.items()}, folder / "model.safetensors")
+    save_file({k: v.contiguous().clone() for k, v in tensors.items()}, folder / "model.safetensors")
     config = model.config.to_dict() | {"quantization_config": scheme}
     (folder / "config.json").write_text(json.dumps(config))
 
@@ -115,7 +115,7 @@ def in_integers(scheme, quantise):
                 packed, plain[f"{name}.weight"] = quantise(linear)
                 del tensors[f"{name}.weight"]
                 tensors |= packed.state_dict(prefix=f"{name}.")
-        save(model, folder, {name: tensor.clone() for name, tensor in tensors.items()}, scheme)
+        save(model, folder, tensors, scheme)
         return plain
 
     return write
