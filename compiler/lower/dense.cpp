@@ -80,7 +80,7 @@ std::optional<DenseWork> dense_linear(const Layer& layer, const Lowering& loweri
   const ValueId input = layer["input"];
   const DType weights = lowering.value(layer["weight"]).dtype;
   if (is_narrow(weights)) return std::nullopt;
-  const DenseWork work =
+  DenseWork work =
       plain_product(input, {layer["weight"], layer["bias"], 0}, layer["residual"], lowering);
   if (weights == DType::f32) return work;
   const bool spares_work =

@@ -10,21 +10,18 @@
 namespace mpk {
 namespace {
 
-using linear::kLineBytes;
-using linear::Variant;
-
 /// The most input lines in a stage: more would keep a stager warp from its next one.
 constexpr int kStagerLines = 64;
 
 /// Sets the stage's length, or returns false if even the shortest does not fit.
-bool size_stage(Variant& v, int depth, const Machine& machine) {
+bool size_stage(linear::Variant& v, int depth, const Machine& machine) {
   const Rung& rung = machine.rung;
   const int most_bytes =
       (rung.shared_bytes - kReservedBytes - machine.more_scratch) / least_stages(rung.task_set);
   const int fold = v.fold();
   v.stage_blocks = fold;
   if (v.stage_bytes() > most_bytes) return false;
-  for (Variant next = v;; v = next) {
+  for (linear::Variant next = v;; v = next) {
     next.stage_blocks += fold;
     if (next.stage_blocks > linear::kMaxStageBlocks || next.stage_bytes() > most_bytes ||
         next.stage_blocks * v.weight_rows * v.format().code_bytes() > rung.stage_weight_bytes ||
@@ -38,13 +35,13 @@ bool size_stage(Variant& v, int depth, const Machine& machine) {
 }
 
 /// The time that a worker's math takes for one step of a stage.
-double step_ns(const Variant& v) {
+double step_ns(const linear::Variant& v) {
   const linear::Format format = v.format();
   const double warpgroups = v.splits_k() ? 1 : 2;
   if (format.codes == kAbsent) {
     // Each warpgroup reads both operands of each of its MMAs from shared memory.
     const double lines = v.mma_tiles() * (linear::kMmaRows + 8.0 * v.mma_blocks());
-    return warpgroups * lines * kLineBytes / cost::kSharedBytesPerNs;
+    return warpgroups * lines * linear::kLineBytes / cost::kSharedBytesPerNs;
   }
   return warpgroups * v.mma_tiles() * format.sections() * 4 *
          (cost::kWidenNs + cost::kMmaNs * v.mma_blocks());
@@ -52,7 +49,7 @@ double step_ns(const Variant& v) {
 
 /// Sets the tiling's `task_ns`, and returns the whole wave's time.
 double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machine& machine) {
-  const Variant& v = tiling.variant;
+  const linear::Variant& v = tiling.variant;
   double tasks = 0;
   double lines = 0;
   for (const int count : problem.lines) {
@@ -64,7 +61,7 @@ double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machin
   const double blocks = round_up(tiling.slice_blocks, v.stage_blocks);
   const double weight_bytes = blocks * v.weight_rows * v.format().line_bytes();
   const double input_bytes =
-      blocks * std::min(v.batch_tile, problem.rows) * v.format().sections() * kLineBytes;
+      blocks * std::min(v.batch_tile, problem.rows) * v.format().sections() * linear::kLineBytes;
 
   // Tiles of rows share one read of the weights from memory.
   const double bandwidth = machine.rung.gigabytes_per_second;
@@ -96,7 +93,7 @@ LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine)
       problem.rows, problem.types.gathers ? linear::kMaxGatheredRows : linear::kMaxBatchTile))));
   LinearTiling best{};
   double best_ns = std::numeric_limits<double>::infinity();
-  Variant v = problem.types;
+  linear::Variant v = problem.types;
   for (v.batch_tile = std::min(widest, kStagerLines / v.format().sections());
        v.batch_tile <= widest; v.batch_tile *= 2) {
     for (v.weight_rows = group; v.fits_registers(); v.weight_rows += group) {

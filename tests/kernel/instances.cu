@@ -30,7 +30,8 @@
 #include "tasks/sampling/lookup/task.cuh"
 
 using namespace mpk;
-using enum DType;
+using DType::bf16, DType::f16, DType::f32, DType::i32, DType::fp8_e4m3, DType::fp6_e2m3,
+    DType::fp4_e2m1, DType::ue8m0;
 
 template <>
 struct custom::Function<0> {
@@ -46,6 +47,16 @@ constexpr linear::Variant kFp8{fp8_e4m3, 16,       64,  1,   0, 0,   0,   0, f32
 constexpr linear::Variant kBlockScaled{fp6_e2m3, 8,        64,    1,  0, 0,     0,  0, f32, bf16,
                                        0,        fp4_e2m1, ue8m0, 32, 0, ue8m0, 32, 0, 0};
 
+constexpr linear::Variant kIntegers{.type = f16,
+                                    .batch_tile = 1,
+                                    .weight_rows = 32,
+                                    .stage_blocks = 2,
+                                    .output = f16,
+                                    .weights = DType::int4,
+                                    .scales = f16,
+                                    .group = 128,
+                                    .zero_points = 1};
+
 constexpr formula::Walk kRows{bf16, 2, 512, 0, 0, 1, 1, {{512, 1}, {8, 512}}};
 constexpr formula::Target kTarget{{bf16, 0, 512, 0, 0, 1, 1, {{512, 1}, {8, 512}}}, -1, 1};
 constexpr formula::Program kShares{
@@ -59,7 +70,7 @@ template <Config C>
 using AllTasks = Worker<
     C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
     linear::Task<C, linear::Variant{f16, 64, 96, 1, 1, 0, 0, 0, f16, f32, 0}>,
-    linear::Task<C, kBlockScaled>,
+    linear::Task<C, kBlockScaled>, linear::Task<C, kIntegers>,
     grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 2, 64, 4, 4, kWidened}>,
     grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 32, 64, 4, 2, kFp8}>,
     combine::Task<C, combine::Variant{bf16, 2, 2, f32, 4, 0, f32, bf16, 1}>,

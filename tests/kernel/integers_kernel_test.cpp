@@ -6,9 +6,9 @@
 
 namespace mpk::test {
 
-TEST_CASE("no form of int4 uses local memory", "[.spills]") {
+TEST_CASE("int4 linears and experts use no local memory", "[.spills]") {
   for (const int cc : {90, 120}) {
-    for (const GraphCase& graph : {integer_cases()[0], integer_cases()[3], integer_cases()[7],
+    for (const GraphCase& graph : {integer_cases()[0], integer_cases()[2], integer_cases()[7],
                                    wide_integer_cases()[0], wide_integer_cases()[1]}) {
       CAPTURE(cc, graph.json);
       Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();

@@ -10,7 +10,7 @@ import transformers
 from quantisers import save
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools/bench"))
-from accuracy import separate_experts  # noqa: E402
+from accuracy import separate_experts
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 
@@ -137,7 +137,8 @@ DROPS = [
         "attention's gate",
         text=(
             '{"block": "attention", "if": "attends"}',
-            '{"op": "scale", "input": "n", "factor": 1e-9, "output": "n", "if": "attends"}, {"block": "attention", "if": "attends"}',
+            '{"op": "scale", "input": "n", "factor": 1e-9, "output": "n", "if": "attends"},'
+            '{"block": "attention", "if": "attends"}',
         ),
     ),
     Drop("qwen3_5_text", "partial RoPE", {"rotary_size": None}),

@@ -21,7 +21,7 @@ bool accepts_shape(const Variant& v, int key_heads, std::span<const int> scalars
 
 void add_transform_accesses(const Variant& v, std::vector<Access>& all) {
   for (const int gain : {kQueryGain, kKeyGain}) {
-    if (v.norm && !(v.cache_only && gain == kKeyGain))
+    if (v.norm && (!v.cache_only || gain != kKeyGain))
       all.push_back(vector_access(gain, v.type, 0, v.head_size, !v.padded()));
   }
   if (v.rope)

@@ -63,7 +63,7 @@ std::vector<GraphCase> integer_cases() {
           integer_linears({"bf16", "bf16", 0, true}, 70, 600, 5, 63),
           integer_linears({"f16", "f32", 0}, 3, 300, 5, 3),
           integer_experts({"f16", "f16", 32, true}, 9, 6),
-          integer_experts({"bf16", "bf16", 64}, 1, 1)};
+          integer_experts({"bf16", "bf16", 16}, 1, 1)};
 }
 
 std::vector<GraphCase> wide_integer_cases() {
