@@ -112,6 +112,12 @@ def test_an_example_that_is_given_twice_makes_two_inputs():
     check_same(mpk.from_torch(lambda a, b: a - 2 * b, (x, x))(x, y), x - 2 * y)
 
 
+def test_a_module_that_was_made_in_inference_mode():
+    with torch.inference_mode():
+        module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.LayerNorm(4)).eval()
+    check(module, torch.randn(2, 3))
+
+
 class Average(nn.Module):
     def __init__(self):
         super().__init__()
@@ -198,6 +204,7 @@ class Forgetful(nn.Module):
         (lambda x: x.long() % 2**31, "integer past"),
         (lambda x: x.to(torch.uint8) + 1, "wrap around"),
         (lambda x: x if x.sum() > 0 else -x, "cannot trace"),
+        (lambda x: F.scaled_dot_product_attention(*[x[:, None].repeat(1, 1, 65)] * 3), "its heads"),
         (Forgetful(), r"assigns self\.h.*register_buffer"),
     ],
 )
@@ -269,3 +276,10 @@ def test_torch_compile_follows_shapes_parameters_and_buffers(installed, monkeypa
     nn.init.ones_(modules[0].weight)
     with pytest.raises(mpk.InputError, match="no gradients"):
         check_call(0, 2).sum().backward()
+
+
+def test_torch_compile_follows_a_float_that_varies(installed):
+    compiled = torch.compile(lambda x, factor: x * factor, backend="mpk", fullgraph=True)
+    x = torch.randn(3, device=DEVICE)
+    for factor in (1.0, 2.0, 0.3):
+        check_same(compiled(x, factor), x * factor)

@@ -83,7 +83,7 @@ def _torch(gpu: int) -> Library:
         return partial(torch.empty, *tensor.shape, dtype=dtype, device=device)
 
     # Tensor.__dlpack__ and torch.cuda.current_stream are Python, and each costs more than a launch.
-    on_gpu = gpu >= 0 and torch.backends.cuda.is_built()
+    on_gpu = gpu >= 0 and torch.cuda.is_available()
     return Library(
         export=torch.utils.dlpack.to_dlpack,
         stream=partial(torch._C._cuda_getCurrentRawStream, gpu) if on_gpu else lambda: 0,

@@ -10,22 +10,34 @@ from ._core import InputError
 from ._torch import TorchProgram
 
 
+def is_number(argument: Any) -> bool:
+    """torch.compile passes a Python float that has varied as such a tensor."""
+    is_double = getattr(argument, "dtype", None) is torch.float64
+    return is_double and argument.is_cpu and not argument.dim()
+
+
+def is_input(argument: Any) -> bool:
+    return not isinstance(argument, torch.nn.Parameter) and not is_number(argument)
+
+
 class Bound(torch.nn.Module):  # type: ignore[misc]
-    """Holds the parameters among a traced graph's arguments, and takes the others."""
+    """Holds the parameters and floats among a traced graph's arguments, and takes the others."""
 
     def __init__(self, traced: Any, arguments: Sequence[Any]) -> None:
         super().__init__()
         self.run = torch.fx.Interpreter(traced).run
-        self.is_held = [isinstance(each, torch.nn.Parameter) for each in arguments]
-        self.held = torch.nn.ParameterList(
-            x for x in arguments if isinstance(x, torch.nn.Parameter)
+        self.places = [i for i, each in enumerate(arguments) if is_input(each)]
+        self.numbers = {i: each.item() for i, each in enumerate(arguments) if is_number(each)}
+        self.held = torch.nn.ParameterDict(
+            {str(i): x for i, x in enumerate(arguments) if i not in {*self.places, *self.numbers}}
         )
 
     def forward(self, *inputs: Any) -> Any:
-        held, others = iter(self.held), iter(inputs)
-        arguments = [next(held if is_held else others) for is_held in self.is_held]
+        arguments = dict(zip(self.places, inputs, strict=True))
+        arguments |= {int(i): each for i, each in self.held.items()}
+        arguments |= {i: torch.tensor(x, dtype=torch.float64) for i, x in self.numbers.items()}
         with torch.fx.traceback.preserve_node_meta():  # So that errors name the user's lines.
-            return self.run(*arguments)
+            return self.run(*(arguments[i] for i in sorted(arguments)))
 
 
 class NoBackward(torch.autograd.Function):  # type: ignore[misc]
@@ -60,8 +72,9 @@ def backend(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
 
     def run(*arguments: Any) -> Any:
         programs = programs_for([x for x in arguments if isinstance(x, torch.nn.Parameter)])
-        others = tuple(x for x in arguments if not isinstance(x, torch.nn.Parameter))
+        others = tuple(filter(is_input, arguments))
         key = tuple(x.shape if isinstance(x, torch.Tensor) else x for x in others)
+        key += tuple(x.item().hex() for x in arguments if is_number(x))
         if key not in programs:
             device = "gpu" if any(getattr(x, "is_cuda", False) for x in arguments) else "cpu"
             programs[key] = TorchProgram(Bound(module, arguments), others, {}, 1, device)

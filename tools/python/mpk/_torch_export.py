@@ -66,8 +66,7 @@ def without_fast_paths() -> Iterator[None]:
     enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with torch.inference_mode(False), torch.no_grad():
-            yield
+        yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)
 
@@ -115,7 +114,8 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], batch: in
     if not callable(module):
         raise InputError(f"from_torch takes a module or a function, not a {type(module).__name__}")
     module = module if isinstance(module, torch.nn.Module) else Function(module)
-    with without_fast_paths(), without_assignments():
+    mode = torch.inference_mode(any(each.is_inference() for each in module.parameters()))
+    with mode, torch.no_grad(), without_fast_paths(), without_assignments():
         (args, kwargs), shapes = examples((args, kwargs), batch)
         try:
             program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)

@@ -81,6 +81,7 @@ REDUCTIONS = {
 # A formula can choose among this many tensors.
 MOST_PARTS = 6
 MOST_PUTS = 16
+LARGEST_HEAD = 256
 # `sort` and `cumsum` take each pair of a row's values.
 MOST_PAIRED = 4096
 
@@ -380,6 +381,8 @@ def attention(
 ) -> Value:
     if dropout_p:
         raise Unsupported("it has dropout; call eval() on the module")
+    if max(query.shape[-1], value.shape[-1]) > LARGEST_HEAD:
+        raise Unsupported(f"its heads have more than {LARGEST_HEAD} values")
     operands = {"query": query, "key": key, "value": value}
     if attn_mask is not None:
         mask = viewed(attn_mask, torch.atleast_2d)
