@@ -1,5 +1,6 @@
 #include "compiler/lower/dense_tiling.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 

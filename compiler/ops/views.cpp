@@ -2,6 +2,7 @@
 // is a mapping, so what reads its result can read its input instead.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "compiler/ops/mapped.h"
 #include "runtime/io/fail.h"

@@ -1,5 +1,6 @@
 #include "mpk/executor.h"
 
+#include "runtime/io/safetensors.h"
 #include "runtime/plan/ladder.h"
 #include "tasks/formats/numbers.h"
 #include "tests/support/catch.h"
@@ -46,6 +47,13 @@ TEST_CASE("the public interface computes a known answer, and names misuse") {
   executor.run();
   CHECK(output == std::array{4.5F, 7.5F, 2.5F, 0.5F});
   CHECK(input == std::array{1.0F, 1.0F, 2.0F, -1.0F});
+
+  const TempDir dir;
+  save_safetensors(dir / "w",
+                   std::array{tensor_of({"w", DType::f32, {2, 2}}, [](i64) { return 2; })});
+  executor.bind_file(dir / "w");
+  executor.run();
+  CHECK(output == std::array{5.5F, 4.5F, 4.5F, 0.5F});
 }
 
 TEST_CASE("the ladder matches exactly") {

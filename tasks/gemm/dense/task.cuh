@@ -61,13 +61,13 @@ struct Task {
                       lesser(kLines, tile.columns - first)};
       Epilogue epilogue(task, part, 0, me);
       epilogue.load();  // Its bias and residual arrive during the product.
-      if (kHeldBlocks == kBlocks && first == 0) hold_inputs(task, 0, me);
+      if (kHeldBlocks == kBlocks && first == 0) hold_inputs(task, 0);
       Sums sums = {};
 #pragma unroll 1
       for (int block = 0; block < kBlocks; block += kMathWarps, ++next) {
         if (kHeldBlocks < kBlocks && block % kHeldBlocks == 0) {
           Pipe::sync_math();
-          hold_inputs(task, block * kBlockK, me);
+          hold_inputs(task, block * kBlockK);
         }
         Pipe::await_stage(stages[next]);
         if (block + me.warp < kBlocks) {
@@ -99,7 +99,9 @@ struct Task {
   }
 
   /// Runs the prologue for the columns from `first` on.
-  static MPK_DEVICE void hold_inputs(const Descriptor& task, int first, Thread me) {
+  static MPK_DEVICE void hold_inputs(const Descriptor& task, int first) {
+    // Otherwise its addresses are computed ahead of the loops around it, and held in registers.
+    const Thread me = Thread::current();
     const Tile tile{task.tile.row, task.tile.rows, first, lesser(kHeldK, kDepth - first)};
     Prologue::run(task, tile, me, [&](const Prologue& own) MPK_INLINED {
       own.for_each_run([&](u32 row, u32 column, const float* results, int /*first*/) MPK_INLINED {
