@@ -40,7 +40,7 @@ Target choose_target(const CompileOptions& options) {
 }
 
 void refuse_model_options(const CompileOptions& options) {
-  if (!options.quantize.empty())
+  if (!options.quantize.empty() || !options.kv_cache_dtype.empty())
     fail("only a checkpoint can be quantised; a graph declares its own types");
   if (!options.dtype.empty() || !options.family.empty() || !options.base.empty() ||
       !options.draft.empty())

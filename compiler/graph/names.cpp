@@ -30,7 +30,7 @@ Value Names::read_tensor(const std::string& name, const Json& json, Value::Kind 
   if (json.contains("dtype")) value.dtype = as_dtype(json["dtype"]);
   check_size(value);
   if (value.dtype == DType::int4 && kind != Value::weight) fail("only a weight can be int4");
-  if (is_narrow(value.dtype) && kind == Value::state) {
+  if (is_narrow(value.dtype) && value.dtype != DType::fp8_e4m3 && kind == Value::state) {
     fail("state cannot be {}", to_string(value.dtype));
   }
   if (json.contains("std")) {

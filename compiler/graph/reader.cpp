@@ -246,6 +246,8 @@ class Reader {
       fail("{} is a weight, which can be i32 only as the order of another", subject);
     if (value.dtype == DType::int4 && (field.kind != Field::weight || field.type != kFloatOrNarrow))
       fail("{} is int4, which only the weight of a linear or a grouped_linear can be", subject);
+    if (value.kind == Value::state && is_narrow(value.dtype) && field.type != value.dtype)
+      fail("{} is a narrow state, which can only be the kv_cache of attention", subject);
     if (field.type == (is_narrow(value.dtype) ? kFloatOrNarrow : kAnyType)) return id;
     const bool any_float = field.type <= kAbsent;
     if (any_float ? !is_float(value.dtype) : value.dtype != field.type) {

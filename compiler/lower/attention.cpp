@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 
 #include "compiler/lower/builder.h"
 #include "compiler/lower/cost.h"
@@ -15,11 +16,20 @@ namespace {
 constexpr int kAmpleSplitPages = 16;
 
 int pack_cache(ValueId cache, const attention::Variant& v, TableBuilder& builder) {
+  if (cache == kNoValue) return kNoBuffer;
   return builder.packed({{.layout = Packing::matrix,
                           .weight = cache,
                           .count = static_cast<int>(rows_of(builder.value(cache))),
                           .run = v.padding().run,
                           .padded_run = v.padding().padded_run}});
+}
+
+std::vector<float> constants_of(const AttentionWork& work) {
+  std::vector<float> table;
+  if (work.value_cache == kNoValue)  // In the order of attention::CacheScales.
+    table = {work.key_scale, work.value_scale, 1 / work.key_scale, 1 / work.value_scale};
+  std::ranges::copy(work.query.rotation.table, std::back_inserter(table));
+  return table;
 }
 
 /// The values of keys that an item is likely to meet.
@@ -89,11 +99,15 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
   const Value& shape = builder.value(result);
   const auto rows = static_cast<int>(rows_of(shape));
   const auto heads = static_cast<int>(columns_of(shape)) / query.head_size;
-  const auto key_heads = static_cast<int>(columns_of(builder.value(key_cache))) / query.head_size;
+  const bool is_fp8 = value_cache == kNoValue;
+  const auto key_heads =
+      static_cast<int>(columns_of(builder.value(key_cache))) / query.head_size / (is_fp8 ? 2 : 1);
   const ValueId starts = builder.value(positions).row_starts;
-  const auto is_written = [&](ValueId id) { return !builder.value(id).is_settled(); };
+  const auto is_written = [&](ValueId id) {
+    return id != kNoValue && !builder.value(id).is_settled();
+  };
   attention::Variant v{
-      .type = builder.value(key_cache).dtype,
+      .type = builder.value(query.input).dtype,
       .head_size = query.head_size,
       .group = heads / key_heads,
       .sequence_rows = sequence_rows(shape, builder.value(positions)),
@@ -111,7 +125,8 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
       .plus_one = query.plus_one,
       .value_norm = norms_values,
       .rotary_size = query.turned_values() == query.head_size ? 0 : query.turned_values(),
-      .cache_only = value == kNoValue};
+      .cache_only = value == kNoValue,
+      .fp8_cache = is_fp8};
   const auto buffer = [&](ValueId id) { return builder.stored(id).buffer; };
   using namespace attention;
   OperationSpec operation{.label = label,
@@ -126,7 +141,7 @@ void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& bu
                                        {kValueCache, pack_cache(value_cache, v, builder)},
                                        {kQueryGain, buffer(query.gain)},
                                        {kKeyGain, buffer(key.gain)},
-                                       {kFrequencies, builder.constant(query.rotation.table)}},
+                                       {kFrequencies, builder.constant(constants_of(*this))}},
                           .scalars = {{kWindow, window},
                                       {kQueryEpsilon, std::bit_cast<int>(query.epsilon)},
                                       {kKeyEpsilon, std::bit_cast<int>(key.epsilon)},

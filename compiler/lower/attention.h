@@ -12,7 +12,9 @@ struct AttentionWork final : Work {
   bool norms_values = false;  ///< As the keys, but with no gain.
   ValueId sinks = kNoValue;   ///< Only without gains.
   float scale = 0;            ///< Of the scores. 0 stands for the usual one.
-  ValueId key_cache = kNoValue, value_cache = kNoValue;
+  ValueId key_cache = kNoValue;
+  ValueId value_cache = kNoValue;        ///< Without one, the key cache is FP8 and holds both.
+  float key_scale = 1, value_scale = 1;  ///< Of an FP8 cache.
   ValueId positions = kNoValue, pages = kNoValue;
   int window = 0;
   bool causal = true, skips_first = false;

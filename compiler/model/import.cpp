@@ -5,6 +5,7 @@
 #include "compiler/graph/fields.h"
 #include "compiler/graph/graph.h"
 #include "compiler/model/config.h"
+#include "compiler/model/fp8_cache.h"
 #include "compiler/model/layer_tensors.h"
 #include "compiler/model/narrow.h"
 #include "compiler/model/slice.h"
@@ -155,6 +156,9 @@ i64 context_limit(const fs::path& folder, const CompileOptions& options) {
 ImportedModel import_model(const fs::path& folder, const CompileOptions& options) {
   if (!options.dtype.empty() && options.dtype != "bf16" && options.dtype != "f16")
     fail("a model runs in bf16 or f16, not in {}", quote(options.dtype));
+  if (!options.kv_cache_dtype.empty() && options.kv_cache_dtype != "fp8")
+    fail("a KV cache is fp8 or has the model's own type, and cannot be {}",
+         quote(options.kv_cache_dtype));
   const fs::path base = base_folder(folder, options.base);
   const ConfiguredFamily configured = configure_family(base, options);
   const Family& family = configured.family;
@@ -180,6 +184,8 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
     consult_weights(checkpoint, graph);
   }
   if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
+  if (!options.kv_cache_dtype.empty())
+    in_context(base.string(), [&] { declare_fp8_caches(base, loading, graph); });
   if (!options.dtype.empty()) graph["dtype"] = options.dtype;
   ImportedModel imported{to_text(graph), settings};
   imported.drafter = choose_drafter(family, folder, base, options.draft, imported.graph);

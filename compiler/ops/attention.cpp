@@ -21,49 +21,76 @@ namespace {
 using mpk::attention::kNoWindow;
 using mpk::attention::kPageTokens;
 
-/// The value whose columns are the key heads.
-const Value& key_heads_of(const Layer& layer, const Graph& graph) {
-  return graph.values[layer[layer["key"] == kNoValue ? "key_cache" : "key"]];
+/// An FP8 cache is one state, in which each code of a key is followed by that of the value.
+bool has_fp8_cache(const Layer& layer) { return layer["kv_cache"] != kNoValue; }
+
+/// The cache that holds the keys.
+ValueId key_cache_of(const Layer& layer) {
+  return layer[has_fp8_cache(layer) ? "kv_cache" : "key_cache"];
+}
+
+i64 key_columns(const Layer& layer, const Graph& graph) {
+  if (layer["key"] != kNoValue) return columns_of(graph.values[layer["key"]]);
+  return ceil_div(columns_of(graph.values[key_cache_of(layer)]), has_fp8_cache(layer) ? 2 : 1);
+}
+
+/// What the queries, keys and values are rounded to.
+DType working_type(const Layer& layer, const std::vector<Value>& values) {
+  const DType type = values[layer[has_fp8_cache(layer) ? "query" : "key_cache"]].dtype;
+  return is_half(type) ? type : DType::bf16;
+}
+
+void check_fields(const Layer& layer) {
+  if ((layer["key"] == kNoValue) != (layer["value"] == kNoValue))
+    fail(R"(it takes both "key" and "value", or neither)");
+  for (const char* field : {"key_cache", "value_cache"}) {
+    if ((layer[field] != kNoValue) == has_fp8_cache(layer))
+      fail(R"(it takes both "key_cache" and "value_cache", or else "kv_cache")");
+  }
+  for (const char* field : {"key_scale", "value_scale"}) {
+    if (layer.numbers.contains(field) && !has_fp8_cache(layer))
+      fail(R"(it takes a {} only with a "kv_cache")", quote(field));
+  }
 }
 
 void check_caches(const Layer& layer, const Graph& graph) {
-  const Value& key = key_heads_of(layer, graph);
-  const Value& cache = graph.values[layer["key_cache"]];
-  for (const char* field : {"key_cache", "value_cache"}) {
-    expect_shape(layer, graph, field, {cache.shape.front(), kPageTokens, columns_of(key)},
-                 fmt::format("pages of {} tokens of key {}", kPageTokens, quote(key.name)));
-  }
-  if (!is_half(cache.dtype) || graph.values[layer["value_cache"]].dtype != cache.dtype) {
+  const Value& cache = graph.values[key_cache_of(layer)];
+  const i64 columns = key_columns(layer, graph);
+  const std::string pages =
+      fmt::format("pages of {} tokens with keys of {} columns", kPageTokens, columns);
+  expect_shape(layer, graph, "kv_cache", {cache.shape.front(), kPageTokens, 2 * columns}, pages);
+  for (const char* field : {"key_cache", "value_cache"})
+    expect_shape(layer, graph, field, {cache.shape.front(), kPageTokens, columns}, pages);
+  if (has_fp8_cache(layer)) {
+    if (cache.scales != kNoValue || cache.tensor_scale != kNoValue)
+      fail(R"(the scales of its kv_cache must be its own "key_scale" and "value_scale")");
+  } else if (graph.values[layer["value_cache"]].dtype != cache.dtype || !is_half(cache.dtype)) {
     fail("its caches must both be bf16, or both f16");
   }
 }
 
 TensorInfo infer(const Layer& layer, const Graph& graph) {
   const Value& query = graph.values[layer["query"]];
-  const Value& key = key_heads_of(layer, graph);
-  if ((layer["key"] == kNoValue) != (layer["value"] == kNoValue))
-    fail(R"(it takes both "key" and "value", or neither)");
+  check_fields(layer);
+  const i64 columns = key_columns(layer, graph);
   const auto size = static_cast<i64>(layer.number("head_size"));
   if (!mpk::attention::has_head_size(size))
     fail("head_size is {}, but must be a multiple of 4 up to 256, or 512", size);
-  if (columns_of(key) % size != 0 || columns_of(query) % columns_of(key) != 0) {
+  if (columns % size != 0 || columns_of(query) % columns != 0) {
     fail(
-        "query {} has {} columns and key {} has {}, but they must be whole heads of {}, with a "
+        "query {} has {} columns and the keys have {}, but they must be whole heads of {}, with a "
         "whole number of query heads for each key head",
-        quote(query.name), columns_of(query), quote(key.name), columns_of(key), size);
+        quote(query.name), columns_of(query), columns, size);
   }
   Shape shape = query.shape;
-  shape.back() = columns_of(key);
+  shape.back() = columns;
   for (const char* field : {"key", "value"})
     expect_shape(layer, graph, field, shape, "query " + quote(query.name));
   expect_shape(layer, graph, "sinks", {columns_of(query) / size},
                "the heads of query " + quote(query.name));
-  if (!std::isnormal(static_cast<float>(layer.number("scale", 1))))
-    fail("its scale is {}, which is outside the range of f32", layer.number("scale"));
   check_caches(layer, graph);
-  expect_pages(layer, graph, query, graph.values[layer["key_cache"]]);
-  if (sequence_rows(query, graph.values[layer["positions"]]) *
-          (columns_of(query) / columns_of(key)) >
+  expect_pages(layer, graph, query, graph.values[key_cache_of(layer)]);
+  if (sequence_rows(query, graph.values[layer["positions"]]) * (columns_of(query) / columns) >
       kMaxSize) {
     fail("a sequence has more than the limit of {} queries for each key head", kMaxSize);
   }
@@ -71,50 +98,72 @@ TensorInfo infer(const Layer& layer, const Graph& graph) {
 }
 
 void annotate(const Layer& layer, Graph& graph) {
-  annotate_pages(layer, graph, graph.values[layer["query"]], graph.values[layer["key_cache"]]);
+  annotate_pages(layer, graph, graph.values[layer["query"]], graph.values[key_cache_of(layer)]);
 }
 
 /// The keys or the values that one layer can see.
 class Tokens {
  public:
-  Tokens(const Layer& layer, const Graph& graph, Operands& operands, std::string_view fresh,
-         std::string_view cache)
-      : fresh_(layer[fresh] == kNoValue ? nullptr : &operands.doubles(layer[fresh])),
-        info_(graph.values[layer[cache]]) {
+  /// `field` is "key" or "value".
+  Tokens(const Layer& layer, const Graph& graph, Operands& operands, const std::string& field)
+      : cache_(layer[has_fp8_cache(layer) ? "kv_cache" : field + "_cache"]),
+        info_(graph.values[cache_]),
+        width_(key_columns(layer, graph)),
+        step_(columns_of(info_) / width_),
+        first_(field == "key" ? 0 : step_ - 1),
+        scale_(static_cast<float>(layer.number(field + "_scale", 1))) {
     if (info_.is_settled()) {
-      stored_ = operands.stored(layer[cache]);
+      stored_ = operands.stored(cache_);
     } else {
-      updated_ = &operands.doubles(layer[cache]);
+      updated_ = &operands.doubles(cache_);
+    }
+    if (layer[field] != kNoValue) fresh_ = operands.doubles(layer[field]);
+    if (!has_fp8_cache(layer)) return;
+    const DType type = working_type(layer, graph.values);
+    for (double& value : fresh_) {
+      const float wide = rounded(type, static_cast<float>(value));
+      if (field == "key" || std::isfinite(wide))
+        value = from_narrow(info_.dtype, to_narrow(info_.dtype, wide * (1 / scale_)));
     }
   }
 
   [[nodiscard]] double in_row(i64 row, i64 column) const {
-    return (*fresh_)[row * columns_of(info_) + column];
+    return fresh_[row * width_ + column] * scale_;
   }
   [[nodiscard]] double in_slot(i64 slot, i64 column) const {
-    const i64 index = slot * columns_of(info_) + column;
+    return held(index_of(slot, column)) * scale_;
+  }
+
+  [[nodiscard]] Doubles contents() const {
+    Doubles cache(info_.elements());
+    for (i64 i = 0; i < std::ssize(cache); ++i) cache[i] = held(i);
+    return cache;
+  }
+
+  /// Puts each row in its slot. A negative slot leaves the row out.
+  void append(const std::vector<i64>& slots, Doubles& cache) const {
+    for (i64 i = 0; i < std::ssize(fresh_); ++i) {
+      if (slots[i / width_] >= 0) cache[index_of(slots[i / width_], i % width_)] = fresh_[i];
+    }
+  }
+
+ private:
+  [[nodiscard]] i64 index_of(i64 slot, i64 column) const {
+    return (slot * width_ + column) * step_ + first_;
+  }
+  [[nodiscard]] double held(i64 index) const {
     return updated_ != nullptr ? (*updated_)[index]
                                : get_element(info_.dtype, stored_.data.get(), index);
   }
 
-  /// The cache with each row in its slot. A negative slot leaves the row out.
-  [[nodiscard]] Doubles appended(const std::vector<i64>& slots) const {
-    const i64 width = columns_of(info_);
-    Doubles cache(info_.elements());
-    for (i64 i = 0; i < std::ssize(cache); ++i) cache[i] = in_slot(i / width, i % width);
-    for (i64 row = 0; row < std::ssize(slots); ++row) {
-      if (fresh_ != nullptr && slots[row] >= 0)
-        std::copy_n(&(*fresh_)[row * width], width, &cache[slots[row] * width]);
-    }
-    return cache;
-  }
-
- private:
-  const Doubles* fresh_;
+  ValueId cache_;
   const Value& info_;
+  i64 width_, step_, first_;
+  float scale_;
+  Doubles fresh_;  ///< As the cache will hold them.
   HostTensor stored_;
-  const Doubles* updated_ =
-      nullptr;  ///< In its place, once an earlier layer has written the cache.
+  /// In its place, once an earlier layer has written the cache.
+  const Doubles* updated_ = nullptr;
 };
 
 Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
@@ -122,12 +171,12 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
   const Doubles& queries = operands.doubles(layer["query"]);
   const std::vector<RowPlace> places = place_rows(layer, graph, operands, shape);
   const Doubles& pages = operands.doubles(layer["pages"]);
-  const Tokens keys(layer, graph, operands, "key", "key_cache");
-  const Tokens values(layer, graph, operands, "value", "value_cache");
+  const Tokens keys(layer, graph, operands, "key");
+  const Tokens values(layer, graph, operands, "value");
   const auto size = static_cast<i64>(layer.number("head_size"));
   const auto window = static_cast<i64>(layer.number("window", kNoWindow));
   const i64 heads = columns_of(shape) / size;
-  const i64 group = columns_of(shape) / columns_of(key_heads_of(layer, graph));
+  const i64 group = columns_of(shape) / key_columns(layer, graph);
   const bool has_keys = layer["key"] != kNoValue;
   const i64 table = graph.values[layer["pages"]].shape.back();
   const double scale = layer.number("scale", 1 / std::sqrt(size));
@@ -181,15 +230,20 @@ Doubles reference(const Layer& layer, const Graph& graph, Operands& operands) {
     std::vector<i64> slots(places.size());
     for (i64 row = 0; row < std::ssize(slots); ++row)
       slots[row] = places[row].start < 0 ? -1 : slot(row, places[row].position);
-    operands.give(cache, (field == "key_cache" ? keys : values).appended(slots));
+    Doubles contents = (field == "value_cache" ? values : keys).contents();
+    if (field != "value_cache") keys.append(slots, contents);
+    if (field != "key_cache") values.append(slots, contents);
+    operands.give(cache, std::move(contents));
   }
   return output;
 }
 
 void lower(const Layer& layer, Lowering& lowering) {
   AttentionWork work;
-  work.key_cache = layer["key_cache"];
+  work.key_cache = key_cache_of(layer);
   work.value_cache = layer["value_cache"];
+  work.key_scale = static_cast<float>(layer.number("key_scale", 1));
+  work.value_scale = static_cast<float>(layer.number("value_scale", 1));
   work.positions = layer["positions"];
   work.pages = layer["pages"];
   work.window = static_cast<int>(layer.number("window", kNoWindow));
@@ -198,7 +252,7 @@ void lower(const Layer& layer, Lowering& lowering) {
   work.sinks = layer["sinks"];
   work.scale = static_cast<float>(layer.number("scale"));
   const auto size = static_cast<int>(layer.number("head_size"));
-  const DType type = lowering.value(work.key_cache).dtype;
+  const DType type = working_type(layer, lowering.values());
   const auto has_type = [&](ValueId id) { return lowering.value(id).dtype == type; };
   const auto typed = [&](std::string_view field) {
     if (layer[field] == kNoValue || has_type(layer[field])) return layer[field];
@@ -246,8 +300,11 @@ Op attention() {
           {{"query", Field::activation},
            {"key", Field::activation, true},
            {"value", Field::activation, true},
-           {"key_cache", Field::state},
-           {"value_cache", Field::state},
+           {"key_cache", Field::state, true},
+           {"value_cache", Field::state, true},
+           {"kv_cache", Field::state, true, DType::fp8_e4m3},
+           {"key_scale", Field::number, true},
+           {"value_scale", Field::number, true},
            {"positions", Field::table, false, DType::i32},
            {"pages", Field::table, false, DType::i32},
            {"head_size", Field::size},

@@ -15,8 +15,15 @@ bool moves_scales(const Packing& packing) {
          packing.layout == Packing::nan_marks;
 }
 
+/// An FP8 KV cache lies as a 16-bit matrix of pairs of codes.
+bool holds_pairs(const Packing& packing, const TensorInfo& weight) {
+  return packing.layout == Packing::matrix && packing.codes == kAbsent &&
+         weight.dtype == DType::fp8_e4m3 && columns_of(weight) % 2 == 0;
+}
+
 /// The tensor whose rows and columns decide the layout.
 TensorInfo subject_of(const Packing& packing, const TensorInfo& weight) {
+  if (holds_pairs(packing, weight)) return {.shape = {rows_of(weight), columns_of(weight) / 2}};
   return moves_scales(packing) ? TensorInfo{.shape = packing.scaled} : weight;
 }
 
@@ -102,7 +109,8 @@ bool packing_fits(const Packing& packing, const TensorInfo& weight, const Buffer
   if (moves_scales(packing)) {
     if (!scales_fit(packing, weight)) return false;
   } else if (packing.layout == Packing::matrix) {
-    if (packing.codes == kAbsent ? !is_float(weight.dtype) : weight.dtype != packing.codes)
+    if (packing.codes == kAbsent ? !is_float(weight.dtype) && !holds_pairs(packing, weight)
+                                 : weight.dtype != packing.codes)
       return false;
   } else if (packing.layout != Packing::plain && !is_float(weight.dtype)) {
     return false;

@@ -91,6 +91,15 @@ MPK_DEVICE void store16(void* address, u32 value) {
   asm volatile("st.global.u16 [%0], %1;" ::"l"(address), "r"(value) : "memory");
 }
 
+MPK_DEVICE Bits128 load_shared128(u32 address) {
+  Bits128 v;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "r"(address)
+               : "memory");
+  return v;
+}
+
 MPK_DEVICE void store_shared128(u32 address, const Bits128& v) {
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.word[0]),
                "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])

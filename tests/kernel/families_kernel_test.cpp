@@ -5,6 +5,20 @@
 #include "tests/support/graphs.h"
 
 namespace mpk::test {
+namespace {
+
+void check_attention_is_clean(std::vector<GraphCase> (*cases)(bool wide)) {
+  for (const int cc : {90, 120}) {
+    for (const bool wide : {false, true}) {
+      for (const GraphCase& graph : cases(wide)) {
+        CAPTURE(cc, graph.json);
+        Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+      }
+    }
+  }
+}
+
+}  // namespace
 
 TEST_CASE("heads of 512 use no local memory") {
   for (const bool wide : {false, true}) {
@@ -15,12 +29,11 @@ TEST_CASE("heads of 512 use no local memory") {
 }
 
 TEST_CASE("no option of attention uses local memory", "[.spills]") {
-  for (const auto& [cc, wide] : {std::pair{90, false}, {90, true}, {120, false}, {80, true}}) {
-    for (const GraphCase& graph : attention_option_cases(wide)) {
-      CAPTURE(cc, graph.json);
-      Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
-    }
-  }
+  check_attention_is_clean(attention_option_cases);
+}
+
+TEST_CASE("attention with an FP8 cache uses no local memory", "[.spills]") {
+  check_attention_is_clean(fp8_cache_cases);
 }
 
 }  // namespace mpk::test

@@ -80,6 +80,8 @@ using AllTasks = Worker<
     cast::Task<C, cast::Variant{fp4_e2m1, f16, f32, 0, 1, 0}>,
     route::Task<C, route::Variant{{f32, 8, 2}, 1}>,
     attention::Task<C, attention::Variant{bf16, 128, 4, 1, 8, 0, 0, 2, 16, 1, 1, f32}>,
+    attention::Task<C, attention::Variant{bf16, 256, 4, 1, 8,       0, 0, 2,  16, 1, 1,
+                                          f32,  0,   0, 0, kAbsent, 1, 1, 64, 0,  1}>,
     attention::Task<C, attention::Variant{f16, 80, 3, 128, 4, 1, 1, 2, 2, 0, 0, f16}>,
     choose::Task<C, choose::Variant{f32, 4, 1, 0, 0, 0, 1, 1, 0, 8}>,
     choose::Task<C, choose::Variant{f32, 4, 1, 1, 0, 0, 1, 1, 1}>,

@@ -97,6 +97,10 @@ TEST_CASE("attention matches the reference with each of its options", "[attentio
   check_graphs(attention_option_cases(false));
 }
 
+TEST_CASE("attention matches the reference with an FP8 cache", "[attention]") {
+  check_graphs(fp8_cache_cases(false));
+}
+
 TEST_CASE("attention sees what an earlier layer has added to its cache", "[attention]") {
   check_graphs({shared_cache_case()});
 }
@@ -105,7 +109,9 @@ TEST_CASE("a value that is not finite spoils only the rows that attend to it", "
   const int rows = GENERATE(40, 200);  // For each shape of worker.
   constexpr int kBadRow = 10;
   constexpr int kWindow = 4;
-  const GraphCase graph = attention_case({64, 1, 1, 2, rows, 4, kWindow, false, "f16"});
+  const bool has_fp8_cache = GENERATE(false, true);
+  GraphCase graph = attention_case({64, 1, 1, 2, rows, 4, kWindow, false, "f16"});
+  if (has_fp8_cache) graph = with_fp8_cache(graph, 1, 0.25);
   Harness harness(compile_text(graph.json, device_options(each_rung())), on_device());
   harness.load([](const Value& value) {
     if (value.name == "positions") return tensor_of(value, [](i64) { return 0; });

@@ -26,6 +26,10 @@ TEST_CASE("prompt attention matches the reference with each of its options", "[w
   check_graphs(attention_option_cases(true), check_wide);
 }
 
+TEST_CASE("prompt attention matches the reference with an FP8 cache", "[wide]") {
+  check_graphs(fp8_cache_cases(true), check_wide);
+}
+
 TEST_CASE("a wide product's bits do not depend on how many rows are live", "[wide]") {
   const GraphCase graph = wide_product_cases().front();
   Harness harness(compile_text(graph.json, device_options(each_rung(), graph.workers)),

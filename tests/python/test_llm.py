@@ -277,6 +277,19 @@ def test_quantize_changes_the_weights(babbler, other):
         mpk.LLM(babbler, quantize="int4")
 
 
+def test_an_fp8_cache_changes_the_log_probabilities_a_little(babbler, other):
+    narrow = mpk.LLM(babbler, kv_cache_dtype="fp8", batch=1, context=256)
+    scores = []
+    for llm in (narrow, other):
+        reply = llm.stream("Hi", max_new=1, prompt_logprobs=0)
+        list(reply)
+        scores.append([entry.logprob for entry in reply.prompt_logprobs])
+    assert scores[0] != scores[1]
+    assert scores[0] == pytest.approx(scores[1], rel=2**-4)
+    with pytest.raises(mpk.InputError, match="int8"):
+        mpk.LLM(babbler, kv_cache_dtype="int8")
+
+
 def test_an_f16_checkpoint_that_overflows_runs_in_bf16(parrot, tmp_path, command):
     folder = shutil.copytree(parrot, tmp_path / "model")
     weights = load_file(folder / "model.safetensors")

@@ -6,7 +6,9 @@ namespace mpk::test {
 
 TEST_CASE("the twins keep to their declarations with each option of attention", "[audit]") {
   for (const bool wide : {false, true}) {
-    for (const GraphCase& graph : attention_option_cases(wide)) {
+    std::vector<GraphCase> graphs = attention_option_cases(wide);
+    for (const int index : {0, 1}) graphs.push_back(fp8_cache_cases(wide)[index]);
+    for (const GraphCase& graph : graphs) {
       CAPTURE(graph.json);
       Audit audit;
       audit.add(graph);

@@ -1,4 +1,4 @@
-"""Measures how far each --quantize mode moves a real model's predictions from bf16's.
+"""Measures how far each --quantize mode, and an FP8 KV cache, move a real model's predictions.
 
 mpk samples a reply to each question, and transformers scores the same tokens with the checkpoint's
 own weights in float32. The "bf16" row is mpk without quantising, and so the floor of the method.
@@ -16,7 +16,8 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
-MODES = ["bf16", "fp8", "fp6", "nvfp4", "mxfp4"]
+MODES = ["bf16", "fp8", "fp6", "nvfp4", "mxfp4", "fp8-cache"]
+FLAGS = {"bf16": [], "fp8-cache": ["--kv-cache-dtype", "fp8"]}
 QUESTIONS = [
     "Write a short story about a lighthouse keeper.",
     "Write a Python function that merges two sorted lists, and explain it.",
@@ -29,6 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--tokens", type=int, default=64, help="in each reply")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     args = parser.parse_args()
     folder = snapshot_download(args.model, allow_patterns=["*.json", "*.safetensors"])
@@ -44,13 +46,13 @@ def main() -> None:
             command = [args.build / "bin/mpk-generate", folder, "--json", "--save-logits", logits]
             command += ["--tokens", ",".join(map(str, prompt)), "--max-new", str(args.tokens)]
             command += ["--temperature", "0.7", "--ignore-eos"]
-            command += ["--quantize", mode] if mode != "bf16" else []
+            command += FLAGS.get(mode, ["--quantize", mode])
             tokens = json.loads(subprocess.check_output(command))["tokens"]
             exact = model(torch.tensor([prompt + tokens[:-1]])).logits[0, -len(tokens) :]
             return torch.stack([exact, load_file(logits)["logits"]]).log_softmax(-1)
 
     print("| Mode | Mean KL divergence, nats | Top-1 agreement |\n|---|---:|---:|")
-    for mode in MODES:
+    for mode in args.modes:
         exact, own = torch.cat([predictions(mode, prompt) for prompt in prompts], 1)
         divergence = (exact.exp() * (exact - own)).sum(-1).mean()
         agreement = (exact.argmax(-1) == own.argmax(-1)).float().mean()

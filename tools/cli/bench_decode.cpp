@@ -47,7 +47,8 @@ double attended_bytes(const PlanData& plan, int length) {
     if (layer.op->name != "attention") continue;
     const auto window = layer.numbers.find("window");
     const double tokens = window == layer.numbers.end() ? length : lesser(window->second, length);
-    bytes += 2 * tokens * static_cast<double>(row_bytes(graph.values[layer["key_cache"]]));
+    for (const auto& [field, cache] : layer.updates)
+      bytes += tokens * static_cast<double>(row_bytes(graph.values[cache]));
   }
   return bytes;
 }

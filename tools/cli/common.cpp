@@ -44,6 +44,9 @@ void add_model_flags(CLI::App& app, CompileOptions& options) {
   app.add_option("--dtype", options.dtype,
                  "Run a checkpoint in this type (default: f16 if it is f16, or else bf16)")
       ->type_name("bf16|f16");
+  app.add_option("--kv-cache-dtype", options.kv_cache_dtype,
+                 "Keep a model's KV cache in half the memory")
+      ->type_name("fp8");
   app.add_option("--family", options.family, "Read the model's layers from your own family file")
       ->type_name("FILE");
   app.add_option("--base", options.base, "The base checkpoint of a folder with only a LoRA adapter")
@@ -74,10 +77,10 @@ int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& def
 
 Plan load_plan(const std::string& path, const CompileOptions& options) {
   if (options.cc || options.sms || !options.dims.empty() || !options.quantize.empty() ||
-      !options.dtype.empty() || !options.family.empty())
+      !options.dtype.empty() || !options.kv_cache_dtype.empty() || !options.family.empty())
     fail(
-        "{} is a plan, so --cc, --sms, --dim, --quantize, --dtype and --family were fixed when it "
-        "was compiled",
+        "{} is a plan, so --cc, --sms, --dim, --quantize, --dtype, --kv-cache-dtype and --family "
+        "were fixed when it was compiled",
         path);
   Plan plan = Plan::load(path);
   const Model* model = Model::find(plan);

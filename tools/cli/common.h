@@ -38,7 +38,7 @@ CLI::Option* add_integer(CLI::App& app, const std::string& flag, Target& target,
 
 /// --cc, --sms and --dim.
 void add_compile_flags(CLI::App& app, CompileOptions& options);
-/// --quantize, --dtype, --family and --base.
+/// --quantize, --dtype, --kv-cache-dtype, --family and --base.
 void add_model_flags(CLI::App& app, CompileOptions& options);
 void add_device_flag(CLI::App& app, Device& device);
 

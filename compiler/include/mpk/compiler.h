@@ -39,6 +39,8 @@ struct CompileOptions {
   /// For a model: what drafts its tokens. That is "lookup", which is the default, "none", or a
   /// drafter's folder.
   std::string draft = {};
+  /// For a model: "fp8" halves its KV cache. The default is the model's `dtype`.
+  std::string kv_cache_dtype = {};
 };
 
 /// Compiles a JSON graph. It needs no GPU. The sources of its own ops are found from the file's

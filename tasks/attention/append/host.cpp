@@ -17,10 +17,9 @@ std::vector<Access> shared_accesses(const Variant& v, bool write, const Tile& ti
   using namespace attention;
   const bool appends = write && !v.shape.cache_only;
   std::vector all{packed_access(kPackedQueries, write, {.rows = tile.rows * v.shape.group}, 0,
-                                i64{8} * v.first_query_chunk(v.key_heads)),
-                  cache_access(v.shape, kKeyCache, appends, 0, v.key_heads, scalars),
-                  cache_access(v.shape, kValueCache, appends, 0, v.key_heads, scalars)};
+                                i64{8} * v.first_query_chunk(v.key_heads))};
   all[0].sparse = true;
+  add_cache_accesses(v.shape, appends, false, 0, v.key_heads, scalars, all);
   add_sequence_accesses(v.shape, 0, v.shape.sequences, scalars, all);
   return all;
 }

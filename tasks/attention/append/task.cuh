@@ -115,8 +115,10 @@ struct Task : MathOnly<C> {
         if constexpr (kShape.value_norm) values[i] = lanes.normalise_value(values[i]);
         Lanes::move_nan_to_key(key, values[i]);
         if (head(i) >= V.key_heads) continue;
+        if constexpr (kShape.fp8_cache) key = lanes.paired(key, values[i]);
         lanes.put(key, task.operands[kKeyCache], line, head(i) * (kShape.width() / 8));
-        lanes.put(values[i], task.operands[kValueCache], line, head(i) * (kShape.width() / 8));
+        if constexpr (!kShape.fp8_cache)
+          lanes.put(values[i], task.operands[kValueCache], line, head(i) * (kShape.width() / 8));
       }
     }
   }

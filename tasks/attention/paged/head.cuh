@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tasks/attention/heads/rotate.cuh"
-#include "tasks/attention/paged/params.h"
+#include "tasks/attention/paged/fp8.cuh"
 #include "tasks/common/elements.cuh"
 
 namespace mpk::attention {
@@ -26,8 +26,13 @@ class HeadLanes {
       gain_ = load(task.operands[for_keys ? kKeyGain : kQueryGain].row(0), true);
       epsilon_ = __int_as_float(task.scalars[for_keys ? kKeyEpsilon : kQueryEpsilon]);
     }
+    if constexpr (V.fp8_cache) {
+      if (!for_keys) factor_ = cache_scale(task, kKeyScale);
+      inverse_key_scale_ = cache_scale(task, kInverseKeyScale);
+      inverse_value_scale_ = cache_scale(task, kInverseValueScale);
+    }
     if constexpr (V.rope) {
-      const char* table = task.operands[kFrequencies].row(0);
+      const char* table = task.operands[kFrequencies].row(0) + V.first_frequency() * 4;
       if (V.rotary_size != 0 && !turns()) return;
       frequencies_ =
           Eight::load<DType::f32, V.padded()>(table, has_chunk() ? chunk_ * 8 : 0, own_values());
@@ -55,7 +60,7 @@ class HeadLanes {
   /// `rotation_of(pair)` gives each of this lane's rotations.
   template <class RotationOf>
   [[nodiscard]] MPK_DEVICE Part transform(const Part& part, RotationOf rotation_of) const {
-    if constexpr (!V.norm && !V.rope) return part;
+    if constexpr (!V.norm && !V.rope && !V.fp8_cache) return part;
     Eight low = Eight::unpack<V.type>(part.half[0]);
     Eight high = Eight::unpack<V.type>(part.half[1]);
     if constexpr (V.norm) {
@@ -71,6 +76,13 @@ class HeadLanes {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         rotation_of(i).apply(low.at[i], high.at[i]);
+      }
+    }
+    if constexpr (V.fp8_cache) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        low.at[i] *= factor_;
+        high.at[i] *= factor_;
       }
     }
     return {{low.pack<V.type>(), high.pack<V.type>()}};
@@ -100,6 +112,23 @@ class HeadLanes {
     if ((carries & 0x80008000U) == 0) return;
     key.half[0].word[0] = ~0U;
     value = {};
+  }
+
+  /// As an FP8 cache holds them.
+  [[nodiscard]] MPK_DEVICE Part paired(const Part& key, const Part& value) const {
+    Part both{};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Eight keys = Eight::unpack<V.type>(key.half[half]);
+      const Eight values = Eight::unpack<V.type>(value.half[half]);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const u32 codes =
+            pair_codes(keys.at[i] * inverse_key_scale_, values.at[i] * inverse_value_scale_);
+        both.half[half].word[i / 2] |= codes << i % 2 * 16;
+      }
+    }
+    return both;
   }
 
   /// Writes to blocks of `lines` lines each.
@@ -161,6 +190,9 @@ class HeadLanes {
   float epsilon_ = 0;
   Eight frequencies_{};
   float length_ = 1;
+  float factor_ = 1;  ///< Of the queries, with an FP8 cache.
+  float inverse_key_scale_ = 1;
+  float inverse_value_scale_ = 1;
 };
 
 }  // namespace mpk::attention

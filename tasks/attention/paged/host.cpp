@@ -24,12 +24,12 @@ void add_transform_accesses(const Variant& v, std::vector<Access>& all) {
     if (v.norm && (!v.cache_only || gain != kKeyGain))
       all.push_back(vector_access(gain, v.type, 0, v.head_size, !v.padded()));
   }
-  if (v.rope)
-    all.push_back(
-        vector_access(kFrequencies, DType::f32, 0, heads::table_floats(v.turned_values()), true));
+  const int floats = v.first_frequency() + (v.rope ? heads::table_floats(v.turned_values()) : 0);
+  if (floats > 0) all.push_back(vector_access(kFrequencies, DType::f32, 0, floats, true));
 }
 
-void add_sink_access(const Variant& v, int key_heads, std::vector<Access>& all) {
+void add_softmax_accesses(const Variant& v, int key_heads, std::vector<Access>& all) {
+  if (v.fp8_cache) all.push_back(vector_access(kCacheScales, DType::f32, 0, kScaleFloats, false));
   if (v.sinks != kAbsent)
     all.push_back(vector_access(kSinks, v.sinks, 0, i64{key_heads} * v.group, false));
 }
@@ -44,12 +44,15 @@ void add_sequence_accesses(const Variant& v, i64 first, i64 end, std::span<const
     all.push_back(integers_access(kRowStarts, first, lesser(end + 1, v.sequences), early));
 }
 
-Access cache_access(const Variant& v, int cache, bool write, i64 first, i64 end,
-                    std::span<const int> scalars) {
-  Access access = packed_access(cache, write, {.rows = scalars[kPoolPages] * kPageTokens},
-                                first * v.width(), end * v.width());
-  access.sparse = true;
-  return access;
+void add_cache_accesses(const Variant& v, bool write, bool early, i64 first, i64 end,
+                        std::span<const int> scalars, std::vector<Access>& all) {
+  for (int cache = kKeyCache; cache < kKeyCache + v.caches(); ++cache) {
+    Access& access =
+        all.emplace_back(packed_access(cache, write, {.rows = scalars[kPoolPages] * kPageTokens},
+                                       first * v.width(), end * v.width()));
+    access.sparse = true;
+    access.early = early;
+  }
 }
 
 namespace {
@@ -96,11 +99,9 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const i64 together = v.width() % linear::kBlockK == 0 ? 1 : 2;
   const i64 first_head = head / together * together;
   const i64 end_head = lesser(first_head + together, share.heads);
-  for (const int cache : {kKeyCache, kValueCache})
-    all.emplace_back(cache_access(v, cache, !v.cache_only, first_head, end_head, scalars)).early =
-        !v.waits;
+  add_cache_accesses(v, !v.cache_only, !v.waits, first_head, end_head, scalars, all);
   add_transform_accesses(v, all);
-  add_sink_access(v, share.heads, all);
+  add_softmax_accesses(v, share.heads, all);
   return all;
 }
 

@@ -10,20 +10,23 @@ using Floats = std::vector<float>;
 
 /// Whether the types, the sizes and the scalars exist, with this many key heads.
 bool accepts_shape(const Variant& v, int key_heads, std::span<const int> scalars);
-/// Of the gains and the frequencies.
+/// Of the gains, the frequencies and the scales of an FP8 cache.
 void add_transform_accesses(const Variant& v, std::vector<Access>& all);
-void add_sink_access(const Variant& v, int key_heads, std::vector<Access>& all);
+/// Of the sinks and those scales.
+void add_softmax_accesses(const Variant& v, int key_heads, std::vector<Access>& all);
 /// Of the positions, the pages and the row starts of sequences [first, end).
 void add_sequence_accesses(const Variant& v, i64 first, i64 end, std::span<const int> scalars,
                            std::vector<Access>& all);
 /// Of key heads [first, end).
-Access cache_access(const Variant& v, int cache, bool write, i64 first, i64 end,
-                    std::span<const int> scalars);
+void add_cache_accesses(const Variant& v, bool write, bool early, i64 first, i64 end,
+                        std::span<const int> scalars, std::vector<Access>& all);
 
-/// A token's key and value.
+/// A token's key and value or, with an FP8 cache, what their codes stand for before scaling.
 struct Entry {
   int token;
   Floats key, value;
+
+  void set_codes(int dimension, u32 pair);
 };
 
 /// One key head of one sequence, and its queries.
@@ -53,6 +56,11 @@ class HostHead {
 
  private:
   [[nodiscard]] int line_of(int token) const;
+  /// 1 for a 16-bit cache.
+  [[nodiscard]] float cache_scale(CacheScales which) const;
+  /// Calls `visit(d, element)` for each dimension of a token in an FP8 cache.
+  template <class Visit>
+  void for_each_pair(int token, Visit visit) const;
   [[nodiscard]] Floats activation(int operand, int row, int head) const;
   [[nodiscard]] Floats transformed(int operand, int row, int head, int token) const;
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 #include <numbers>
@@ -10,11 +11,26 @@
 
 namespace mpk::attention {
 
+void Entry::set_codes(int dimension, u32 pair) {
+  static constexpr auto kMeanings = [] {
+    std::array<float, 256> values{};
+    for (u32 code = 0; code < values.size(); ++code)
+      values[code] = from_narrow(DType::fp8_e4m3, code);
+    return values;
+  }();
+  key[dimension] = kMeanings[pair % 256];
+  value[dimension] = kMeanings[pair / 256];
+}
+
 int HostHead::position(int rows) const {
   const int position = get_integer(task_.operands[kPositions].row(sequence_));
   if (position > task_.scalars[kTablePages] * kPageTokens - rows && position >= 0)
     throw BadIndex{position};
   return position;
+}
+
+float HostHead::cache_scale(CacheScales which) const {
+  return v_.fp8_cache ? get_element(DType::f32, task_.operands[kCacheScales].row(0), which) : 1;
 }
 
 Floats HostHead::activation(int operand, int row, int head) const {
@@ -32,9 +48,10 @@ Floats HostHead::transformed(int operand, int row, int head, int token) const {
                      std::bit_cast<float>(task_.scalars[is_key ? kKeyEpsilon : kQueryEpsilon]));
   }
   if (v_.rope)
-    heads::rotate(std::span(values).first(v_.turned_values()), task_.operands[kFrequencies].row(0),
-                  token);
-  for (float& value : values) value = rounded(v_.type, value);
+    heads::rotate(std::span(values).first(v_.turned_values()),
+                  task_.operands[kFrequencies].row(0) + i64{4} * v_.first_frequency(), token);
+  const float factor = is_key ? 1 : cache_scale(kKeyScale);
+  for (float& value : values) value = rounded(v_.type, value * factor);
   return values;
 }
 
@@ -55,6 +72,10 @@ Entry HostHead::new_entry(int row, int token) const {
     entry.key[0] = std::numeric_limits<float>::quiet_NaN();
     std::ranges::fill(entry.value, 0);
   }
+  if (!v_.fp8_cache) return entry;
+  const float inverses[] = {cache_scale(kInverseKeyScale), cache_scale(kInverseValueScale)};
+  for (int d = 0; d < v_.head_size; ++d)
+    entry.set_codes(d, pair_codes(entry.key[d] * inverses[0], entry.value[d] * inverses[1]));
   return entry;
 }
 
@@ -87,7 +108,24 @@ int HostHead::line_of(int token) const {
   return page * kPageTokens + token % kPageTokens;
 }
 
+template <class Visit>
+void HostHead::for_each_pair(int token, Visit visit) const {
+  const int line = line_of(token);
+  for (int place = 0; place < v_.width(); place += 8) {
+    auto* chunk = reinterpret_cast<u16*>(
+        linear::packed_chunk(task_.operands[kKeyCache], line, (head_ * v_.width() + place) / 8));
+    for (int i = 0; i < 8; ++i) {
+      if (const int d = v_.padding().source(place + i); d >= 0) visit(d, chunk[i]);
+    }
+  }
+}
+
 Entry HostHead::cached(int token) const {
+  if (v_.fp8_cache) {
+    Entry entry{token, Floats(v_.width()), Floats(v_.head_size)};
+    for_each_pair(token, [&](int d, u16 pair) { entry.set_codes(d, pair); });
+    return entry;
+  }
   const auto from = [&](int cache) {
     return get(task_.operands[cache], line_of(token), head_ * v_.width() / 8);
   };
@@ -97,6 +135,12 @@ Entry HostHead::cached(int token) const {
 }
 
 void HostHead::append(const Entry& entry) const {
+  if (v_.fp8_cache) {
+    for_each_pair(entry.token, [&](int d, u16& pair) {
+      pair = static_cast<u16>(pair_codes(entry.key[d], entry.value[d]));
+    });
+    return;
+  }
   for (const int cache : {kKeyCache, kValueCache})
     put(cache == kKeyCache ? entry.key : entry.value, task_.operands[cache], line_of(entry.token),
         head_ * v_.width() / 8);
@@ -143,7 +187,7 @@ Floats HostHead::merge(std::vector<Floats> partials, int member) const {
   for (const Floats& partial : partials) weight += partial[v_.head_size + 1] * factor(partial);
   Floats sum(v_.head_size);
   for (const Floats& partial : partials) {
-    const float share = weight == 0 ? 0 : factor(partial) / weight;
+    const float share = weight == 0 ? 0 : factor(partial) / weight * cache_scale(kValueScale);
     for (int d = 0; d < v_.head_size; ++d) sum[d] += partial[d] * share;
   }
   return sum;

@@ -92,7 +92,7 @@ struct ItemLoader {
       for (int key = first; key < lesser(end, first + kLaneKeys); key += V.stage_tokens()) {
         const int page = __shfl_sync(kAllLanes, checked, (key - first) / kPageTokens);
         const u32 offset = (page * kPageTokens + key % kPageTokens) * linear::kLineBytes;
-        const Stage stage = loader.template fill<2 * V.blocks(), V.block_bytes()>(
+        const Stage stage = loader.template fill<V.caches() * V.blocks(), V.block_bytes()>(
             V.stage_bytes(), lesser(V.stage_tokens(), end - key) * linear::kLineBytes, [&](int i) {
               return (i < V.blocks() ? keys : values).row(first_block + i % V.blocks()) + offset;
             });

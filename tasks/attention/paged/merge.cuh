@@ -2,7 +2,7 @@
 // the split that finishes last merges them all, in their own order: nobody waits for it.
 #pragma once
 
-#include "tasks/attention/paged/params.h"
+#include "tasks/attention/paged/fp8.cuh"
 #include "tasks/common/elements.cuh"
 
 namespace mpk::attention {
@@ -24,9 +24,11 @@ class Result {
     const Item item = Item::of(task);
     to_ = is_output_ ? item.output(constant<V>(), task, query)
                      : item.partial(constant<V>(), task, query, item.split);
+    if constexpr (V.fp8_cache) value_scale_ = cache_scale(task, kValueScale);
   }
 
   MPK_DEVICE void store(int column, float sum, float weight) const {
+    if constexpr (V.fp8_cache) sum *= value_scale_;
     if (is_output_) {
       store_output<V>(to_, column, weight == 0 ? 0 : __fdividef(sum, weight));
     } else {
@@ -42,6 +44,7 @@ class Result {
  private:
   bool is_output_;
   char* to_;
+  float value_scale_ = 1;
 };
 
 template <Config C, Variant V>

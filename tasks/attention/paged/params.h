@@ -6,6 +6,7 @@
 // A cache is packed as a weight with a row for each token, so old keys stream as weights do.
 #pragma once
 
+#include "tasks/formats/narrow.h"
 #include "tasks/gemm/linear/layout.h"
 #include "tasks/pipeline/config.h"
 
@@ -28,7 +29,17 @@ enum Operands {
   kOutput,
   /// A descriptor has no room for more, so a task has sinks or norms, but not both.
   kSinks = kQueryGain,
+  kCacheScales = kFrequencies,  ///< Those of an FP8 cache come before the frequencies.
 };
+
+/// The queries are multiplied by the keys' scale and the results by the values', so the products
+/// take the codes as they are.
+enum CacheScales { kKeyScale, kValueScale, kInverseKeyScale, kInverseValueScale, kScaleFloats };
+
+/// An element of an FP8 cache.
+MPK_HOST_DEVICE constexpr u32 pair_codes(float key, float value) {
+  return to_narrow(DType::fp8_e4m3, key) | to_narrow(DType::fp8_e4m3, value) << 8;
+}
 
 enum Scalars {
   kWindow,  ///< Keys that a query sees, its own included.
@@ -57,7 +68,7 @@ MPK_HOST_DEVICE constexpr bool has_head_size(i64 size) {
 }
 
 struct Variant {
-  DType type;  ///< Of queries, keys, values, caches and gains.
+  DType type;  ///< Of queries, keys, values, gains and 16-bit caches.
   int head_size;
   int group;          ///< Query heads for each key head.
   int sequence_rows;  ///< New rows of each sequence or, if they are ragged, of all together.
@@ -79,6 +90,7 @@ struct Variant {
   int value_norm;   ///< Values are normalised too, with the keys' epsilon and no gain.
   int rotary_size;  ///< If it is not 0, RoPE turns only this many values of a head.
   int cache_only;   ///< It has no new keys: the caches hold those of its rows already.
+  int fp8_cache;    ///< kKeyCache holds the codes of both keys and values: see fp8.cuh.
 
   /// Whether a query at `position` attends to the key at `token`.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool sees(int position, int token, u32 window) const {
@@ -103,6 +115,10 @@ struct Variant {
   [[nodiscard]] MPK_HOST_DEVICE constexpr int turned_values() const {
     return rotary_size != 0 ? rotary_size : head_size;
   }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int first_frequency() const {
+    return fp8_cache ? kScaleFloats : 0;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int caches() const { return fp8_cache ? 1 : 2; }
   /// A lane turns eight pairs or none.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool can_turn(int values) const {
     return values == head_size ||
@@ -155,7 +171,10 @@ struct Variant {
     return stage_tokens() * linear::kLineBytes;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_bytes() const {
-    return 2 * blocks() * block_bytes();
+    return caches() * blocks() * block_bytes();
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int value_offset() const {
+    return fp8_cache ? 0 : stage_bytes() / 2;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int query_stage_bytes() const {
     return blocks() * kWarpQueries * linear::kLineBytes;
@@ -184,7 +203,7 @@ struct Variant {
 };
 MPK_FIELDS(Variant, type, head_size, group, sequence_rows, sequences, ragged_rows, waits,
            least_pages, most_splits, norm, rope, output, both_ways, skips_first, scale_bits, sinks,
-           plus_one, value_norm, rotary_size, cache_only);
+           plus_one, value_norm, rotary_size, cache_only, fp8_cache);
 
 /// The rows of one sequence that are live.
 struct Run {

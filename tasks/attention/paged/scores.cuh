@@ -1,7 +1,7 @@
 // What the softmaxes of both worker shapes share. They keep their scores in powers of two.
 #pragma once
 
-#include "tasks/attention/paged/params.h"
+#include "tasks/attention/paged/fp8.cuh"
 #include "tasks/common/elements.cuh"
 
 namespace mpk::attention {

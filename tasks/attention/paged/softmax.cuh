@@ -72,10 +72,10 @@ class Softmax {
     const u32 masks[] = {mask(query(0)), mask(query(0) + 8)};
 #pragma unroll
     for (int step = 0; step < kSumSteps; ++step) {
-      ptx::Bits128 values = ptx::load_matrices_transposed(
-          stage + V.stage_bytes() / 2 + slice * (kSumSteps / 4) * V.block_bytes() +
+      ptx::Bits128 values = values_in<V>(ptx::load_matrices_transposed(
+          stage + V.value_offset() + slice * (kSumSteps / 4) * V.block_bytes() +
           linear::block_offset(V.stage_tokens(), lane_ / 16 * 8 + lane_ % 8,
-                               first_chunk_ + 2 * step + lane_ / 8 % 2));
+                               first_chunk_ + 2 * step + lane_ / 8 % 2)));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         values.word[i] &= masks[i / 2];
@@ -96,7 +96,7 @@ class Softmax {
     float chains[2][4] = {};
 #pragma unroll
     for (int i = 0; i < kSteps / 2; ++i) {
-      const ptx::Bits128 keys = ptx::load_matrices(chunks_from(2 * i));
+      const ptx::Bits128 keys = keys_in<V>(ptx::load_matrices(chunks_from(2 * i)));
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         ptx::mma<V.type>(chains[h], {{keys.word[2 * h], 0, keys.word[2 * h + 1], 0}},
@@ -117,7 +117,7 @@ class Softmax {
 #pragma unroll
     for (int step = 0; step < kSteps; step += 2) {
       const ptx::Bits128 values =
-          ptx::load_matrices_transposed(V.stage_bytes() / 2 + chunks_from(step));
+          values_in<V>(ptx::load_matrices_transposed(V.value_offset() + chunks_from(step)));
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
 #pragma unroll
@@ -149,7 +149,7 @@ class Softmax {
           ptx::load_matrices(keys + linear::block_offset(V.stage_tokens(), lane_ % 16,
                                                          first_chunk_ + 2 * step + lane_ / 16));
       const u32* words = queries_[step / 2].word + step % 2 * 2;
-      ptx::mma<V.type>(chains[step % 2], tile, words[0], words[1]);
+      ptx::mma<V.type>(chains[step % 2], keys_in<V>(tile), words[0], words[1]);
     }
     const float scale = score_scale<V>();
 #pragma unroll

@@ -64,12 +64,15 @@ class Stager {
       key = transform(key, first + line);
       if constexpr (V.value_norm) value = lanes_.normalise_value(value);
       lanes_.move_nan_to_key(key, value);
+      if constexpr (V.fp8_cache) key = lanes_.paired(key, value);
       const int chunk = constant<V>().first_chunk(item_.head);
       lanes_.put(key, stage.address, V.stage_tokens(), line, chunk);
-      lanes_.put(value, stage.address + V.stage_bytes() / 2, V.stage_tokens(), line, chunk);
+      if constexpr (!V.fp8_cache)
+        lanes_.put(value, stage.address + V.value_offset(), V.stage_tokens(), line, chunk);
       if (appends && Pipe::checked_index(task_, page, task_.scalars[kPoolPages]) == page) {
         append(key, kKeyCache, page * kPageTokens + token % kPageTokens);
-        append(value, kValueCache, page * kPageTokens + token % kPageTokens);
+        if constexpr (!V.fp8_cache)
+          append(value, kValueCache, page * kPageTokens + token % kPageTokens);
       }
     }
   }

@@ -23,7 +23,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   const attention::Variant& s = v.heads.shape;
   const i64 columns = i64{v.heads.key_heads} * s.group * s.head_size;
   std::vector<Access> all = append::shared_accesses(v.heads, false, tile, scalars);
-  attention::add_sink_access(s, v.heads.key_heads, all);
+  attention::add_softmax_accesses(s, v.heads.key_heads, all);
   all.push_back(v.packed_output
                     ? packed_access(kOutput, true, tile, 0, columns)
                     : tile_access(kOutput, true, s.output, tile, 0, columns, v.stores_chunks()));

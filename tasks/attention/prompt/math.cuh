@@ -63,6 +63,29 @@ class Math {
     Pipe::arrive(Pipe::control().emptied, stage);
   }
 
+  MPK_DEVICE Stage next_keys() {
+    const Stage keys = next_stage();
+    if constexpr (kShape.fp8_cache) widen(keys);
+    return keys;
+  }
+
+  /// WGMMA reads 16-bit keys and values from the ring. So the warps widen the keys of an FP8 cache
+  /// in place, and its values into the next stage.
+  MPK_DEVICE void widen(const Stage& keys) const {
+    static_assert(4 * V.stage_bytes() <= C.ring_bytes, "it holds three stages at once");
+    const Stage values = Pipe(pipe_).next_stage(V.stage_bytes());
+    Pipe::await_staged(values);
+#pragma unroll 2
+    for (u32 own = Thread::current().index() * 16; own < V.stage_bytes();
+         own += kMathThreads * 16) {
+      const ptx::Bits128 pairs = ptx::load_shared128(keys.address + own);
+      ptx::store_shared128(keys.address + own, attention::keys_in<V.heads.shape>(pairs));
+      ptx::store_shared128(values.address + own, attention::values_in<V.heads.shape>(pairs));
+    }
+    if constexpr (C.bulk_copy) ptx::fence_async_shared();
+    Pipe::sync_math();
+  }
+
   MPK_DEVICE void score(const Stage& keys) {
     if constexpr (V.splits_scores()) {
       products_.score(scores_, keys.address + first_sum() / 8 * V.block_bytes(), 0, me_.lane);
@@ -105,7 +128,7 @@ class Math {
   }
 
   MPK_DEVICE void add_tile(int key) {
-    const Stage keys = next_stage();
+    const Stage keys = next_keys();
     score(keys);
     Pipe::done_reading();
     release(keys);
@@ -120,7 +143,7 @@ class Math {
 
   /// A tile's softmax runs during the second product of the tile before.
   MPK_DEVICE void run_overlapped(int key) {
-    const Stage first_keys = next_stage();
+    const Stage first_keys = next_keys();
     score(first_keys);
     ptx::wgmma_wait<0>();
     ptx::pin(scores_);
@@ -131,7 +154,7 @@ class Math {
 #pragma unroll 1
     while (uniform(key + V.tile_keys < item().end_key)) {
       key += V.tile_keys;
-      const Stage keys = next_stage();
+      const Stage keys = next_keys();
       score(keys);
       add(values);
       ptx::wgmma_wait<1>();
@@ -170,7 +193,9 @@ class Math {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const int query = first_query(me) + 8 * h + lane / 4;
-      const float share = softmax_.share(h);
+      float share = softmax_.share(h);
+      if constexpr (kShape.fp8_cache)
+        share *= attention::cache_scale(task_, attention::kValueScale);
       const auto exists = [&](int place) {
         return query < own.queries && place >= 0 && place < kShape.width();
       };

@@ -85,6 +85,10 @@ class Stager {
                                    const Piece (&pieces)[kPieces], bool moves_values) {
     const u32 total = pieces[0].bytes + (kPieces > 1 ? pieces[kPieces - 1].bytes : 0);
     Pipe::wait(Pipe::control().granted, stage);
+    if (kShape.fp8_cache && moves_values) {  // The math warps fill it from the stage of the keys.
+      Pipe::arrive(Pipe::control().staged, stage);
+      return;
+    }
     if (moves_values && total < V.block_bytes()) clear(stage, pieces);
     fill(stage, total * kShape.blocks(), [&](auto copy) {
 #pragma unroll

@@ -10,6 +10,7 @@ enum AttentionOptions {
   kWithValueNorm = 8,
   kWithReader = 16,  ///< A second layer, which only reads the caches.
   kWithoutNorms = 32,
+  kWithFp8Cache = 64,
 };
 
 GraphCase with_options(const AttentionShape& shape, int options, int rotary_size = 0) {
@@ -44,10 +45,25 @@ GraphCase with_options(const AttentionShape& shape, int options, int rotary_size
   }
   graph["layers"] = layers;
   result.json = graph.dump();
-  return result;
+  // The values' scale clips the largest of them.
+  return (options & kWithFp8Cache) != 0 ? with_fp8_cache(result, 0.03, 0.007) : result;
 }
 
 }  // namespace
+
+GraphCase with_fp8_cache(GraphCase attention, double key_scale, double value_scale) {
+  Json graph = Json::parse(attention.json);
+  Json cache = graph["state"]["keys"];
+  cache["shape"][2] = 2 * cache["shape"][2].get<int>();
+  cache.update({{"dtype", "fp8_e4m3"}, {"std", 30}});
+  graph["state"] = {{"both", cache}};
+  for (Json& layer : graph["layers"]) {
+    if (layer.erase("key_cache") + layer.erase("value_cache") > 0)
+      layer.update({{"kv_cache", "both"}, {"key_scale", key_scale}, {"value_scale", value_scale}});
+  }
+  attention.json = graph.dump();
+  return attention;
+}
 
 std::vector<GraphCase> attention_option_cases(bool wide) {
   constexpr int kGemma = kWithScale | kWithValueNorm | kWithReader;
@@ -71,6 +87,23 @@ std::vector<GraphCase> attention_option_cases(bool wide) {
           with_options({96, 1, 3, 2, 2, 3}, kWithValueNorm, 48),
           with_options({80, 2, 1, 2, 1, 2}, kWithPlusOne | kWithValueNorm),
           with_options({80, 2, 1, 2, 1, 2}, kWithValueNorm, 20)};
+}
+
+std::vector<GraphCase> fp8_cache_cases(bool wide) {
+  constexpr int kFp8 = kWithFp8Cache;
+  constexpr int kGemma = kFp8 | kWithScale | kWithValueNorm | kWithReader;
+  if (wide) {
+    std::vector cases{
+        with_options({128, 2, 2, 1, 150, 6, 0, true, "bf16", 5}, kFp8),
+        with_options({80, 3, 3, 3, 50, 4, 70, false, "f16", 7, true}, kFp8 | kWithSinks),
+        with_options({512, 1, 1, 1, 140, 3, 40, true, "bf16", 5}, kGemma)};
+    cases[1].host_cc = 120;
+    return cases;
+  }
+  return {with_options({128, 4, 2, 2, 1, 12}, kFp8),
+          with_options({80, 3, 3, 2, 20, 6, 100, false, "f16", 5, true}, kFp8 | kWithSinks),
+          with_options({256, 6, 1, 2, 1, 3}, kFp8 | kWithPlusOne, 64),
+          with_options({512, 4, 1, 2, 1, 7}, kGemma)};
 }
 
 }  // namespace mpk::test

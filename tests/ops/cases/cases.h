@@ -32,6 +32,8 @@ GraphCase attention_case(const AttentionShape& shape);
 /// Heads of 512, a scale, sinks, partial RoPE, f32 gains, a value norm and a cache that is only
 /// read, for a narrow worker or for a wide one.
 std::vector<GraphCase> attention_option_cases(bool wide);
+GraphCase with_fp8_cache(GraphCase attention, double key_scale, double value_scale);
+std::vector<GraphCase> fp8_cache_cases(bool wide);
 
 /// Graphs for a wide worker: products in each format and form, and attention in each layout.
 std::vector<GraphCase> wide_product_cases();

@@ -40,6 +40,7 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     add("--draft", metavar="DRAFTER", help=meaning)
     add("--dtype", choices=["bf16", "f16"], help="to compute in (default: the checkpoint's)")
     add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4", "int4"], help="narrow the weights")
+    add("--kv-cache-dtype", choices=["fp8"], help="keep the KV cache in half the memory")
     add("--context", type=int, metavar="N", help="the most tokens in a conversation")
     add("--plan", metavar="FILE", help="a plan from mpk-compile, to load instead of compiling")
     meaning = "keys that replace those of generation_config.json; null removes one"

@@ -42,6 +42,7 @@ class CompileOptions:
     cc: int | None
     dims: dict[str, int]
     quantize: str
+    kv_cache_dtype: str
     dtype: str
     family: Path
     base: Path

@@ -61,6 +61,7 @@ class LLM:
         batch: int | None = None,
         context: int | None = None,
         cache: int | None = None,
+        kv_cache_dtype: Literal["fp8"] | None = None,
         memory: float = 0.25,
         plan: str | os.PathLike[str] | None = None,
         generation_config: Mapping[str, Any] | None = None,
@@ -70,12 +71,14 @@ class LLM:
         place = find_device(device)
         sizes = {"batch": batch, "context": context, "cache": cache}
         choices = sizes | {"family": family, "dtype": dtype, "quantize": quantize, "cc": cc}
+        choices |= {"kv_cache_dtype": kv_cache_dtype}
         if plan is not None and (fixed := [k for k, v in choices.items() if v is not None]):
             raise InputError(f"a plan has its {fixed[0]} built in, so give only one of the two")
         if not isinstance(memory, int | float) or not 0 < memory <= 1:
             raise InputError(f"memory must be more than 0 and at most 1, but it is {memory!r:.80}")
         dims = {"batch": _BATCH} | {name: size for name, size in sizes.items() if size is not None}
         options = options_for(place, dims, cc)
+        options.kv_cache_dtype = kv_cache_dtype or ""
         options.quantize = quantize or ""
         options.dtype = dtype.name if isinstance(dtype, DType) else str(dtype or "")
         if family is not None:
