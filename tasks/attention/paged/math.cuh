@@ -21,7 +21,7 @@ class Math {
     const auto keys = pipe.template take_stages<V.stage_bytes()>(count);
     Softmax<V> softmax(item, own_query, task.scalars[kWindow], me);
     if constexpr (V.sinks != kAbsent) {
-      if (item.split == 0 && (kSumsAlone || me.warp == 0))
+      if (item.split == 0 && (kSumsAlone || me.warp < V.sum_slices()))
         softmax.start_from_sinks(task, own_query);
     }
     for (int i = 0; i < query_count; ++i) {
@@ -46,7 +46,7 @@ class Math {
       } else {
 #pragma unroll 1
         for (int tile = 0; tile < (V.wide() ? kStageTiles : 1); ++tile) {
-          const int line = (V.wide() ? tile : me.warp % kTeamWarps) * kWarpKeys;
+          const int line = (V.wide() ? tile : me.warp % kTeamWarps / V.sum_slices()) * kWarpKeys;
           if (has_queries && key + line < end)
             softmax.add(stage.address, line, key + line, end - key - line, slice(me));
         }
@@ -64,11 +64,12 @@ class Math {
 
  private:
   static constexpr int kStageTiles = V.stage_tokens() / kWarpKeys;
+  static constexpr int kOwn = V.width() / V.sum_slices();  ///< The dimensions that a warp sums.
   /// Each warp meets all keys, with queries or a slice of its own.
   static constexpr bool kSumsAlone = V.wide() || V.sliced();
-  /// Warps that share their queries form teams, which take the stages in turn, a tile for each
-  /// warp.
-  static constexpr int kTeamWarps = kSumsAlone ? kMathWarps : kStageTiles;
+  /// Warps that share their queries form teams, which take the stages in turn, a slice of a tile
+  /// for each warp.
+  static constexpr int kTeamWarps = kSumsAlone ? kMathWarps : kStageTiles * V.sum_slices();
   static constexpr int kTeams = kMathWarps / kTeamWarps;
 
   static MPK_DEVICE int first_query(Thread me) {
@@ -97,7 +98,6 @@ class Math {
   }
 
   static MPK_DEVICE void store_own(const Softmax<V>& softmax, const Descriptor& task, Thread me) {
-    constexpr int kOwn = 16 * Softmax<V>::kSumSteps;
     const int first = slice(me) * kOwn;
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
@@ -121,12 +121,13 @@ class Math {
     const auto shared = [](int warp, int query) {
       return Pipe::scratch() + (warp * V.shared_queries() + query) * (kRound + 4);
     };
-    const int query = me.index() / kRound;
+    const int query = me.index() / kRound / V.sum_slices();
+    const int own_slice = me.index() / kRound % V.sum_slices();
     const int column = me.index() % kRound;
     const bool finishes = query < Item::of(task).queries(constant<V>());
     const Result<V> result(task, query);
 #pragma unroll
-    for (int first = 0; first < V.width(); first += kRound) {
+    for (int first = 0; first < kOwn; first += kRound) {
       if (first > 0) Pipe::sync_math();
 #pragma unroll
       for (int e = 0; e < 2; ++e) {
@@ -145,18 +146,19 @@ class Math {
       if (!finishes) continue;
       float largest = kNoScore;
 #pragma unroll
-      for (int w = 0; w < kMathWarps; ++w) largest = fmaxf(largest, shared(w, query)[kRound]);
+      for (int w = 0; w < kMathWarps; w += V.sum_slices())
+        largest = fmaxf(largest, shared(w, query)[kRound]);
       float sum = 0;
       float weight = 0;
 #pragma unroll
-      for (int w = 0; w < kMathWarps; ++w) {
-        const float* theirs = shared(w, query);
+      for (int w = 0; w < kMathWarps; w += V.sum_slices()) {
+        const float* theirs = shared(w + own_slice, query);
         const float factor = ptx::exp2(theirs[kRound] - largest);
         sum += theirs[column] * factor;
         weight += theirs[kRound + 1] * factor;
       }
-      result.store(first + column, sum, weight);
-      if (first == 0 && column == 0) result.store_totals(largest, weight);
+      result.store(own_slice * kOwn + first + column, sum, weight);
+      if (first == 0 && column == 0 && own_slice == 0) result.store_totals(largest, weight);
     }
   }
 };

@@ -144,7 +144,7 @@ struct Variant {
   }
   /// The warps that have the same queries and keys, and each sum a slice of the values.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int sum_slices() const {
-    return sliced() ? kMathWarps : wide() && width() > 128 ? 2 : 1;
+    return sliced() ? kMathWarps : width() > 128 ? 2 : 1;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int item_queries() const {
     return kWarpQueries * (wide() ? kMathWarps / sum_slices() : 1);
@@ -187,13 +187,15 @@ struct Variant {
     return (i64{head} * most_splits + split) * partial_floats();
   }
 
-  /// Warps that share queries add their results through scratch, this many dimensions at a time.
+  /// Warps that share queries add their results through scratch, this many dimensions of each slice
+  /// at a time.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int shared_queries() const {
     return lesser(kWarpQueries, sequence_rows * group);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int round_size() const {
-    int size = width();
-    while (size * shared_queries() > kMathThreads || width() % size != 0) size -= 16;
+    const int own = width() / sum_slices();
+    int size = own;
+    while (size * sum_slices() * shared_queries() > kMathThreads || own % size != 0) size -= 16;
     return size;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {
