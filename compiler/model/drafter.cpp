@@ -142,7 +142,8 @@ std::optional<Drafter> configure_drafter(const Family& family, Json config, cons
   std::iota(steps.begin(), steps.end(), 0);
   dims["step"] = steps;
 
-  const Json settings = drafter_settings(family, model);
+  Json settings = drafter_settings(family, model);
+  settings["takes_adapter"] = stored.empty();
   Json own{{"dims", dims}, {"weights", family.weights}, {"state", family.state}};
   if (!stored.empty()) {
     const Checkpoint checkpoint(stored, {}, LoadSettings(to_text(settings)));

@@ -125,8 +125,12 @@ std::optional<Drafter> choose_drafter(const Family& family, const fs::path& fold
   if (names_folder(draft)) return import_drafter(draft, read_graph(graph, {}));
   const bool by_default = draft.empty() && has_weights(base) && !has_adapter(folder);
   std::optional<Drafter> head;
-  if (!family.mtp.empty() && (by_default || draft == "mtp"))
-    head = import_mtp(family.mtp, base, read_graph(graph, {}));
+  try {
+    if (!family.mtp.empty() && (by_default || draft == "mtp"))
+      head = import_mtp(family.mtp, base, read_graph(graph, {}));
+  } catch (const InputError&) {
+    if (!by_default) throw;  // Lookup gives the same text.
+  }
   if (!head && draft == "mtp") fail("{} has no MTP head to draft with", base.string());
   return head;
 }

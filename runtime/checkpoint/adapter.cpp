@@ -1,7 +1,9 @@
 #include "runtime/checkpoint/adapter.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "runtime/checkpoint/adapter_config.h"
 #include "runtime/device/threads.h"
@@ -151,6 +153,12 @@ std::string unwrapped_name(std::string name) {
   return name;
 }
 
+/// The outermost module in a name, below any "model".
+std::string part_named(const std::string& name) {
+  const size_t begin = name.starts_with("model.") ? name.find('.') + 1 : 0;
+  return name.substr(begin, name.find('.', begin) - begin);
+}
+
 /// Two tied tensors are one parameter. So one that the adapter replaces changes the other too,
 /// unless it belongs to a copy of its module.
 void share_tied_replacements(const LoadSettings& settings, const AdapterConfig& config,
@@ -169,7 +177,7 @@ void share_tied_replacements(const LoadSettings& settings, const AdapterConfig& 
 }  // namespace
 
 void merge_adapter(const std::filesystem::path& folder, const LoadSettings& settings, bool tied,
-                   LazyTensors& tensors) {
+                   const TensorFiles& base, LazyTensors& tensors) {
   const AdapterConfig config(folder / kAdapterConfigFile);
   const Safetensors file = open_adapter(folder);
   std::map<std::string, LoraTensors> modules;
@@ -193,6 +201,12 @@ void merge_adapter(const std::filesystem::path& folder, const LoadSettings& sett
     }
     tensors[name] = replacement;
   }
+  std::set<std::string> parts;
+  for (const auto& [stored, unused] : base) parts.insert(part_named(stored));
+  // Such as a vision tower's.
+  std::erase_if(modules, [&](const auto& entry) {
+    return !settings.name_of(entry.first + ".weight") && parts.contains(part_named(entry.first));
+  });
   for (const auto& entry : modules) {
     in_context(fmt::format("{}: the adapter of {}", folder.string(), quote(entry.first)),
                [&] { merge_module(entry.first, entry.second, config, settings, tensors); });

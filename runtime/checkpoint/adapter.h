@@ -8,6 +8,6 @@ namespace mpk {
 /// A merged matrix keeps its type, but a quantised one becomes bf16. `tied` says whether the config
 /// ties tensors.
 void merge_adapter(const std::filesystem::path& folder, const LoadSettings& settings, bool tied,
-                   LazyTensors& tensors);
+                   const TensorFiles& base, LazyTensors& tensors);
 
 }  // namespace mpk

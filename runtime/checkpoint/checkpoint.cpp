@@ -93,7 +93,8 @@ Checkpoint::Checkpoint(const fs::path& folder, const fs::path& base, const LoadS
   }
   tied_ = is_true(config_in(source, settings)["tie_word_embeddings"]);
   if (tied_) tie_tensors(settings.rules, tensors_);
-  if (has_adapter(folder)) merge_adapter(folder, settings, tied_, tensors_);
+  if (settings.takes_adapter && has_adapter(folder))
+    merge_adapter(folder, settings, tied_, files, tensors_);
   in_context(folder_, [&] {
     stack_tensors(settings.rules, tensors_);
     split_tensors(settings.rules, tensors_);

@@ -107,6 +107,7 @@ LoadSettings::LoadSettings(std::string_view text) {
     defaults = json.at("defaults").get<Json::object_t>();
     shared = json.at("shared").get<Json::object_t>();
     modules = json.at("modules").get<std::vector<std::string>>();
+    takes_adapter = json.value("takes_adapter", true);
     for (const Json& rule : json.at("tensors")) rules.emplace_back(rule);
   } catch (const Json::exception&) {
     fail("the plan does not say how to load a checkpoint");
@@ -136,6 +137,9 @@ Json effective_config(const Json& config, const std::string& section, const Json
   Json merged = defaults;
   merged.update(config);
   if (!section.empty() && config.value(section, Json()).is_object()) merged.update(config[section]);
+  // The head belongs to the outer model.
+  if (is_true(config.value("tie_word_embeddings", Json())))
+    merged["tie_word_embeddings"] = config["tie_word_embeddings"];
   return merged;
 }
 

@@ -46,6 +46,7 @@ struct LoadSettings {
   Json shared;  ///< The config's keys that change the results but not the tensors' shapes.
   std::vector<std::string> modules;  ///< Each of the decoder's tensors is in one of these.
   std::vector<TensorRule> rules;
+  bool takes_adapter = true;  ///< One beside an MTP head's weights is for the model.
 };
 
 /// A config with the keys of its `section`, if there is one, at the top, and defaults for the rest.

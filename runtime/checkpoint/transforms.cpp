@@ -80,22 +80,23 @@ LazyTensor scales_of_part(const LazyTensor& scales, const TensorInfo& codes, std
 
 void split_tensor(const TensorRule& rule, const std::string& name, LazyTensors& tensors) {
   const LazyTensor whole = tensors.extract(name).mapped();
+  LazyTensors companions;  // By suffix. A part may have the name of the whole.
+  for (const Companion& companion : kCompanions) {
+    if (const auto found = tensors.extract(name + companion.suffix))
+      companions[companion.suffix] = found.mapped();
+  }
   std::vector<i64> runs = rule.rows;
   const size_t axis = rule.by_columns ? whole.info.shape.size() - 1 : output_axis(whole.info);
   if (runs.empty()) runs.assign(rule.to.size(), whole.info.shape[axis] / std::ssize(rule.to));
   for (size_t part = 0; part < runs.size(); ++part) {
     const std::string to = rule.match(name)->fill(rule.to[part]);
     add_tensor(tensors, to, part_of(whole, axis, runs, part));
-    for (const char* suffix : {kScalesSuffix, kZeroPointsSuffix}) {
-      if (const auto found = tensors.find(name + suffix); found != tensors.end())
-        add_tensor(tensors, to + suffix, scales_of_part(found->second, whole.info, runs, part));
-    }
-    for (const char* suffix : {kTensorScaleSuffix, kOrderSuffix}) {
-      if (const auto found = tensors.find(name + suffix); found != tensors.end())
-        add_tensor(tensors, to + suffix, found->second);
+    for (const auto& [suffix, tensor] : companions) {
+      const bool has_rows = suffix == kScalesSuffix || suffix == kZeroPointsSuffix;
+      add_tensor(tensors, to + suffix,
+                 has_rows ? scales_of_part(tensor, whole.info, runs, part) : tensor);
     }
   }
-  for (const Companion& companion : kCompanions) tensors.erase(name + companion.suffix);
 }
 
 /// In strips of columns, so that both sides stay in cache.

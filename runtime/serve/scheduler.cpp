@@ -325,6 +325,7 @@ SchedulerStats Scheduler::stats() const {
   stats.waiting = static_cast<int>(waiting_.size());
   stats.pages = limits_.pool_pages;
   stats.used_pages = limits_.pool_pages - pool_.available();
+  stats.window_pages = limits_.window_pages;
   stats.used_window_pages = limits_.window_pages - windows_.available();
   stats.cached_pages = cache_.size();
   return stats;

@@ -12,7 +12,8 @@ namespace mpk {
 
 struct SchedulerStats {
   int running = 0, waiting = 0;
-  int pages = 0, used_pages = 0, cached_pages = 0, used_window_pages = 0;
+  int pages = 0, used_pages = 0, cached_pages = 0;
+  int window_pages = 0, used_window_pages = 0;
   i64 prompt_tokens = 0, cached_tokens = 0, preemptions = 0;
 };
 

@@ -73,9 +73,11 @@ WeightSource model_weights(const Plan& plan, const std::filesystem::path& folder
       model.limits.has_mtp ? base_folder(folder, options.base).string() : options.draft;
   if (draft.empty())
     fail("the plan was compiled with a drafter, so give that one's folder too, as draft");
-  return [=, drafter = drafter_weights(model, draft)](const TensorInfo& weight) {
-    return (is_drafters(weight) ? drafter : target)(weight);
-  };
+  const auto open = [&] { return drafter_weights(model, draft); };
+  const WeightSource drafter =
+      model.limits.has_mtp ? in_context("the MTP head, which the draft lookup does without", open)
+                           : open();
+  return [=](const TensorInfo& weight) { return (is_drafters(weight) ? drafter : target)(weight); };
 }
 
 }  // namespace mpk

@@ -166,6 +166,19 @@ TEST_CASE("the PEFT options that mpk does not apply are refused by name") {
   }
 }
 
+TEST_CASE("an adapter's part for a tower of its base is skipped") {
+  Model model;
+  model.tensors.push_back(
+      tensor_of({"model.visual.up_proj.weight", DType::bf16, {8, 96}}, [](i64) { return 1; }));
+  model.save();
+  Adapter adapter;
+  adapter.save(model.dir);
+  const Reply expected = short_reply(model.folder());
+  adapter.add("model.visual.up_proj.lora_A.weight", {kLoraRank, 96}, lora_a);
+  adapter.save(model.dir);
+  CHECK((short_reply(model.folder()) == expected));
+}
+
 TEST_CASE("an adapter that does not fit its config or its base is refused") {
   const Model model;
   const auto refusal = [&] { return error_of([&] { loaded_weights(model.folder()); }); };

@@ -214,6 +214,8 @@ void define_service(nb::module_& module) {
       .def_ro("waiting", &ServiceStats::waiting)
       .def_ro("pages", &ServiceStats::pages)
       .def_ro("used_pages", &ServiceStats::used_pages)
+      .def_ro("window_pages", &ServiceStats::window_pages)
+      .def_ro("used_window_pages", &ServiceStats::used_window_pages)
       .def_ro("cached_pages", &ServiceStats::cached_pages)
       .def_ro("prompt_tokens", &ServiceStats::prompt_tokens)
       .def_ro("cached_tokens", &ServiceStats::cached_tokens)

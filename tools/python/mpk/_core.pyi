@@ -146,6 +146,8 @@ class Stats:
     waiting: int
     pages: int
     used_pages: int
+    window_pages: int
+    used_window_pages: int
     cached_pages: int
     prompt_tokens: int
     cached_tokens: int

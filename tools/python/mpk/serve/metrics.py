@@ -15,6 +15,8 @@ _GAUGES = {
     "waiting": ("replies_waiting", "Replies that wait for a place in the batch"),
     "pages": ("cache_pages", "Pages of the KV cache"),
     "used_pages": ("cache_pages_used", "Pages that replies hold"),
+    "window_pages": ("window_pages", "Pages of the layers with a sliding window"),
+    "used_window_pages": ("window_pages_used", "Those of them that replies hold"),
     "cached_pages": ("cache_pages_reusable", "Pages in the prefix cache, whether in use or not"),
 }
 _COUNTERS = {
