@@ -141,8 +141,10 @@ def test_the_package_and_the_library_have_one_version():
 @pytest.mark.parametrize("code", [code for page in PAGES for code in examples("python", page)])
 def test_a_python_example_runs(code, parrot, monkeypatch):
     """A tiny checkpoint stands in for the hub's."""
-    if "import torch" in code and not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("no GPU")
+    if re.search(r"^import .*\btorch\b", code, re.MULTILINE):
+        torch = pytest.importorskip("torch")
+        if "cuda" in code and not torch.cuda.is_available():
+            pytest.skip("no GPU")
     monkeypatch.chdir(ROOT)
     exec(HUB_NAME.sub(str(parrot), code), {})
 

@@ -273,8 +273,8 @@ def test_defaults_come_from_the_generation_config(babbler, other, tmp_path):
 def test_quantize_changes_the_weights(babbler, other):
     narrow = mpk.LLM(babbler, quantize="mxfp4", batch=1, context=256)
     assert tokens(narrow, "Hi", max_new=60) != tokens(other, "Hi", max_new=60)
-    with pytest.raises(mpk.InputError, match="int4"):
-        mpk.LLM(babbler, quantize="int4")
+    with pytest.raises(mpk.InputError, match="int3"):
+        mpk.LLM(babbler, quantize="int3")
 
 
 def test_an_fp8_cache_changes_the_log_probabilities_a_little(babbler, other):

@@ -154,7 +154,8 @@ TEST_CASE("under random traffic, every request gets its own reply", "[scheduler]
     std::vector<std::pair<ServiceRequest, Scheduler::Shared>> all;
     while (all.size() < 30) {
       ServiceRequest request{{.max_new = 1 + below(150)}};
-      request.prompt.assign(1 + below(simulation.limits.context / (1 + below(4))), below(2));
+      const int length = 1 + below(simulation.limits.context / (1 + below(4)));
+      request.prompt.assign(length, below(2));
       request.prompt[below(static_cast<int>(request.prompt.size()))] = 7;
       request.repeatable = below(5) == 0;
       if (below(8) == 0) request.prompt_logprobs = 0;
