@@ -64,10 +64,11 @@ std::string worker_source(std::string_view name, Config config,
                      name, initialiser(config), tasks);
 }
 
-/// A model's weights load through its first table, which decodes a sequence for each slot of marks.
+/// A model's weights load through its first table, which chooses one token for each slot of marks.
 bool may_quantise(const PlanData& plan) {
   const auto marks = std::ranges::find(plan.states, port::kMarks, &TensorInfo::name);
   return plan.config.loops != 0 && marks != plan.states.end() && marks->shape[0] == plan.batch() &&
+         plan.outputs.front().shape.size() == 1 &&
          std::ranges::any_of(plan.weights, is_narrow, &TensorInfo::dtype);
 }
 
