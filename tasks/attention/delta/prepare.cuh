@@ -19,6 +19,15 @@ MPK_DEVICE void convolve(const Descriptor& task, const Round& round, int lane, i
                          int token) {
   constexpr Variant kV = constant<V>();
   const Run& run = round.second.run;
+  // A decode step fills half of its chunk on average. The rest only has to be finite.
+  if (base + token >= run.end) {
+#pragma unroll
+    for (int t = token; t < token + Tokens; ++t) {
+      reinterpret_cast<u64*>(round.row(part, t))[lane] = 0;
+      if (part != kQueries && lane == 0) round.second.is_bad[part - kKeys][t] = false;
+    }
+    return;
+  }
   const bool has_channels = 4 * lane < kV.size(part);
   u32 inputs[Tokens + kTaps - 1][2] = {};
 #pragma unroll

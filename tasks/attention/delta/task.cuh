@@ -13,7 +13,10 @@ struct Task {
   using Pipe = Pipeline<C>;
 
   /// Nothing is copied into the stages. As scratch, their bytes would shrink the ring for all.
-  static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& /*task*/) {
+  static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& task) {
+    loader.prefetch(task.operands[kGain].row(0), 4 * V.value_size);
+    loader.prefetch(task.operands[kLogRate].row(0), 4 * V.heads);
+    loader.prefetch(task.operands[kDecayBias].row(0), 4 * V.heads);
     for (int i = 0; i < 2; ++i) Pipe::arrive(Pipe::control().staged, loader.grant(kStageBytes));
   }
 
@@ -89,7 +92,10 @@ struct Task {
     const Run& run = round.second.run;
     Matrix<V> matrix;
     if (run.since > 0) matrix.load(task, Thread::current(), run.source, run.head);
-    if (run.stores_at(run.since)) matrix.store(task, Thread::current(), run.slot, run.head);
+    if (run.stores_at(run.since)) {
+      pipe.await_inputs();  // An earlier task may still read the slot.
+      matrix.store(task, Thread::current(), run.slot, run.head);
+    }
 #pragma unroll 1
     for (int base = run.since; base < run.end; base += kRoundTokens) {
       // The matrix takes half the registers, so what follows from this is not held.

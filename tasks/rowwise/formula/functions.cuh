@@ -9,6 +9,9 @@ namespace mpk::formula {
 
 /// One step of Newton's method makes a quotient that f32 holds exact, as `floor(a / b)` needs.
 MPK_DEVICE float quotient(float a, float b) {
+  const float shrink = fabsf(b) > 0x1p126F ? 0.25F : 1;  // Past that, __fdividef gives 0.
+  a *= shrink;
+  b *= shrink;
   const float inverse = __fdividef(1, b);
   const float rough = __fdividef(a, b);
   const float refined = fmaf(fmaf(-rough, b, a), inverse, rough);
@@ -31,6 +34,9 @@ template <int Function>
 MPK_DEVICE float apply_on_device(float a, float b = 0, float c = 0) {
   if constexpr (Function == kDivide) {
     return quotient(a, b);
+  } else if constexpr (Function == kMultiply) {
+    // Never fused with an addition, so that each pass over a long row gets the same value.
+    return __fmul_rn(a, b);
   } else if constexpr (Function == kSqrt) {
     return square_root(a);
   } else if constexpr (Function == kRsqrt) {

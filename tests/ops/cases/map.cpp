@@ -57,6 +57,8 @@ std::vector<GraphCase> map_cases() {
           map_case("bf16", 2, 3840, reductions, 132),
           map_case("bf16", 1, 20000, reductions),
           map_case("f32", 2, 2501, reductions),
+          map_case("f32", 1, 2501,
+                   {"softmax((0 * X - 3e12) * 0.3)", "exp(88 + 0 * X) / (1 + exp(88 + 0 * X))"}),
           map_case("f32", 70, 1, {"softmax(X) + sum(Y * S)"})};
 }
 
