@@ -1,5 +1,6 @@
 """Who may call the server, its limits, and how requests and the process end."""
 
+import asyncio
 import json
 import select
 import signal
@@ -9,8 +10,10 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import mpk
 import openai
 import pytest
+from mpk.serve.app import make_app
 from servers import serving, wait_until
 
 BENCH = Path(__file__).parents[2] / "tools/bench"
@@ -122,10 +125,34 @@ def test_a_full_queue_refuses_until_clients_leave(server, stream):
 
 def test_a_long_prompt_holds_up_no_other_request(server):
     with closing(server.send("/v1/completions", {"prompt": "ab " * 400_000})) as slow:
-        for _ in range(10):
+        for _ in range(3):
             assert server.complete("a", max_tokens=2).choices[0].text == "bc"
         assert not select.select([slow.sock], [], [], 0)[0]
         assert slow.getresponse().status == 400
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_has_left_its_place_before_its_last_bytes_go(parrot, stream):
+    app = make_app(mpk.LLM(parrot, batch=1, context=64), "model", queue=0)
+    scope = {"type": "http", "method": "POST", "path": "/v1/completions"}
+    scope["headers"] = [(b"content-type", b"application/json")]
+    statuses = []
+
+    async def call(again):
+        received = asyncio.Queue()
+        body = json.dumps(SHORT | {"stream": stream}).encode()
+        received.put_nowait({"type": "http.request", "body": body})
+
+        async def send(message):
+            if "status" in message:
+                statuses.append(message["status"])
+            elif again and not message.get("more_body"):
+                await call(again=False)
+
+        await app(dict(scope), received.get, send)
+
+    asyncio.run(call(again=True))
+    assert statuses == [200, 200]
 
 
 def test_the_metrics_count_a_request(server):

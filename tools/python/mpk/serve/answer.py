@@ -27,11 +27,14 @@ T = TypeVar("T")
 
 class Answer:
     """A stream's headers wait for its first token. Until then a failure still gets its own status,
-    and a router can try another replica."""
+    and a router can try another replica.
+
+    The last bytes wait for `end`, so that a client's next request finds this one's place free."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
         self._streaming = False
+        self._last: Response | bytes | None = None  # A whole response, or a stream's last event.
 
     async def deliver(
         self, request: ChatRequest | TextRequest, choices: Sequence[Choice], model: str
@@ -45,7 +48,8 @@ class Answer:
         if not request.stream:
             wholes = await _for_each(choices, lambda choice: choice.whole())
             body = head | {"choices": wholes, "usage": _usage(choices, request.n)}
-            return await self._respond(Response(encode(body), media_type="application/json"))
+            self._last = Response(encode(body), media_type="application/json")
+            return
         if with_usage := request.stream_options.include_usage:
             head["usage"] = None
 
@@ -56,17 +60,17 @@ class Answer:
         await _for_each(choices, forward)
         if with_usage:
             await self._event(encode(head | {"choices": [], "usage": _usage(choices, request.n)}))
-        await self._event(b"[DONE]", more=False)
+        self._last = b"[DONE]"
 
-    async def fail(self, error: ApiError) -> None:
-        if self._streaming:
-            await self._event(encode(error.body()), more=False)
-        else:
-            await self._respond(error.response())
+    def fail(self, error: ApiError) -> None:
+        self._last = encode(error.body()) if self._streaming else error.response()
 
-    async def _respond(self, response: Response) -> None:
-        await self._start(response.status_code, response.raw_headers)
-        await self._send({"type": "http.response.body", "body": response.body})
+    async def end(self) -> None:
+        if isinstance(self._last, bytes):
+            await self._event(self._last, more=False)
+        elif self._last:
+            await self._start(self._last.status_code, self._last.raw_headers)
+            await self._send({"type": "http.response.body", "body": self._last.body})
 
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         await self._send({"type": "http.response.start", "status": status, "headers": headers})

@@ -44,8 +44,9 @@ class Generation:
         except (Exception, asyncio.CancelledError) as cause:
             error = explain(cause)
             status = error.status
-            await answer.fail(error)
+            answer.fail(error)
         self._metrics.count(status)
+        await answer.end()
 
     def check_model(self, name: str) -> None:
         if name != self._name:
