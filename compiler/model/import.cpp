@@ -101,7 +101,8 @@ void set_capacity(const std::map<std::string, i64>& given, i64 model_context, Js
                {"context", context},
                {"cache", cache},
                {"window_cache", cache}});
-  dims["slots"] = batch + kLeastSavedStates + cache / kTokensPerSavedState;
+  dims["slots"] =
+      batch + std::min(kLeastSavedStates + cache / kTokensPerSavedState, batch * kLeastSavedStates);
 }
 
 /// By default, no sequence of the batch waits for a page of its window.

@@ -12,7 +12,8 @@
 
 namespace mpk {
 
-/// A recurrent model has slots for this many saved states, and more for a larger cache.
+/// A recurrent model has slots for this many saved states. A larger cache adds more, up to this
+/// many for each sequence of the batch.
 constexpr i64 kLeastSavedStates = 2;
 constexpr i64 kTokensPerSavedState = 4096;
 

@@ -2,6 +2,7 @@
 
 #include "compiler/model/import.h"
 #include "runtime/device/memory.h"
+#include "runtime/io/json.h"
 #include "tests/support/catch.h"
 #include "tests/support/graphs.h"
 
@@ -29,6 +30,17 @@ TEST_CASE("layers with a window leave most of the memory to the others") {
 
   check_has(error_of([&] { import_model(dir / "", {.dims = {{"window_cache", 4096}}}); }),
             "less than the 4288 that one sequence needs");
+}
+
+TEST_CASE("saved copies of recurrent state grow with the cache only as far as the batch needs") {
+  const auto slots = [](i64 batch, i64 cache) {
+    const ImportedModel model = import_model(MPK_SOURCE_DIR "/graphs/models/Qwen3.5-9B",
+                                             {.dims = {{"batch", batch}, {"cache", cache}}});
+    return parse_json(model.graph)["dims"]["slots"].get<i64>();
+  };
+  CHECK(slots(1, 32768) == 1 + 2);
+  CHECK(slots(8, 32768) == 8 + 10);
+  CHECK(slots(8, 1 << 20) == 8 + 16);
 }
 
 }  // namespace mpk::test
