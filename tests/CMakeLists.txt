@@ -64,12 +64,15 @@ if(MPK_PYTHON)
 endif()
 
 # libFuzzer comes with Clang. Other builds still compile its targets, which keeps them up to date.
-add_library(mpk_fuzz_targets OBJECT fuzz/mutate.cpp fuzz/readers.cpp)
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(mpk_fuzz_targets OBJECT ${fuzz_sources})
 target_link_libraries(mpk_fuzz_targets PUBLIC mpk_compiler mpk_internal)
-target_compile_definitions(mpk_fuzz_targets PRIVATE MPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(mpk_fuzz_targets PUBLIC MPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(MPK_SANITIZE MATCHES fuzzer)
   target_compile_options(mpk_fuzz_targets PRIVATE -O1)
-  add_executable(mpk_fuzz)
+  # Not the whole support library, whose main is Catch2's.
+  file(GLOB seeds CONFIGURE_DEPENDS ops/cases/*.cpp)
+  add_executable(mpk_fuzz ${seeds} support/graphs.cpp)
   target_link_libraries(mpk_fuzz PRIVATE mpk_fuzz_targets -fsanitize=fuzzer)
 endif()
 
