@@ -24,12 +24,12 @@ from special import (
     SPECIAL_SHAPES,
     special_config,
     write_mxfp4_experts,
-    write_special,
 )
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tools/bench"))
-from accuracy import DEVICE, judge, write_random  # noqa: E402
+from accuracy import DEVICE, judge  # noqa: E402
+from random_model import write_random  # noqa: E402
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS = [
@@ -128,10 +128,9 @@ def family_cases(work, args):
     for model_type, file in list(shipped_model_types()):
         if args.types and model_type not in args.types:
             continue
-        write = write_random if model_type in FAMILIES else write_special
         for index, own in enumerate(copy.deepcopy((FAMILIES | SPECIAL_FAMILIES)[model_type])):
             folder = work / f"{model_type} {index}"
-            write(folder, special_config(model_type, own, COMMON))
+            write_random(folder, special_config(model_type, own, COMMON))
             yield Case(folder.name, folder, prompts, 8)
         for drop in DROPS:
             if drop.model_type == model_type:
@@ -166,7 +165,7 @@ def shape_cases(work, args):
         own = copy.deepcopy(SPECIAL_FAMILIES[model_type][0])
         own.get("text_config", own).update(sizes)
         folder = work / f"{model_type} shape {index}"
-        write_special(folder, special_config(model_type, own, COMMON))
+        write_random(folder, special_config(model_type, own, COMMON))
         name = f"{model_type} {list(sizes.values())[:4]}"
         yield Case(name, folder, random_prompts(args.lengths, 1003), 8)
 
@@ -243,7 +242,7 @@ def expert_cases(work, args):
         yield Case(fused.name, folder, prompts[:2], 8, other_form=fused)
         yield quantised_case(work, f"{name}, FP8", config, QUANTISERS["block FP8"], args.lengths)
     plain, shipped = work / "gpt-oss, decoded", work / "gpt-oss, MXFP4"
-    model = write_special(plain, special_config("gpt_oss", GPT_OSS, COMMON))
+    model = write_random(plain, special_config("gpt_oss", GPT_OSS, COMMON)).cpu()
     write_mxfp4_experts(model, shipped)
     model.save_pretrained(plain)
     yield Case(shipped.name, plain, prompts, 8, other_form=shipped)

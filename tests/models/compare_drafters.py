@@ -19,8 +19,8 @@ for unused in ("datasets", "hs_connectors", "loguru"):
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tools/bench"))
 import dflash.model  # noqa: E402
-from accuracy import write_random  # noqa: E402
-from special import QWEN3_5, QWEN3_5_EXPERTS, write_special  # noqa: E402
+from random_model import write_random  # noqa: E402
+from special import QWEN3_5, QWEN3_5_EXPERTS  # noqa: E402
 from speculators import SpeculatorModel, SpeculatorModelConfig  # noqa: E402
 from speculators.models.mtp.model_definitions import mtp_model_classes  # noqa: E402
 
@@ -241,7 +241,7 @@ def written_cases(work):
     all_experts = QWEN3_5_EXPERTS | {"num_experts": 3}  # So that none wins by a near tie.
     for model_type, own in {"qwen3_5_text": QWEN3_5, "qwen3_5_moe_text": all_experts}.items():
         config = transformers.AutoConfig.for_model(model_type, **SIZES | own, num_hidden_layers=3)
-        target = write_special(work / "target", config).eval()
+        target = write_random(work / "target", config).cpu()
         yield Case(f"MTP of {model_type}", Mtp(target, work / "target")), target
 
 

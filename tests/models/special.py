@@ -1,16 +1,10 @@
 """Small models of the families that have features of their own, and ways to drop each feature."""
 
-import re
-import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import transformers
 from quantisers import save
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools/bench"))
-from accuracy import separate_experts
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 
@@ -155,66 +149,6 @@ def special_config(model_type, own, sizes):
     if "text_config" in own:
         own, sizes = own | {"text_config": sizes | own["text_config"]}, {}
     return transformers.AutoConfig.for_model(model_type, **sizes | own)
-
-
-def spread_of(name, weight, config):
-    """The mean and the deviation that let a tensor matter, and keep attention selective."""
-    if config.model_type.startswith("gemma4") and "q_norm" in name:
-        return 2 * len(weight) ** -0.5, 0.3 * len(weight) ** -0.5
-    if "layer_scalar" in name:
-        return 0.5, 0.1
-    if "A_log" in name or "dt_bias" in name:
-        return -1, 1
-    if config.model_type.startswith("qwen3_5") and "norm" in name:
-        return "linear_attn" in name, 0.3
-    if "sinks" in name:
-        return 3, 1
-    if weight.dim() >= 2 and "bias" not in name:
-        transposed = config.model_type == "gpt_oss" and "experts" in name
-        return 0, weight.shape[-2 if transposed else -1] ** -0.5
-    is_gain = re.search("norm|scale", name) and not config.model_type.startswith("gemma3")
-    return 1 if is_gain else 0, 0.3
-
-
-def avoid_router_ties(tensors, config, experts):
-    """As `separate_experts` does for plainer routers."""
-    is_gemma = config.model_type.startswith("gemma")
-    for name, weight in tensors.items():
-        if "embed_tokens" in name:
-            ranks = torch.rand(len(weight), experts).argsort(1) * 2 / experts - 1
-            weight[:, :experts] = ranks * (weight.shape[1] ** -0.5 if is_gemma else 1)
-        elif ("down_proj" in name and not is_gemma) or "o_proj.bias" in name:
-            weight[..., :experts] = 0
-        elif "o_proj" in name or "down_proj" in name:
-            weight[..., :experts, :] = 0
-        elif "post_attention_layernorm" in name or "router.scale" in name:
-            weight[:experts] = 16 if "router" in name else 1
-        elif "router.bias" in name:
-            weight.copy_(-20 * (torch.randperm(experts) < 2))
-        elif "router" in name and weight.dim() == 2:
-            weight.copy_(2 * torch.eye(*weight.shape)[torch.randperm(experts)])
-
-
-def write_special(folder, config):
-    torch.manual_seed(0)
-    # AutoModelForCausalLM would leave Qwen3.5's tower out.
-    has_tower = config.model_type in ("qwen3_5", "qwen3_5_moe")
-    kind = (
-        transformers.AutoModelForImageTextToText if has_tower else transformers.AutoModelForCausalLM
-    )
-    model = kind.from_config(config, dtype=torch.bfloat16)
-    text = config.get_text_config()
-    tensors = dict(model.named_parameters())
-    tensors |= {name: value for name, value in model.named_buffers() if "layer_scalar" in name}
-    with torch.no_grad():
-        for name, weight in tensors.items():
-            weight.normal_(*spread_of(name, weight, text))
-        if text.model_type == "qwen3_5_moe_text":
-            separate_experts(model, text.num_experts)
-        elif experts := getattr(text, "num_experts", None):
-            avoid_router_ties(tensors, text, experts)
-    model.save_pretrained(folder)
-    return model
 
 
 def write_mxfp4_experts(model, folder):

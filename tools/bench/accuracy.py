@@ -21,40 +21,9 @@ class Verdict(NamedTuple):
     passed: bool
 
 
-def separate_experts(model: Any, experts: int) -> None:
-    """A near tie between experts turns on rounding, and changes a token's logits by far more than
-    rounding does. So the routers read only the first values of the stream, which are distinct in
-    each token's embedding and which no layer writes."""
-    for name, weight in model.named_parameters():
-        if "embed_tokens" in name:
-            weight[:, :experts] = torch.rand(len(weight), experts).argsort(1) * 2 / experts - 1
-        elif "o_proj" in name or "out_proj" in name or "down_proj" in name:
-            weight[..., :experts, :] = 0
-        elif "post_attention_layernorm" in name:
-            weight[:experts] = 1
-        elif name.endswith(".gate.weight"):
-            weight.copy_(2 * torch.eye(*weight.shape)[torch.randperm(experts)])
-
-
-def write_random(folder: Path, config: Any) -> Any:
-    """Saves and returns a model whose attention is selective, and whose every tensor matters."""
-    torch.manual_seed(0)
-    with torch.device(DEVICE), torch.no_grad():
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-        for name, weight in model.named_parameters():
-            if weight.dim() >= 2:
-                weight.normal_(0, weight.shape[-1] ** -0.5)
-            else:
-                weight.normal_(1 if "norm" in name else 0, 0.3)
-        if experts := getattr(config, "num_local_experts", 0):
-            separate_experts(model, experts)
-    model.save_pretrained(folder, max_shard_size="100MB")
-    return model.eval()
-
-
 def round_to_format(model: Any, mode: str) -> None:
     """Gives a dense model's layers the values that `--quantize MODE` does, as near as bf16 can."""
-    for weight in model.model.layers.parameters():
+    for weight in model.get_decoder().layers.parameters():
         if weight.dim() == 2:
             weight.data = ROUNDINGS[mode](weight.data.float()).to(weight.dtype)
 

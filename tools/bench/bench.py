@@ -9,11 +9,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import accuracy
+import random_model
 import torch_peer
 import torch_prompt
 import transformers
@@ -25,9 +26,17 @@ DEFAULT_BATCH = 8
 DEFAULT_CASES = """
     mlp diamond mlp_stack:1 mlp_stack:8 mlp_stack:64 Qwen3-0.6B:1:128 Llama-3.2-1B:1:128
     Llama-3.2-1B:1:1024 Qwen3-8B:1:128 Qwen3-8B:1:8192 Qwen3-8B:8:1024 Qwen3-8B:64:1024
-    Qwen3-8B:1:512 Qwen3-8B:1:2048 Qwen3-8B:1:128:fp8 Qwen3-8B:1:128:nvfp4
+    Qwen3-8B:1:512 Qwen3-8B:1:2048 Qwen3-8B:1:128:fp8 Qwen3-8B:1:128:nvfp4 Qwen3-8B:1:128:int4
     Qwen2.5-3B:1:128 Llama-3.1-8B:1:128
-    Qwen3-30B-A3B:1:128 Qwen3-30B-A3B:8:128 Qwen3-30B-A3B:1:128:fp8"""
+    Qwen3-30B-A3B:1:128 Qwen3-30B-A3B:8:128 Qwen3-30B-A3B:1:128:fp8
+    Qwen3-8B:1:128+lookup Qwen3-8B:1:2048+lookup
+    Qwen3-8B:1:128+Qwen3-8B-DSpark Qwen3-8B:1:2048+Qwen3-8B-DSpark
+    Qwen3.5-9B:1:128 Qwen3.5-9B:1:2048 Qwen3.5-9B:1:128+mtp Qwen3.5-27B:1:128:fp8
+    Qwen3.5-35B-A3B:1:128 gemma-4-12B:1:128 gpt-oss-20b:1:128:mxfp4"""
+CASE_FORM = "MODEL:BATCH:CONTEXT[:fp8|:nvfp4|:int4|:mxfp4][+DRAFT]"
+# The most that fit in 80 GB in float32, to judge mpk.
+JUDGED_PARAMETERS = 13e9
+PEER_TYPES = ("llama", "qwen2", "qwen3")
 REHEARSED_CC = 120
 RUNGS = {"mpk_us": [], "rehearsed_us": ["--cc", str(REHEARSED_CC)]}
 
@@ -44,24 +53,43 @@ class Case(NamedTuple):
     batch: int
     context: int  # 0 for a graph.
     quantize: str
+    draft: str  # lookup, mtp, or a drafter among the models.
 
     def config(self) -> Any:
         return json.loads((MODELS / self.subject / "config.json").read_text())
 
     def flags(self) -> list[object]:
-        mode = ["--quantize", self.quantize] if self.quantize else []
-        return ["--json", "--bench", "--batch", self.batch, "--context", self.context, *mode]
+        flags = ["--json", "--bench", "--batch", self.batch, "--context", self.context]
+        if self.quantize:
+            flags += ["--quantize", self.quantize]
+        if self.draft:
+            flags += ["--draft", MODELS / self.draft if self.has_drafter() else self.draft]
+        return flags
+
+    def has_drafter(self) -> bool:
+        return self.draft not in ("", "lookup", "mtp")
+
+    def can_be_judged(self) -> bool:
+        """Whether transformers can write all its weights, and run the model in float32."""
+        config = transformers.AutoConfig.from_pretrained(MODELS / self.subject)
+        return (
+            self.draft in ("", "lookup")
+            and self.quantize in ("", *accuracy.ROUNDINGS)
+            and random_model.count_parameters(config) <= JUDGED_PARAMETERS
+        )
 
 
 def parse_case(text: str) -> Case:
-    match = re.fullmatch(r"([\w.-]+)(?::([1-9]\d*))?(?::([1-9]\d*)(?::(fp8|nvfp4|int4))?)?", text)
+    name, size, mode = r"([\w.-]+)", r":([1-9]\d*)", ":(fp8|nvfp4|int4|mxfp4)"
+    match = re.fullmatch(rf"{name}(?:{size})?(?:{size}(?:{mode})?(?:\+{name})?)?", text)
     models = sorted(folder.name for folder in MODELS.iterdir())
     if not match or match[1] not in (models if match[3] else torch_peer.GRAPHS):
         raise argparse.ArgumentTypeError(
             f'"{text}" is not GRAPH[:BATCH], with one of {", ".join(torch_peer.GRAPHS)}, '
-            f"or MODEL:BATCH:CONTEXT[:fp8|:nvfp4|:int4], with one of {', '.join(models)}"
+            f"or {CASE_FORM}, with one of {', '.join(models)}"
         )
-    return Case(text, match[1], int(match[2] or DEFAULT_BATCH), int(match[3] or 0), match[4] or "")
+    subject, batch, context, quantize, draft = match.groups("")
+    return Case(text, subject, int(batch or DEFAULT_BATCH), int(context or 0), quantize, draft)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -72,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
         type=parse_case,
         default=[parse_case(name) for name in DEFAULT_CASES.split()],
         metavar="CASE",
-        help=f"GRAPH[:BATCH] or MODEL:BATCH:CONTEXT[:FORMAT] (default: {DEFAULT_CASES})",
+        help=f"GRAPH[:BATCH] or {CASE_FORM} (default: {DEFAULT_CASES})",
     )
     parser.add_argument(
         "--build", type=Path, default=ROOT / "build", metavar="DIR", help="holds bin/mpk-run"
@@ -128,7 +156,7 @@ def measure_model(cases: list[Case], build: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as work:
         folder, logits = Path(work) / "model", Path(work) / "logits.safetensors"
         config = transformers.AutoConfig.from_pretrained(MODELS / cases[0].subject)
-        written = accuracy.write_random(folder, config)
+        written = random_model.write_random(folder, config)
         for case in cases:
             model = written
             if case.quantize:
@@ -147,8 +175,8 @@ def measure_model(cases: list[Case], build: Path) -> Iterator[Row]:
             yield row
 
 
-def measure_experts(cases: list[Case], build: Path) -> Iterator[Row]:
-    """Such a model and its float32 judge do not fit in one GPU, so mpk draws the weights."""
+def measure_unjudged(cases: list[Case], build: Path) -> Iterator[Row]:
+    """mpk draws the weights."""
     for case in cases:
         torch_peer.release_memory()
         command = [build / "bin/mpk-generate", MODELS / case.subject, "--random-weights"]
@@ -158,23 +186,24 @@ def measure_experts(cases: list[Case], build: Path) -> Iterator[Row]:
 
 
 def measure_mpk(cases: list[Case], build: Path) -> Iterator[Row]:
-    for _, group in itertools.groupby(cases, lambda case: case.subject):
-        own = list(group)
-        if not own[0].context:
-            yield from measure_graph(own, build)
-        elif "num_experts" in own[0].config():
-            yield from measure_experts(own, build)
-        else:
-            yield from measure_model(own, build)
+    def way(case: Case) -> tuple[str, Callable[[list[Case], Path], Iterator[Row]]]:
+        if not case.context:
+            return case.subject, measure_graph
+        return case.subject, measure_model if case.can_be_judged() else measure_unjudged
+
+    for (_, measure), group in itertools.groupby(cases, way):
+        yield from measure(list(group), build)
 
 
 def measure_peers(case: Case) -> Row:
     if not case.context:
         times = torch_peer.measure_graph(case.subject, case.batch)
-    elif "num_experts" in case.config() or case.quantize in ("nvfp4", "int4"):
+    elif case.draft or case.config()["model_type"] not in PEER_TYPES:
         return {}
     elif case.quantize == "fp8":
         return {"gemms_us": torch_peer.measure_fp8_products(case.config(), case.batch)}
+    elif case.quantize:
+        return {}
     else:
         times = torch_peer.measure_model(case.config(), case.batch, case.context)
     row = {"gemms_us": times[0], "compiled_us": times[1]}

@@ -16,7 +16,7 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
-MODES = ["bf16", "fp8", "fp6", "nvfp4", "mxfp4", "fp8-cache"]
+MODES = ["bf16", "fp8", "fp6", "nvfp4", "int4", "mxfp4", "fp8-cache"]
 FLAGS = {"bf16": [], "fp8-cache": ["--kv-cache-dtype", "fp8"]}
 QUESTIONS = [
     "Write a short story about a lighthouse keeper.",
