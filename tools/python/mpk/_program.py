@@ -200,7 +200,7 @@ def from_torch(
     cc: int | None = None,
 ) -> Program:
     """Compiles a PyTorch module or function. The program is called as that is."""
-    from ._torch import TorchProgram
+    from ._torch.program import TorchProgram
 
     args = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
     return TorchProgram(module, args, dict(example_kwargs or {}), max_batch, device, cc)

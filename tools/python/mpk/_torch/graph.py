@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ._core import DType
-from ._graph import Graph, number_text, to_text
+from .._core import DType
+from .._graph import Graph, number_text, to_text
 
 FLOATS = {torch.float32: DType.f32, torch.bfloat16: DType.bf16, torch.float16: DType.f16}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ._core import InputError
-from ._torch import TorchProgram
+from .._core import InputError
+from .program import TorchProgram
 
 
 def is_number(argument: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A PyTorch module as a Program. Only `from_torch` and torch.compile import this file."""
+"""A PyTorch module as a Program."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ import ml_dtypes
 import torch
 from torch.utils import _pytree as pytree
 
-from . import _core
-from ._core import InputError
-from ._graph import to_text
-from ._program import Program, find_device, options_for
-from ._torch_checks import LARGEST_INTEGER, has_large_integers
-from ._torch_convert import Converter, Fixed, Port
-from ._torch_export import export
+from .. import _core
+from .._core import InputError
+from .._graph import to_text
+from .._program import Program, find_device, options_for
+from .checks import LARGEST_INTEGER, has_large_integers
+from .convert import Converter, Fixed, Port
+from .export import export
 
 
 class TorchProgram(Program):

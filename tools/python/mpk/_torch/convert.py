@@ -10,11 +10,14 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from ._core import DType, InputError
-from ._torch_checks import batch_dims, check_integers, check_use_of_batch, has_large_integers
-from ._torch_export import name_of
-from ._torch_graph import FLOATS, Builder, Stored, Traced, Unsupported, Value, type_for, viewed
-from ._torch_ops import CHOICES, OPS, VIEWS, converted, is_known, is_mask, put_along, reshaped
+from .._core import DType, InputError
+from .checks import batch_dims, check_integers, check_use_of_batch, has_large_integers
+from .export import name_of
+from .graph import FLOATS, Builder, Stored, Traced, Unsupported, Value, type_for, viewed
+from .ops import OPS
+from .ops.elementwise import converted
+from .ops.indexing import is_mask, put_along
+from .ops.views import CHOICES, VIEWS, is_known, reshaped
 
 # Stands for the result of an op that could not be compiled.
 MISSING = object()

@@ -6,9 +6,9 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from ._torch_export import name_of
-from ._torch_graph import Unsupported, Value
-from ._torch_ops import is_known
+from .export import name_of
+from .graph import Unsupported, Value
+from .ops.views import is_known
 
 # Integers are computed as f32.
 LARGEST_INTEGER = 2**24

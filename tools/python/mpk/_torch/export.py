@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from ._core import InputError
-from ._torch_ops import OPS, VIEWS
+from .._core import InputError
+from .ops import OPS
+from .ops.views import VIEWS
 
 # PyTorch has decompositions for these, but does not use them unless it is asked.
 ALSO_DECOMPOSED = (
