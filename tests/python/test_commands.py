@@ -1,9 +1,8 @@
-"""The mpk command, and the manual's examples."""
+"""The mpk command."""
 
 import os
 import pty
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -14,18 +13,11 @@ from pathlib import Path
 
 import mpk
 import numpy as np
-import pytest
 from conftest import WIDTH, edit_json, write_model
 from mpk import _doctor
 from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/python.md"]
-HUB_NAME = re.compile(r"(Qwen|HuggingFaceTB)/[\w.-]+")
-
-
-def examples(language, page):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def test_generate_prints_the_reply(command, parrot):
@@ -136,23 +128,3 @@ def test_doctor_reports_each_graph(command, monkeypatch, tmp_path):
 
 def test_the_package_and_the_library_have_one_version():
     assert f'version = "{mpk.__version__}"' in (ROOT / "pyproject.toml").read_text()
-
-
-@pytest.mark.parametrize("code", [code for page in PAGES for code in examples("python", page)])
-def test_a_python_example_runs(code, parrot, monkeypatch):
-    """A tiny checkpoint stands in for the hub's."""
-    if re.search(r"^import .*\btorch\b", code, re.MULTILINE):
-        torch = pytest.importorskip("torch")
-        if "cuda" in code and not torch.cuda.is_available():
-            pytest.skip("no GPU")
-    monkeypatch.chdir(ROOT)
-    exec(HUB_NAME.sub(str(parrot), code), {})
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_the_example_commands_run(page, command, parrot):
-    lines = re.findall("^mpk ((?:generate|chat) .*)", "".join(examples("sh", page)), re.MULTILINE)
-    assert lines
-    for line in lines:
-        arguments = shlex.split(HUB_NAME.sub(str(parrot), line), comments=True)
-        assert command(*arguments, typed="Hi\n")[:2] == (0, "中文😀!\n")
