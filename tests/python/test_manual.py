@@ -123,7 +123,7 @@ def stand_in(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     model = folder / "model"
     model.mkdir()
-    write_model(model, [[TURN, *ANSWER.encode(), END]], vocabulary=4096)
+    write_model(model, [[TURN, *ANSWER.encode(), END]])
     edit_json(model / "config.json", max_position_embeddings=2048)
     others = {"dspark": write_drafter(folder / "drafter", model)}
     others["adapter"] = write_adapter(folder / "adapter", "absent")
