@@ -54,20 +54,29 @@ def test_an_output_that_is_full_or_narrow_gives_no_traceback(parrot):
     )
 
 
+def cpu_seconds(process):
+    """Unlike the clock's, these do not depend on what else the machine runs."""
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def test_ctrl_c_does_not_wait_for_a_slow_prompt(tmp_path):
-    """Its first chunk alone takes the host executor many seconds."""
+    """Its first chunk alone takes the host executor far more than 10 s of CPU."""
     inner = 150_000
     weights = load_file(write_model(tmp_path) / "model.safetensors")
     for name, shape in (("gate", (inner, WIDTH)), ("up", (inner, WIDTH)), ("down", (WIDTH, inner))):
         weights[f"model.layers.0.mlp.{name}_proj.weight"] = np.full(shape, 1e-3, np.float16)
     save_file(weights, tmp_path / "model.safetensors")
     edit_json(tmp_path / "config.json", intermediate_size=inner)
-    arguments = [sys.executable, "-m", "mpk", "generate", tmp_path, "a" * 2000, "--device=cpu"]
+    arguments = [sys.executable, "-m", "mpk", "generate", tmp_path, "a" * 4000, "--device=cpu"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE) as process:
         process.stderr.readline()
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
-        assert process.wait(5) == 130
+        before = cpu_seconds(process)
+        process.stderr.read()
+        assert cpu_seconds(process) - before < 10
+        assert process.wait() == 130
 
 
 def test_chat_remembers_until_it_is_cleared(command, parrot):
