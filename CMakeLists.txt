@@ -1,7 +1,7 @@
 # Asking for 3.25 makes that version's FindCUDAToolkit look for a library that CUDA 13 lacks.
 cmake_minimum_required(VERSION 3.24)
 # pyproject.toml states the version too.
-project(mpk VERSION 0.1.0 LANGUAGES CXX)
+project(mpk VERSION 0.2.0 LANGUAGES CXX)
 
 option(MPK_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MPK_PYTHON "Build the Python package" OFF)
