@@ -1,5 +1,7 @@
 #include "runtime/checkpoint/settings.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -68,8 +70,8 @@ TensorRule::TensorRule(const Json& json) {
         std::ranges::find_if(kRuleKinds, [&](const char* k) { return json.contains(k); });
     if (key == kRuleKinds.end() ||
         json.size() != 1 + json.count("to") + json.count("rows") + json.count("by_columns"))
-      fail(R"(it must have one of "ignore", "rename", "tie", "stack", "split" and "transpose", )"
-           R"(and may have "to", "rows" and "by_columns")");
+      fail(R"(it must have one of "{}", and may have "to", "rows" and "by_columns")",
+           fmt::join(kRuleKinds, R"(", ")"));
     kind = static_cast<Kind>(key - kRuleKinds.begin());
     try {
       from = json[*key].get<std::string>();

@@ -36,8 +36,8 @@ struct CompileOptions {
   /// For a folder that holds only a LoRA adapter: its base checkpoint's folder. The default is the
   /// adapter's `base_model_name_or_path`.
   std::filesystem::path base = {};
-  /// For a model: what drafts its tokens. That is "lookup", which is the default, "none", or a
-  /// drafter's folder.
+  /// For a model: what drafts its tokens. That is "mtp", "lookup", "none", or a drafter's folder.
+  /// The default is "mtp" if the checkpoint has that head, and else "lookup".
   std::string draft = {};
   /// For a model: "fp8" halves its KV cache. The default is the model's `dtype`.
   std::string kv_cache_dtype = {};
@@ -50,7 +50,8 @@ Plan compile_text(std::string_view json, const CompileOptions& options = {});
 
 /// Compiles a Hugging Face checkpoint's folder, for Generator. The plan holds no weight. Its dims
 /// are `batch`, the most open sequences (1); `context`, the most tokens in one (the model's, up to
-/// 8,192); and `cache`, the tokens that all of them can hold together (batch x context).
+/// 8,192); and `cache`, the tokens that all of them can hold together (batch x context). Layers
+/// with a sliding window have `window_cache` in place of that (enough for the batch).
 Plan compile_model(const std::filesystem::path& checkpoint, const CompileOptions& options = {});
 
 }  // namespace mpk
