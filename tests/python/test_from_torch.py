@@ -243,13 +243,13 @@ def installed(tmp_path, monkeypatch):
 
 
 def test_torch_compile_follows_shapes_parameters_and_buffers(installed, monkeypatch):
-    from mpk import _torch_backend
+    from mpk._torch import backend
 
     made = []
     monkeypatch.setattr(
-        _torch_backend,
+        backend,
         "TorchProgram",
-        lambda *given, make=_torch_backend.TorchProgram: made.append(1) or make(*given),
+        lambda *given, make=backend.TorchProgram: made.append(1) or make(*given),
     )
 
     class Counter(nn.Linear):
