@@ -1,5 +1,6 @@
 """The manual's code blocks and links. A tiny checkpoint stands in for each model that it names."""
 
+import importlib
 import json
 import re
 import shlex
@@ -152,7 +153,7 @@ def test_a_python_block_runs(block, checkout, stand_in, capsys):
         if "cuda" in code and not torch.cuda.is_available():
             pytest.skip("no GPU")
         # Only pip registers the backend's name.
-        names["backend"] = pytest.importorskip("mpk._torch_backend").backend
+        names["backend"] = importlib.import_module("mpk._torch.backend").backend
         code = code.replace('backend="mpk"', "backend=backend")
     if "OpenAI(" in code:
         with serving(stand_in("model")) as server:
