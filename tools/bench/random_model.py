@@ -42,37 +42,24 @@ def spread_of(name: str, weight: torch.Tensor, config: Any) -> tuple[float, floa
     return 1 if is_gain else 0, 0.3
 
 
-def separate_experts(model: Any, experts: int) -> None:
+def separate_experts(tensors: dict[str, torch.Tensor], config: Any, experts: int) -> None:
     """A near tie between experts turns on rounding, and changes a token's logits by far more than
     rounding does. So the routers read only the first values of the stream, which are distinct in
     each token's embedding and which no layer writes."""
-    for name, weight in model.named_parameters():
-        if "embed_tokens" in name:
-            weight[:, :experts] = torch.rand(len(weight), experts).argsort(1) * 2 / experts - 1
-        elif "o_proj" in name or "out_proj" in name or "down_proj" in name:
-            weight[..., :experts, :] = 0
-        elif "post_attention_layernorm" in name:
-            weight[:experts] = 1
-        elif name.endswith(".gate.weight"):
-            weight.copy_(2 * torch.eye(*weight.shape)[torch.randperm(experts)])
-
-
-def avoid_router_ties(tensors: dict[str, torch.Tensor], config: Any, experts: int) -> None:
-    """As `separate_experts` does for plainer routers."""
     is_gemma = config.model_type.startswith("gemma")
     for name, weight in tensors.items():
         if "embed_tokens" in name:
             ranks = torch.rand(len(weight), experts).argsort(1) * 2 / experts - 1
             weight[:, :experts] = ranks * (weight.shape[1] ** -0.5 if is_gemma else 1)
-        elif ("down_proj" in name and not is_gemma) or "o_proj.bias" in name:
+        elif "o_proj.bias" in name or ("down_proj" in name and config.model_type == "gpt_oss"):
             weight[..., :experts] = 0
-        elif "o_proj" in name or "down_proj" in name:
+        elif "o_proj" in name or "out_proj" in name or "down_proj" in name:
             weight[..., :experts, :] = 0
         elif "post_attention_layernorm" in name or "router.scale" in name:
             weight[:experts] = 16 if "router" in name else 1
         elif "router.bias" in name:
             weight.copy_(-20 * (torch.randperm(experts) < 2))
-        elif "router" in name and weight.dim() == 2:
+        elif name.endswith(".gate.weight") or ("router" in name and weight.dim() == 2):
             weight.copy_(2 * torch.eye(*weight.shape)[torch.randperm(experts)])
 
 
@@ -86,10 +73,7 @@ def write_random(folder: Path, config: Any) -> Any:
         tensors |= {name: value for name, value in model.named_buffers() if "layer_scalar" in name}
         for name, weight in tensors.items():
             weight.normal_(*spread_of(name, weight, text))
-        experts = getattr(text, "num_local_experts", 0) or getattr(text, "num_experts", 0)
-        if experts and text.model_type.startswith(("gemma", "gpt_oss")):
-            avoid_router_ties(tensors, text, experts)
-        elif experts:
-            separate_experts(model, experts)
+        if experts := getattr(text, "num_local_experts", 0) or getattr(text, "num_experts", 0):
+            separate_experts(tensors, text, experts)
     model.save_pretrained(folder, max_shard_size="100MB")
     return model.eval()
