@@ -17,7 +17,11 @@ void fuzz_graph(std::string_view text) {
   if (!is_small(graph, 32, 1 << 15)) return;
   // The verdict does not count, since a formula can be as ill-conditioned as it likes.
   Harness harness(plan, {.device = Device::cpu});
-  run_test(harness, std::array{random_data(0)}, plan.batch());
+  try {
+    run_test(harness, std::array{random_data(0)}, plan.batch());
+  } catch (const RunError&) {
+    return;  // Random data can put an index out of range.
+  }
 }
 
 void write_graphs(const std::filesystem::path& folder) {

@@ -48,7 +48,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t most, 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   try {
     target().read({data, size});
-  } catch (const Error&) {
+  } catch (const InputError&) {
     return 0;
   }
   return 0;

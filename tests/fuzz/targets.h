@@ -1,4 +1,4 @@
-// What libFuzzer can be aimed at. Any input may end in an mpk::Error, and in nothing worse.
+// What libFuzzer can be aimed at. Any input may end in an InputError, and in nothing worse.
 #pragma once
 
 #include <filesystem>
