@@ -224,4 +224,5 @@ def test_the_manual_names_each_page_flag_and_op():
     assert documented == {flag for name in PROGRAMS for flag in flags.findall(native(name, "-h"))}
     ops = re.findall(r"^  X\((\w+),", (ROOT / "compiler/ops/op.cpp").read_text(), re.MULTILINE)
     assert ops
-    assert [op for op in ops if f"`{op}`" not in (ROOT / "docs/ops.md").read_text()] == []
+    page = (ROOT / "docs/ops.md").read_text()
+    assert [op for op in ops if f"`{op}`" not in page] == []
