@@ -12,26 +12,28 @@ namespace {
 
 constexpr size_t kMaxSaltBytes = 1024;
 constexpr size_t kMaxBadWords = 10'000;
+/// With no factor or term beyond this, no setting can make a logit overflow in f32.
+constexpr float kLargestSetting = 1e12F;
+
+void check_range(std::string_view name, float value, float least, float most) {
+  if (std::isnan(value) || value < least || value > most)
+    fail("{} must be from {:g} to {:g}, but it is {}", name, least, most, value);
+}
 
 void check_numbers(const ServiceRequest& request) {
   if (request.max_new < 1) fail("max_new must be at least 1, but it is {}", request.max_new);
-  if (!std::isfinite(request.temperature) || request.temperature < 0)
-    fail("the temperature must be 0 or more, but it is {}", request.temperature);
+  check_range("the temperature", request.temperature, 0, kLargestSetting);
   for (const auto& [name, value] : {std::pair{"top_k", request.top_k},
                                     {"min_new", request.min_new},
                                     {"no_repeat_ngram", request.no_repeat_ngram}}) {
     if (value < 0) fail("{} must be 0 or more, but it is {}", name, value);
   }
-  for (const auto& [name, value] : {std::pair{"top_p", request.top_p}, {"min_p", request.min_p}}) {
-    if (std::isnan(value) || value < 0 || value > 1)
-      fail("{} must be from 0 to 1, but it is {}", name, value);
-  }
-  if (!std::isfinite(request.repetition_penalty) || request.repetition_penalty <= 0)
-    fail("repetition_penalty must be above 0, but it is {}", request.repetition_penalty);
-  for (const auto& [name, value] : {std::pair{"presence_penalty", request.presence_penalty},
-                                    {"frequency_penalty", request.frequency_penalty}}) {
-    if (!std::isfinite(value)) fail("{} must be finite, but it is {}", name, value);
-  }
+  check_range("top_p", request.top_p, 0, 1);
+  check_range("min_p", request.min_p, 0, 1);
+  check_range("repetition_penalty", request.repetition_penalty, 1 / kLargestSetting,
+              kLargestSetting);
+  check_range("presence_penalty", request.presence_penalty, -kLargestSetting, kLargestSetting);
+  check_range("frequency_penalty", request.frequency_penalty, -kLargestSetting, kLargestSetting);
   for (const auto& [name, count] : {std::pair{"logprobs", request.logprobs.value_or(0)},
                                     {"prompt_logprobs", request.prompt_logprobs.value_or(0)}}) {
     if (count < 0 || count > logprobs::kMaxTop)
@@ -61,8 +63,7 @@ void check_ids(const Request& request, int vocabulary) {
   for (const auto& [id, bias] : request.logit_bias) {
     if (id < 0 || id >= vocabulary)
       fail("logit_bias has the token id {}, but the vocabulary has {} ids", id, vocabulary);
-    if (std::isnan(bias) || bias == INFINITY)
-      fail("logit_bias gives token {} the bias {}", id, bias);
+    check_range("a bias of logit_bias", bias, -INFINITY, kLargestSetting);
   }
 }
 

@@ -375,7 +375,13 @@ def test_threads_share_a_model_and_models_share_a_process(llm, other):
         ("Hi", {"stop": ["a"] * 65}, "the limit is 64"),
         ("Hi", {"logprobs": 21}, "logprobs"),
         ("Hi", {"regex": "a"}, "the model has none"),
-        ("Hi", {"temperature": -1}, "temperature must be 0 or more"),
+        ("Hi", {"temperature": -1}, "temperature must be from 0 to 1e"),
+        ("Hi", {"temperature": 3e38}, "temperature must be from 0 to 1e"),
+        ("Hi", {"repetition_penalty": 1e-45}, "repetition_penalty must be from 1e-12"),
+        ("Hi", {"repetition_penalty": 3e38}, "repetition_penalty must be from 1e-12"),
+        ("Hi", {"presence_penalty": -3e38}, "presence_penalty must be from -1e"),
+        ("Hi", {"frequency_penalty": -3e38}, "frequency_penalty must be from -1e"),
+        ("Hi", {"logit_bias": {3: 3e38}}, "logit_bias must be from -inf to 1e"),
         ("Hi", {"max_new": 1 << 40}, "max_new is of a wrong type or size"),
         ("Hi", {"max_tokens": 3}, "unknown setting max_tokens"),
     ],
@@ -383,6 +389,13 @@ def test_threads_share_a_model_and_models_share_a_process(llm, other):
 def test_a_bad_request_names_its_cause(other, prompt, settings, message):
     with pytest.raises(mpk.InputError, match=message):
         other.generate(["fine", prompt], **settings)
+
+
+@pytest.mark.parametrize("temperature", [0, 1e-45, 1e12])
+def test_the_most_extreme_settings_still_choose(other, temperature):
+    settings = {"repetition_penalty": 1e-12, "presence_penalty": -1e12, "frequency_penalty": -1e12}
+    settings |= {"logit_bias": {ord("a"): 1e12}, "temperature": temperature}
+    assert other.generate("a", raw=True, max_new=5, **settings) == "aaaaa"
 
 
 def test_a_bad_folder_names_its_cause(babbler, tmp_path):
