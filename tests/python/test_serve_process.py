@@ -2,17 +2,18 @@
 
 import asyncio
 import json
-import select
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
 import mpk
 import openai
 import pytest
+from mpk._tokenizer import Tokenizer
 from mpk.serve.app import make_app
 from servers import serving, wait_until
 
@@ -123,35 +124,57 @@ def test_a_full_queue_refuses_until_clients_leave(server, stream):
     assert len(server.complete("a", max_tokens=2, n=2).choices) == 2
 
 
-def test_a_long_prompt_holds_up_no_other_request(server):
-    with closing(server.send("/v1/completions", {"prompt": "ab " * 400_000})) as slow:
-        for _ in range(3):
-            assert server.complete("a", max_tokens=2).choices[0].text == "bc"
-        assert not select.select([slow.sock], [], [], 0)[0]
-        assert slow.getresponse().status == 400
+async def post(app, body, on_end=None):
+    """The status, with no socket between. `on_end` runs as the last bytes are sent."""
+    scope = {"type": "http", "method": "POST", "path": "/v1/completions"}
+    scope["headers"] = [(b"content-type", b"application/json")]
+    received, sent = asyncio.Queue(), []
+    received.put_nowait({"type": "http.request", "body": json.dumps(body).encode()})
+
+    async def send(message):
+        sent.append(message)
+        if on_end and "status" not in message and not message.get("more_body"):
+            await on_end()
+
+    await app(scope, received.get, send)
+    return sent[0]["status"]
+
+
+def test_a_prompt_that_is_slow_to_tokenise_holds_up_no_other_request(parrot, monkeypatch):
+    app = make_app(mpk.LLM(parrot, batch=2, context=64), "model", queue=0)
+    started, released, encode = threading.Event(), threading.Event(), Tokenizer.encode_raw
+
+    def held(tokenizer, text):
+        if text == "slow":
+            started.set()
+            assert released.wait(60)
+        return encode(tokenizer, text)
+
+    async def both():
+        slow = asyncio.create_task(post(app, SHORT | {"prompt": "slow"}))
+        await asyncio.to_thread(started.wait, 60)
+        assert [await post(app, SHORT) for _ in range(10)] == [200] * 10
+        assert not slow.done()
+        released.set()
+        assert await slow == 200
+
+    monkeypatch.setattr(Tokenizer, "encode_raw", held)
+    asyncio.run(both())
+
+
+def test_a_prompt_far_past_the_context_is_refused(server):
+    assert refusal(server, "/v1/completions", {"prompt": "ab " * 400_000}) == 400
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_request_has_left_its_place_before_its_last_bytes_go(parrot, stream):
     app = make_app(mpk.LLM(parrot, batch=1, context=64), "model", queue=0)
-    scope = {"type": "http", "method": "POST", "path": "/v1/completions"}
-    scope["headers"] = [(b"content-type", b"application/json")]
-    statuses = []
+    body, statuses = SHORT | {"stream": stream}, []
 
-    async def call(again):
-        received = asyncio.Queue()
-        body = json.dumps(SHORT | {"stream": stream}).encode()
-        received.put_nowait({"type": "http.request", "body": body})
+    async def again():
+        statuses.append(await post(app, body))
 
-        async def send(message):
-            if "status" in message:
-                statuses.append(message["status"])
-            elif again and not message.get("more_body"):
-                await call(again=False)
-
-        await app(dict(scope), received.get, send)
-
-    asyncio.run(call(again=True))
+    statuses.append(asyncio.run(post(app, body, again)))
     assert statuses == [200, 200]
 
 
