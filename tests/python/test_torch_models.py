@@ -1,4 +1,4 @@
-"""Whole modules against eager PyTorch. With --sweep, real models and many random modules too."""
+"""Whole modules against eager PyTorch. --sweep adds full-size models and many random modules."""
 
 import copy
 
@@ -20,9 +20,10 @@ def pytest_generate_tests(metafunc):
     sweeps = metafunc.config.getoption("sweep")
     if "seed" in metafunc.fixturenames:
         metafunc.parametrize("seed", range((100 if HAS_GPU else 500) if sweeps else 12))
-    if "real" in metafunc.fixturenames:
-        models = [(name, False) for name in ("policy", "lstm", "layer", *NAMES)]
-        metafunc.parametrize(("name", "real"), models + [(name, True) for name in NAMES if sweeps])
+    if "size" in metafunc.fixturenames:
+        models = [(name, "tiny") for name in ("policy", "lstm", "layer", *NAMES)]
+        models += [(name, "full" if HAS_GPU else "real") for name in NAMES if sweeps]
+        metafunc.parametrize(("name", "size"), models)
 
 
 def results_of(function, calls):
@@ -36,18 +37,18 @@ def converted(calls, dtype):
 
 
 @pytest.mark.parametrize("cc", RUNGS)
-def test_an_f32_model_matches(name, real, cc):
-    module, calls = build(name, real=real)
+def test_an_f32_model_matches(name, size, cc):
+    module, calls = build(name, size=size)
     actual = results_of(mpk.from_torch(module, calls[0], cc=cc), calls)
     expected = results_of(module, calls)
     assert (actual - expected).abs().max() <= 1e-5 * max(expected.abs().max(), 1)
 
 
 @pytest.mark.parametrize("cc", RUNGS)
-def test_a_16_bit_model_is_within_twice_pytorchs_error(name, real, cc):
+def test_a_16_bit_model_is_within_twice_pytorchs_error(name, size, cc):
     dtype = torch.float16 if name in ("lstm", "whisper") else torch.bfloat16
-    exact = results_of(*build(name, real=real))
-    module, calls = build(name, dtype, real=real)
+    exact = results_of(*build(name, size=size))
+    module, calls = build(name, dtype, size=size)
     actual = results_of(mpk.from_torch(module, calls[0], cc=cc), calls)
     assert (actual - exact).norm() <= 2 * (results_of(module, calls) - exact).norm()
 

@@ -10,6 +10,12 @@ NAMES = {
     "gpt2": "openai-community/gpt2",
     "whisper": "openai/whisper-tiny",
 }
+# Where those differ from the defaults of transformers' configs.
+FULL_SIZES = {
+    "minilm": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536},
+    "gpt2": {},
+    "whisper": {},
+}
 
 
 class Policy(nn.Module):
@@ -67,12 +73,16 @@ class DecodeStep(nn.Module):
         return self.model.proj_out(hidden.last_hidden_state)
 
 
-def build(name, dtype=torch.float32, device="cpu", real=False, context=448):
-    """A module, and its inputs for three calls. Unless it is real, a model is tiny and random."""
+def build(name, dtype=torch.float32, device="cpu", size="tiny", context=448):
+    """A module, and its inputs for three calls. A "tiny" or "full" model has random weights, and a
+    "real" one is downloaded."""
     torch.manual_seed(0)
 
     def load(kind, **tiny):
-        model = kind.from_pretrained(NAMES[name]) if real else kind(kind.config_class(**tiny))
+        if size == "real":
+            model = kind.from_pretrained(NAMES[name])
+        else:
+            model = kind(kind.config_class(**(tiny if size == "tiny" else FULL_SIZES[name])))
         return model.to(device, dtype).eval()
 
     def floats(*shapes):
@@ -95,7 +105,7 @@ def build(name, dtype=torch.float32, device="cpu", real=False, context=448):
         masks = [(torch.arange(32, device=device) < n).long()[None] for n in (32, 19, 1)]
         return Encoder(model), list(zip(tokens(32), masks, strict=True))
     calls = [(token,) for token in tokens(1)]
-    context = context if real else 16
+    context = 16 if size == "tiny" else context
     ids = {"vocab_size": 99, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
     if name == "gpt2":
         model = load(transformers.GPT2LMHeadModel, n_embd=64, n_head=2, n_layer=2, **ids)

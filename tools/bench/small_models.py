@@ -29,7 +29,7 @@ BOUNDS = {"float32": 1e-5, "float16": 1e-2, "bfloat16": 5e-2}
 def measure(name: str, dtype: str) -> bool:
     def fresh() -> tuple[Any, tuple[Any, ...]]:
         """A decode step moves on with each replay, so each way starts from an empty cache."""
-        module, calls = build(name, getattr(torch, dtype), "cuda", real=True)
+        module, calls = build(name, getattr(torch, dtype), "cuda", size="full")
         return module, tuple(x.int() if x.dtype is torch.int64 else x for x in calls[0])
 
     def microseconds(function: Any) -> float:
