@@ -36,6 +36,12 @@ MPK_DEVICE u32 make_pair(float low, float high) {
   return pair;
 }
 
+/// (bits & mask) ^ flips in one instruction. With two constants the compiler takes two.
+MPK_DEVICE u32 masked_xor(u32 bits, u32 mask, u32 flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(bits) : "r"(mask), "r"(flips));
+  return bits;
+}
+
 /// a b + c, in bf16.
 MPK_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
   u32 sum = 0;

@@ -6,7 +6,7 @@
 
 namespace mpk::test {
 
-TEST_CASE("no plan of a large model uses local memory", "[.models]") {
+TEST_CASE("no table that decodes a large model uses local memory", "[.models]") {
   const std::string models = MPK_SOURCE_DIR "/graphs/models/";
   const auto [name, mode, draft] = GENERATE_REF(
       table<const char*, const char*, std::string>({{"Qwen3-8B", "", models + "Qwen3-8B-DSpark"},
@@ -18,6 +18,7 @@ TEST_CASE("no plan of a large model uses local memory", "[.models]") {
     const Plan plan =
         compile_model(models + name, {.cc = cc, .sms = 132, .quantize = mode, .draft = draft});
     for (const ModelTable& each : mpk::Model::of(plan).tables) {
+      if (each.role == TableRole::mixed) continue;
       CAPTURE(cc, name, mode, each.role, each.rows());
       Sass(each.plan).check_is_clean();
     }

@@ -14,7 +14,10 @@ struct Product<Method::warpgroup, C, V> {
 
   /// Starts to add this warp's share of a stage. On return its earlier stages have been read.
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
-    const u32 weights = ptx::swizzled_matrix(stage);
+    u32 weights = ptx::swizzled_matrix(stage);
+    // Only after a real shuffle does the assembler keep the descriptors in uniform registers. With
+    // few rows, the shuffle's delay costs more than that saves.
+    if constexpr (!V.splits_k()) weights = uniform(weights + me.lane);
     const u32 inputs =
         ptx::advance_matrix(weights, V.stage_weight_bytes() + first_input_line<V>(me) * kLineBytes);
     ptx::wgmma_fence();

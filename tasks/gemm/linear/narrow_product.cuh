@@ -16,10 +16,10 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
 #pragma unroll 1
     for (int step = 0; step < V.steps(); ++step) {
-#pragma unroll
-      for (int tile = 0; tile < V.mma_tiles(); ++tile) {
-        if (has_rows<V>(tile, me.warp % 4 * 16)) add_tile(sums[tile], {stage, step, tile, me});
-      }
+      constexpr int kFull = V.step_weight_lines() / kMmaRows;
+      if constexpr (kFull > 0) add_tiles<kFull>(sums, {stage, step, 0, me});
+      if (kFull < V.mma_tiles() && has_rows<V>(kFull, me.warp % 4 * 16))
+        add_tiles<1>(sums, {stage, step, V.mma_tiles() - 1, me});
     }
     Pipeline<C>::done_reading();
   }
@@ -41,36 +41,72 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
     u32 stage;
     int step, tile;
     Thread me;
+    /// Otherwise every offset from it is computed ahead of the loop, and held in registers.
+    u32 inputs = ptx::opaque(stage + V.stage_weight_bytes() +
+                             chunk_offset(first_input_line<V>(me) + me.lane % 8, me.lane / 8));
 
     [[nodiscard]] MPK_DEVICE u32 weights() const {
       return stage + kFormat.code_offset(step * V.step_weight_lines() + tile * kMmaRows, 0);
     }
     [[nodiscard]] MPK_DEVICE u32 line() const { return me.warp % 4 * 16; }
+
+    [[nodiscard]] MPK_DEVICE Place after(int tiles) const {
+      return {stage, step, tile + tiles, me, inputs};
+    }
+
+    /// This lane's address for the inputs of the two MMAs that cover value k.
+    [[nodiscard]] MPK_DEVICE u32 input_chunks(int k, int block) const {
+      const u32 first = constant<V>().input_line(step * V.fold(), k / kFormat.section_k(), 0);
+      const u32 half = k / (2 * kMmaK) % 2;
+      if constexpr (V.step_input_lines() >= 8) {
+        return (inputs ^ half * 64) + (first + 8 * block) * kLineBytes;
+      } else {
+        return stage + V.stage_weight_bytes() +
+               chunk_offset(first + me.lane % V.step_input_lines(), half * 4 + me.lane / 8);
+      }
+    }
   };
 
-  static MPK_DEVICE void add_tile(TileSums& sums, const Place& place) {
+  /// The tiles from `first.tile` on. They share each section's inputs, so they take it together.
+  template <int Count>
+  static MPK_DEVICE void add_tiles(Sums<V>& sums, const Place& first) {
     // One chain of sums alone would make each MMA wait for the one before.
     constexpr bool kAlternates = V.mma_tiles() * V.mma_blocks() == 1 && !kSumsSpans;
     TileSums others = {};
-    Widener<V> widen(place.weights(), place.line() + place.me.lane / 4, place.me.lane);
+    Widener<V> wideners[Count];
 #pragma unroll
-    for (int section = 0; section < kFormat.sections(); ++section) {
-      const Words<V> words(place.weights(), place.line(), place.me.lane, section);
-      widen.start(section);
+    for (int t = 0; t < Count; ++t)
+      wideners[t] = {first.after(t).weights(), first.line() + first.me.lane / 4, first.me.lane};
+    // The assembler would start the loads of all sections at once, and spill the sums.
+    constexpr bool kRolls = Count * V.mma_blocks() > 1 && (kSumsSpans || V.mma_blocks() > 1);
+#pragma unroll kRolls ? 1 : kFormat.sections()
+    for (int i = 0; i < kFormat.sections(); ++i) {
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int k = section * kFormat.section_k() + half * 2 * kMmaK;
-        ptx::Bits128 a[2];
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const u32 lanes = words.lanes(i % 2, 4 * half + i / 2);
-          a[i / 4].word[i % 4] = is_narrow(V.type) ? lanes : widen(lanes, i % 2, k + i / 4 * kMmaK);
-        }
-        add_pair(kAlternates && half == 1 ? others : sums, a, k, place);
+      for (int t = 0; t < Count; ++t) {
+        TileSums& own = sums[first.tile + t];
+        add_section(own, kAlternates ? others : own, wideners[t], i, first.after(t));
       }
     }
 #pragma unroll
-    for (int i = 0; i < (kAlternates ? 4 : 0); ++i) sums[0][i] += others[0][i];
+    for (int i = 0; i < (kAlternates ? 4 : 0); ++i) sums[0][0][i] += others[0][i];
+  }
+
+  /// Its two halves go to these sums.
+  static MPK_DEVICE void add_section(TileSums& early, TileSums& late, Widener<V>& widen,
+                                     int section, const Place& place) {
+    const Words<V> words(place.weights(), place.line(), place.me.lane, section);
+    widen.start(section);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int k = section * kFormat.section_k() + half * 2 * kMmaK;
+      ptx::Bits128 a[2];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const u32 lanes = words.lanes(i % 2, 4 * half + i / 2);
+        a[i / 4].word[i % 4] = is_narrow(V.type) ? lanes : widen(lanes, i % 2, k + i / 4 * kMmaK);
+      }
+      add_pair(half == 0 ? early : late, a, k, place);
+    }
   }
 
   /// Adds the two MMAs from value `first` of the block on, for every block of inputs.
@@ -98,13 +134,7 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
 
   static MPK_DEVICE void add_span(float (&sums)[4], const ptx::Bits128 (&a)[2], int first,
                                   int block, const Place& place) {
-    const int lane = place.me.lane;
-    const u32 line =
-        constant<V>().input_line(place.step * V.fold(), first / kFormat.section_k(), 0) +
-        first_input_line<V>(place.me) + 8 * block + lane % lesser(8, V.step_input_lines());
-    const ptx::Bits128 b =
-        ptx::load_matrices(place.stage + V.stage_weight_bytes() +
-                           chunk_offset(line, first / (2 * kMmaK) % 2 * 4 + lane / 8));
+    const ptx::Bits128 b = ptx::load_matrices(place.input_chunks(first, block));
 #pragma unroll
     for (int k = first; k < first + kSpan; k += kMmaK) {
       const int i = k / kMmaK % 2;

@@ -15,6 +15,11 @@ MPK_HOST_DEVICE constexpr int scale_index(DType type, int group, int k) {
 template <DType T>
 MPK_DEVICE float scale_of(u32 bits) {
   if constexpr (is_half(T)) return ptx::low_half<T>(bits);
+  if constexpr (T == DType::ue8m0) {
+    // Code 0 is a subnormal. The last code makes an infinity, and zero times that is its NaN.
+    const float power = fmaxf(__uint_as_float(bits << 23), 0x1p-127F);
+    return fmaf(power, 0, power);
+  }
   return T == DType::f32 ? __uint_as_float(bits) : from_narrow(T, bits);
 }
 

@@ -13,11 +13,16 @@ namespace mpk::linear {
 /// to fit a bf16.
 constexpr int kWidenedHeadroom = 8;
 
+/// These make an integer plus 8 the mantissa of a float whose last bit is worth 1.
+template <DType T>
+constexpr u32 kIntegerFlips = T == DType::bf16 ? 0x43084308 : 0x64086408;
+
 /// A thread's words of one section, for its two rows of the 16 from `line` on.
 template <Variant V>
 class Words {
   static constexpr Format kFormat = V.format();
   static constexpr Deal kDeal = deal_of(kFormat);
+  static_assert(V.weights != DType::int4 || kDeal.count == kLineRegisters, "one term for each");
 
  public:
   Words() = default;
@@ -40,7 +45,10 @@ class Words {
       return 0;
     } else {
       constexpr Deal::Term kTerm = kDeal.terms[Term];
-      const u32 part = shifted_left(at_[h][kTerm.word], kTerm.shift) & kTerm.mask;
+      const u32 word = shifted_left(at_[h][kTerm.word], kTerm.shift);
+      const u32 part = V.weights == DType::int4
+                           ? ptx::masked_xor(word, kTerm.mask, kIntegerFlips<V.type>)
+                           : word & kTerm.mask;
       return (kTerm.target == target ? part : 0) | lanes<Term + 1>(h, target);
     }
   }
@@ -101,13 +109,12 @@ class Widener {
   u32 factors_[2][2] = {};
 };
 
-/// An integer plus 8 becomes the mantissa of a float whose last bit is worth 1. So does its zero
-/// point, and their difference is exact.
+/// `Words` has made each integer a float, by kIntegerFlips. Its zero point becomes one in the same
+/// way, and their difference is exact.
 template <Variant V>
 class Widener<V, true> {
   static constexpr Format kFormat = V.format();
   static constexpr int kZeroWords = kFormat.zero_bytes() / 4;
-  static constexpr u32 kZero = V.type == DType::bf16 ? 0x43084308 : 0x64086408;
 
  public:
   Widener() = default;
@@ -123,9 +130,12 @@ class Widener<V, true> {
 
   [[nodiscard]] MPK_DEVICE u32 operator()(u32 placed, int h, int k) const {
     u32 zero = 0;
-    if constexpr (kZeroWords > 0)
-      zero = (zeros_[h][k / V.group / 8] >> k / V.group % 8 * 4 & 15) * 0x10001;
-    return ptx::add_pairs<V.type>(placed ^ kZero, zero ^ kZero ^ 0x80008000U);
+    if constexpr (kZeroWords > 0) {
+      static_assert(kZeroWords <= 2);
+      const u32 word = k / V.group < 8 ? zeros_[h][0] : zeros_[h][kZeroWords - 1];
+      zero = (word >> k / V.group % 8 * 4 & 15) * 0x10001;
+    }
+    return ptx::add_pairs<V.type>(placed, zero ^ kIntegerFlips<V.type> ^ 0x80008000U);
   }
 
  private:
