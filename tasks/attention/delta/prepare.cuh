@@ -12,30 +12,40 @@ MPK_DEVICE float value_of(const u32 (&pairs)[2], int i) {
   return i % 2 == 0 ? ptx::low_half<T>(pairs[i / 2]) : ptx::high_half<T>(pairs[i / 2]);
 }
 
-/// A warp convolves one part of a few tokens, with four channels in each lane. `token` counts from
-/// the round's first, which is at `base`.
+/// What a warp convolves: one part of a few tokens and of those before them, with four channels in
+/// each lane.
 template <Variant V, int Tokens>
-MPK_DEVICE void convolve(const Descriptor& task, const Round& round, int lane, int part, int base,
-                         int token) {
+struct Window {
+  u32 inputs[Tokens + kTaps - 1][2] = {};
+
+  MPK_DEVICE void load(const Descriptor& task, const Run& run, int lane, int part, int first) {
+    constexpr Variant kV = constant<V>();
+#pragma unroll
+    for (int i = 0; i < Tokens + kTaps - 1; ++i) {
+      const int position = first + i - (kTaps - 1);
+      if (4 * lane < kV.size(part) && position >= 0 && position < run.end)
+        ptx::load_bytes<8>(inputs[i], part_at(kV, task, run, position, part) + 8 * lane);
+    }
+  }
+};
+
+/// A decode step fills half of its chunk on average. The rest only has to be finite.
+template <int Tokens>
+MPK_DEVICE void clear(const Round& round, int lane, int part, int token) {
+#pragma unroll
+  for (int t = token; t < token + Tokens; ++t) {
+    reinterpret_cast<u64*>(round.row(part, t))[lane] = 0;
+    if (part != kQueries && lane == 0) round.second.is_bad[part - kKeys][t] = false;
+  }
+}
+
+/// `token` counts from the round's first.
+template <Variant V, int Tokens>
+MPK_DEVICE void convolve(const Descriptor& task, const Round& round,
+                         const Window<V, Tokens>& window, int lane, int part, int token) {
   constexpr Variant kV = constant<V>();
   const Run& run = round.second.run;
-  // A decode step fills half of its chunk on average. The rest only has to be finite.
-  if (base + token >= run.end) {
-#pragma unroll
-    for (int t = token; t < token + Tokens; ++t) {
-      reinterpret_cast<u64*>(round.row(part, t))[lane] = 0;
-      if (part != kQueries && lane == 0) round.second.is_bad[part - kKeys][t] = false;
-    }
-    return;
-  }
   const bool has_channels = 4 * lane < kV.size(part);
-  u32 inputs[Tokens + kTaps - 1][2] = {};
-#pragma unroll
-  for (int i = 0; i < Tokens + kTaps - 1; ++i) {
-    const int position = base + token + i - (kTaps - 1);
-    if (has_channels && position >= 0 && position < run.end)
-      ptx::load_bytes<8>(inputs[i], part_at(kV, task, run, position, part) + 8 * lane);
-  }
   float x[Tokens][4] = {};
 #pragma unroll
   for (int c = 0; c < 4; ++c) {
@@ -44,7 +54,7 @@ MPK_DEVICE void convolve(const Descriptor& task, const Round& round, int lane, i
 #pragma unroll
     for (int i = 0; i < Tokens * kTaps; ++i) {
       x[i / kTaps][c] += __uint_as_float(taps.word[i % kTaps]) *
-                         value_of<V.type>(inputs[i / kTaps + i % kTaps], c);
+                         value_of<V.type>(window.inputs[i / kTaps + i % kTaps], c);
     }
   }
 #pragma unroll
@@ -66,22 +76,32 @@ MPK_DEVICE void convolve(const Descriptor& task, const Round& round, int lane, i
   }
 }
 
-/// A warp works out the round's gates, with a token in each lane.
+/// What a token's gates follow from.
 template <Variant V>
-MPK_DEVICE void open_gates(const Descriptor& task, ValuesAndGates& gates, int lane, int base) {
-  const Run& run = gates.run;
-  float sum = 0;
-  float strength = 0;
-  if (base + lane < run.end) {
+struct GateInputs {
+  float time = 0, time_bias = 0, strength = 0, log_rate = 0;
+
+  MPK_DEVICE void load(const Descriptor& task, const Run& run, int position) {
     const auto given = [&](int extra) {
-      return load_element<V.type>(extra_at(constant<V>(), task, run, base + lane, extra), 0);
+      return load_element<V.type>(extra_at(constant<V>(), task, run, position, extra), 0);
     };
     const auto own = [&](int operand) {
       return load_element<DType::f32>(task.operands[operand].row(0), run.head);
     };
-    const float time = given(kDecayExtra) + own(kDecayBias);
-    strength = __fdividef(1, 1 + __expf(-given(kStrengthExtra)));
-    sum = -__expf(own(kLogRate)) * (fmaxf(time, 0) + log1pf(__expf(-fabsf(time))));
+    if (position < run.end)
+      *this = {given(kDecayExtra), own(kDecayBias), given(kStrengthExtra), own(kLogRate)};
+  }
+};
+
+/// A warp works out the round's gates, with a token in each lane.
+template <Variant V>
+MPK_DEVICE void open_gates(const GateInputs<V>& inputs, ValuesAndGates& gates, int lane, int base) {
+  float sum = 0;
+  float strength = 0;
+  if (base + lane < gates.run.end) {
+    const float time = inputs.time + inputs.time_bias;
+    strength = __fdividef(1, 1 + __expf(-inputs.strength));
+    sum = -__expf(inputs.log_rate) * (fmaxf(time, 0) + log1pf(__expf(-fabsf(time))));
   }
   const bool is_bad = isnan(sum + strength);
   // Nothing is left after a steeper decay either, and the sums' differences stay exact enough.

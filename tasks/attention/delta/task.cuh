@@ -52,6 +52,7 @@ struct Task {
  private:
   /// That a warp convolves at once, in the registers that the matrix leaves.
   static constexpr int kGroupTokens = C.wide ? 4 : 2;
+  static constexpr int kGroupParts = C.wide ? kParts : 1;
 
   struct Memory {
     const Descriptor& task;
@@ -105,6 +106,7 @@ struct Task {
       pipe.await_inputs();
       Pipe::sync_math();
       if (me.warp < chunks) solve<V>(round, me.lane, me.warp);
+      if (me.warp == kRoundChunks) prefetch(task, run, base + kRoundTokens + me.lane);
       if (me.warp >= kMathWarps / 2) fetch_gates(task, round.second, me, base);
       Pipe::sync_math();
 #pragma unroll 1
@@ -114,12 +116,7 @@ struct Task {
         store_copies(task, run, matrix, end);
       }
       Pipe::sync_math();
-#pragma unroll 1
-      for (int position = greater(base, run.start) + me.warp;
-           position < lesser(base + kRoundTokens, run.end); position += kMathWarps) {
-        finish(task, round.second, position - base, me.lane,
-               lane_columns(task.operands[kOutput], run, position, me.lane));
-      }
+      finish(task, round.second, me, base);
       if (base + kRoundTokens < run.end) Pipe::sync_math();
     }
     keep_inputs(task, run, Thread::current(), run.slot, run.first_kept(), run.end, run.settles);
@@ -127,15 +124,50 @@ struct Task {
 
   static MPK_DEVICE void prepare(const Pipe& pipe, const Descriptor& task, const Round& round,
                                  Thread me, int base, int chunks) {
+    const Run& run = round.second.run;
+    GateInputs<V> gate_inputs;
+    const auto load_gates = [&] {
+      pipe.await_inputs();
+      gate_inputs.load(task, run, base + me.lane);
+    };
+    // A narrow worker first does what it can ahead of the event.
+    const bool has_gates = me.warp == kMathWarps - 1;
+    if (C.wide && has_gates) load_gates();
+    constexpr int kGroups = kParts / kGroupParts;  // Of the same tokens.
 #pragma unroll 1
-    for (int i = me.warp; i < chunks * kChunk / kGroupTokens * kParts; i += kMathWarps) {
-      const int token = i / kParts * kGroupTokens;
-      if (base + token + kGroupTokens > round.second.run.start) pipe.await_inputs();
-      convolve<V, kGroupTokens>(task, round, me.lane, i % kParts, base, token);
+    for (int i = me.warp; i < chunks * kChunk / kGroupTokens * kGroups; i += kMathWarps) {
+      const int token = i / kGroups * kGroupTokens;
+      const int part = i % kGroups;
+      if (base + token >= run.end) {
+#pragma unroll
+        for (int p = 0; p < kGroupParts; ++p) clear<kGroupTokens>(round, me.lane, part + p, token);
+        continue;
+      }
+      if (base + token + kGroupTokens > run.start) pipe.await_inputs();
+      Window<V, kGroupTokens> windows[kGroupParts];
+#pragma unroll
+      for (int p = 0; p < kGroupParts; ++p)
+        windows[p].load(task, run, me.lane, part + p, base + token);
+#pragma unroll
+      for (int p = 0; p < kGroupParts; ++p)
+        convolve(task, round, windows[p], me.lane, part + p, token);
     }
-    if (me.warp != kMathWarps - 1) return;
-    pipe.await_inputs();
-    open_gates<V>(task, round.second, me.lane, base);
+    if (!has_gates) return;
+    if (!C.wide) load_gates();
+    open_gates(gate_inputs, round.second, me.lane, base);
+  }
+
+  /// Brings a token's inputs into L2, which holds only part of a long prompt's.
+  static MPK_DEVICE void prefetch(const Descriptor& task, const Run& run, int position) {
+    constexpr Variant kV = constant<V>();
+    if (position < run.start || position >= run.end) return;
+#pragma unroll 1
+    for (int part = 0; part <= kParts; ++part) {
+      const char* first = part < kParts ? part_at(kV, task, run, position, part)
+                                        : lane_columns(task.operands[kGate], run, position, 0);
+      ptx::prefetch_l2(first);
+      ptx::prefetch_l2(first + 2 * kV.size(lesser<int>(part, kValues)) - 1);
+    }
   }
 
   /// Half of the math threads do this, while others solve.
@@ -157,30 +189,42 @@ struct Task {
       reinterpret_cast<ptx::Bits128*>(round.output_gates[first + i])[piece] = bits[i];
   }
 
-  /// The results lack the queries' scale, which keeps them further from f16's smallest numbers.
-  static MPK_DEVICE void finish(const Descriptor& task, const ValuesAndGates& round, int token,
-                                int lane, char* output) {
-    const bool has_columns = 4 * lane < V.value_size;
-    u32 pairs[2] = {};
-    u32 gate[2];
-    float squares = 0;
+  /// Norms, gates and stores the round's results. A wide worker's warps take all their tokens at
+  /// once, whether those are the run's or not.
+  static MPK_DEVICE void finish(const Descriptor& task, const ValuesAndGates& round, Thread me,
+                                int base) {
+    const Run& run = round.run;
+    const bool has_columns = 4 * me.lane < V.value_size;
+    const ptx::Bits128 gains =
+        ptx::load128_cached(task.operands[kGain].row(0) + (has_columns ? 16 * me.lane : 0));
+    const float epsilon = __int_as_float(task.scalars[kEpsilon]);
+#pragma unroll C.wide ? kRoundTokens / kMathWarps : 1
+    for (int i = 0; i < kRoundTokens / kMathWarps; ++i) {
+      const int token = i * kMathWarps + me.warp;
+      const bool is_new = base + token >= run.start && base + token < run.end;
+      if (!C.wide && !is_new) continue;
+      u32 pairs[2] = {};
+      u32 gate[2];
+      float squares = 0;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int word = 2 * lane + i / 2;
-      if (has_columns) pairs[i / 2] = reinterpret_cast<const u32*>(round.values[token])[word];
-      gate[i / 2] = reinterpret_cast<const u32*>(round.output_gates[token])[word];
-      squares += value_of<V.type>(pairs, i) * value_of<V.type>(pairs, i);
+      for (int c = 0; c < 4; ++c) {
+        const int word = 2 * me.lane + c / 2;
+        if (has_columns) pairs[c / 2] = reinterpret_cast<const u32*>(round.values[token])[word];
+        gate[c / 2] = reinterpret_cast<const u32*>(round.output_gates[token])[word];
+        squares += value_of<V.type>(pairs, c) * value_of<V.type>(pairs, c);
+      }
+      // The results lack the queries' scale, which keeps them further from f16's smallest numbers.
+      const float scale =
+          rsqrtf(sum_lanes<31>(squares) * (1.0F / V.value_size) + epsilon * V.key_size);
+      const auto at = [&](int c) {
+        return value_of<V.type>(pairs, c) * scale * __uint_as_float(gains.word[c]) *
+               silu(value_of<V.type>(gate, c));
+      };
+      const u32 low = ptx::make_pair<V.type>(at(0), at(1));
+      const u32 high = ptx::make_pair<V.type>(at(2), at(3));
+      if (is_new && has_columns)
+        ptx::store64(lane_columns(task.operands[kOutput], run, base + token, me.lane), low, high);
     }
-    const float scale = rsqrtf(sum_lanes<31>(squares) * (1.0F / V.value_size) +
-                               __int_as_float(task.scalars[kEpsilon]) * V.key_size);
-    if (!has_columns) return;
-    const ptx::Bits128 gains = ptx::load128_cached(task.operands[kGain].row(0) + 16 * lane);
-    const auto at = [&](int i) {
-      return value_of<V.type>(pairs, i) * scale * __uint_as_float(gains.word[i]) *
-             silu(value_of<V.type>(gate, i));
-    };
-    ptx::store64(output, ptx::make_pair<V.type>(at(0), at(1)),
-                 ptx::make_pair<V.type>(at(2), at(3)));
   }
 
   /// The matrix has come to `position`. Its own slot is the last of those that may want it.
