@@ -23,13 +23,25 @@ QUESTIONS = [
     "Write a Python function that merges two sorted lists, and explain it.",
     "Explain why the sky is blue, and why sunsets are red.",
     "Plan a three-day trip to Rome.",
+    "Describe how a bill becomes a law in the United States.",
+    "Give a recipe for lentil soup, step by step.",
+    "Write a cover letter for a job as a librarian.",
+    "Compare TCP with UDP, and say when to use each.",
+    "Solve 3x + 7 = 25, and then 2x^2 - 8x + 6 = 0. Show your work.",
+    "Summarise the causes of the First World War.",
+    "Write a SQL query that finds each customer's largest order, and explain it.",
+    "How do vaccines train the immune system?",
+    "Write a poem of six verses about autumn.",
+    "List ten ways to save money, with a reason for each.",
+    "Write a dialogue between a teacher and a pupil about fractions.",
+    "What should a beginner know before training for a marathon?",
 ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--tokens", type=int, default=64, help="in each reply")
+    parser.add_argument("--tokens", type=int, default=256, help="in each reply")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     args = parser.parse_args()
@@ -39,8 +51,8 @@ def main() -> None:
     chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
 
-    def predictions(mode: str, prompt: list[int]) -> torch.Tensor:
-        """The log-probabilities of transformers and of mpk."""
+    def score(mode: str, prompt: list[int]) -> torch.Tensor:
+        """The mean divergence and agreement over one reply."""
         with tempfile.TemporaryDirectory() as work, torch.no_grad():
             logits = Path(work) / "logits"
             command = [args.build / "bin/mpk-generate", folder, "--json", "--save-logits", logits]
@@ -49,13 +61,13 @@ def main() -> None:
             command += FLAGS.get(mode, ["--quantize", mode])
             tokens = json.loads(subprocess.check_output(command))["tokens"]
             exact = model(torch.tensor([prompt + tokens[:-1]])).logits[0, -len(tokens) :]
-            return torch.stack([exact, load_file(logits)["logits"]]).log_softmax(-1)
+            exact, own = exact.log_softmax(-1), load_file(logits)["logits"].log_softmax(-1)
+        divergences = (exact.exp() * (exact - own)).sum(-1)
+        return torch.stack([divergences, exact.argmax(-1) == own.argmax(-1)]).mean(1)
 
     print("| Mode | Mean KL divergence, nats | Top-1 agreement |\n|---|---:|---:|")
     for mode in args.modes:
-        exact, own = torch.cat([predictions(mode, prompt) for prompt in prompts], 1)
-        divergence = (exact.exp() * (exact - own)).sum(-1).mean()
-        agreement = (exact.argmax(-1) == own.argmax(-1)).float().mean()
+        divergence, agreement = torch.stack([score(mode, prompt) for prompt in prompts]).mean(0)
         print(f"| {mode} | {divergence:.4f} | {agreement:.1%} |", flush=True)
 
 
