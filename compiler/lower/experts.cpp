@@ -47,6 +47,14 @@ void RouteWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builde
   }
 }
 
+const RouteWork* route_behind(const Lowering& lowering, ValueId labels, int groups,
+                              i64 most_tokens) {
+  const auto* route = lowering.producer<RouteWork>(labels);
+  const bool fits = route != nullptr && route->variant.choice.experts == groups &&
+                    rows_of(lowering.value(route->logits)) <= most_tokens;
+  return fits ? route : nullptr;
+}
+
 ValueId schedule_for(Lowering& lowering, ValueId labels, int groups, const std::string& label) {
   for (size_t i = lowering.works().size(); i-- > 0;) {
     const auto* latest = dynamic_cast<const DispatchWork*>(lowering.works()[i].get());
@@ -58,9 +66,7 @@ ValueId schedule_for(Lowering& lowering, ValueId labels, int groups, const std::
   work->source = work->labels = labels;
   const auto rows = static_cast<int>(rows_of(lowering.value(labels)));
   work->variant = {.groups = groups, .rows = rows};
-  const auto* route = lowering.producer<RouteWork>(labels);
-  if (route != nullptr && route->variant.choice.experts == groups &&
-      rows_of(lowering.value(route->logits)) <= dispatch::kMaxRoutedTokens) {
+  if (const RouteWork* route = route_behind(lowering, labels, groups, dispatch::kMaxRoutedTokens)) {
     work->source = route->logits;
     work->variant.choice = route->variant.choice;
   }

@@ -18,6 +18,11 @@ struct RouteWork final : Work {
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 
+/// The `route` that chooses these labels, if it has no more tokens than that, or else null. A task
+/// that reads its logits and chooses for itself saves a hand-off.
+const RouteWork* route_behind(const Lowering& lowering, ValueId labels, int groups,
+                              i64 most_tokens);
+
 /// The schedule that sorts rows by these labels. Linears with the same labels share it.
 ValueId schedule_for(Lowering& lowering, ValueId labels, int groups, const std::string& label);
 

@@ -5,6 +5,7 @@
 
 #include "compiler/lower/cost.h"
 #include "compiler/lower/dense.h"
+#include "compiler/lower/linear.h"
 
 namespace mpk {
 namespace {
@@ -143,6 +144,11 @@ void emit_mapping(const Layer& layer, const Mapping& mapping, Lowering& lowering
   // Readers see through a view, so only one that must be stored is worth an epilogue.
   const bool is_stored = !whole.mapping.is_view() || lowering.is_output(layer.output);
   if (const auto product = is_stored ? as_epilogue(whole, lowering) : std::nullopt) {
+    lowering.emit(layer, *product);
+    return;
+  }
+  const bool gives_floats = is_float(lowering.value(layer.output).dtype);
+  if (const auto product = gives_floats ? as_gated(whole, lowering) : std::nullopt) {
     lowering.emit(layer, *product);
     return;
   }

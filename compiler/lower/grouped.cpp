@@ -13,8 +13,11 @@ void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& b
   const int lines = work.lines(builder);
   // The tiles suit rows that fall into the groups at random. Up to 64 of a group fit in one tile,
   // and so share one read of its weights.
+  const bool routed = work.form == grouped::kRouted;
+  const bool shares_input = routed && problem.rows < rows;
   const auto busy =
-      static_cast<int>(std::ceil(groups * (1 - std::pow(1 - 1.0 / groups, rows)) - 1e-6));
+      routed ? rows
+             : static_cast<int>(std::ceil(groups * (1 - std::pow(1 - 1.0 / groups, rows)) - 1e-6));
   problem.types.gathers = work.form == grouped::kScheduled ? rows / problem.rows : 0;
   // Scales for every 32 values, applied to the sums, leave registers only for smaller tiles.
   const linear::Variant& types = problem.types;
@@ -52,7 +55,9 @@ void tile_grouped(const LinearWork& work, LinearProblem problem, TableBuilder& b
                                  .lines = lines,
                                  .blocks = problem.blocks,
                                  .slice_blocks = tiling.slice_blocks,
-                                 .product = product.variant};
+                                 .product = product.variant,
+                                 .logits = routed ? builder.stored(work.groups).type : kAbsent,
+                                 .shares_input = shares_input};
   if (variant.most_items() >= grouped::kMaxItems)
     fail("{} is past the limit of {} tiles", work.label, grouped::kMaxItems);
   product.operation.variant = TaskVariant(variant);

@@ -56,6 +56,46 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
   return work;
 }
 
+std::optional<LinearWork> as_gated(ValueId gate, ValueId up, const Lowering& lowering) {
+  const auto* first = lowering.absorbable<LinearWork>(gate);
+  const auto* second = lowering.absorbable<LinearWork>(up);
+  const auto is_bare = [](const LinearWork* work) {
+    return work != nullptr && !work->gated() && work->residual == kNoValue;
+  };
+  if (!is_bare(first) || !is_bare(second) || first->merge_key() != second->merge_key())
+    return std::nullopt;
+  LinearWork work = *first;
+  work.up = second->main;
+  work.up.first_row = up == gate ? static_cast<int>(columns_of(lowering.value(gate)) / 2) : 0;
+  if (up != gate) work.label += " + " + second->own_label;
+  return work;
+}
+
+std::optional<LinearWork> as_gated(const Described& described, const Lowering& lowering) {
+  const Mapping& mapping = described.mapping;
+  const auto is_a_side = [&](const View& view) {
+    return view.value != kNoValue && !view.shared && view.is_whole(mapping.elements()) &&
+           rows_of(lowering.value(view.value)) == mapping.rows &&
+           columns_of(lowering.value(view.value)) == mapping.columns;
+  };
+  if (mapping.target || mapping.views.size() != 2 || mapping.nodes.size() > linear::kMaxGateSteps ||
+      !std::ranges::all_of(mapping.views, is_a_side) ||
+      mapping.views[0].value == mapping.views[1].value)
+    return std::nullopt;
+  std::optional<LinearWork> work =
+      as_gated(mapping.views[0].value, mapping.views[1].value, lowering);
+  const auto program = mapping.program(tensors_among(lowering.values()));
+  // The rows past a group's count are zeros, which a formula may turn into anything.
+  if (!work || !program || work->form == grouped::kMasked) return std::nullopt;
+  linear::Gate& gate = work->types.gate;
+  for (formula::Step step : std::span(program->steps, program->step_count)) {
+    if (step.code == formula::kRead) step.code = formula::kGiven;
+    gate.steps[gate.step_count++] = step;
+  }
+  if (!described.label.empty()) work->label += " + " + described.label;
+  return gate.is_valid() ? work : std::nullopt;
+}
+
 int LinearWork::lines(const TableBuilder& builder) const {
   return round_up(static_cast<int>(columns_of(builder.value(result))), linear::kRowGroup) *
          (gated() ? 2 : 1);

@@ -8,7 +8,7 @@
 
 namespace mpk {
 
-/// result = [SiLU-mul of] ([rmsnorm of] input x weight^T x scale [+ bias]) [+ residual]
+/// result = [gate of] ([rmsnorm of] input x weight^T x scale [+ bias]) [+ residual]
 struct LinearWork final : Work {
   ValueId input = kNoValue;
   ValueId gain = kNoValue;  ///< Of a fused norm.
@@ -34,6 +34,12 @@ struct LinearWork final : Work {
   [[nodiscard]] ValueId packable_input(std::span<const Value> values) const override;
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
+
+/// One work for silu(gate) x up, if both are read once and are products that only their weights and
+/// biases tell apart. They may be the same value, whose second half is then up.
+std::optional<LinearWork> as_gated(ValueId gate, ValueId up, const Lowering& lowering);
+/// The same for any short formula of two such products, element by element.
+std::optional<LinearWork> as_gated(const Described& described, const Lowering& lowering);
 
 /// The operation of one product, before it has tasks. If K is split, it writes partial sums in f32.
 struct ProductOperation {

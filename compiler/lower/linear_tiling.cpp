@@ -86,7 +86,7 @@ double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machin
 }  // namespace
 
 LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine) {
-  // A norm needs whole rows, and a SiLU whole sums.
+  // A norm needs whole rows, and a gate whole sums.
   const int most_slices = problem.norm || problem.gated ? 1 : kMaxSlices;
   const int group = linear::kRowGroup * (problem.gated ? 2 : 1);
   const auto widest = static_cast<int>(std::bit_ceil(static_cast<u32>(std::min(

@@ -124,6 +124,11 @@ void lower(const Layer& layer, Lowering& lowering) {
   } else if (layer["offsets"] != kNoValue) {
     work.form = grouped::kOffsets;
     work.groups = layer["offsets"];
+  } else if (const RouteWork* route = route_behind(lowering, layer["labels"], groups, 1);
+             route != nullptr && !lowering.wide()) {
+    work.form = grouped::kRouted;
+    work.groups = route->logits;
+    work.most_group_rows = 1;
   } else {
     work.form = grouped::kScheduled;
     work.groups = schedule_for(lowering, layer["labels"], groups, layer.label);

@@ -88,20 +88,12 @@ Mapped gated(const Layer& layer, const Values& values) {
 
 void lower_silu(const Layer& layer, Lowering& lowering) {
   const bool halves = layer["input"] != kNoValue;
-  const auto* gate = lowering.absorbable<LinearWork>(layer[halves ? "input" : "gate"]);
-  const auto* up = lowering.absorbable<LinearWork>(layer[halves ? "input" : "up"]);
-  const auto is_bare = [](const LinearWork* work) {
-    return work != nullptr && !work->gated() && work->residual == kNoValue;
-  };
-  if (!is_bare(gate) || !is_bare(up) || gate->merge_key() != up->merge_key()) {
+  if (const auto work =
+          as_gated(layer[halves ? "input" : "gate"], layer[halves ? "input" : "up"], lowering)) {
+    lowering.emit(layer, *work);
+  } else {
     lower_mapped<gated>(layer, lowering);
-    return;
   }
-  LinearWork work = *gate;
-  work.up = up->main;
-  work.up.first_row = halves ? static_cast<int>(columns_of(lowering.value(layer.output))) : 0;
-  if (up != gate) work.label += " + " + up->own_label;
-  lowering.emit(layer, work);
 }
 
 std::vector<Field> gated_fields() {

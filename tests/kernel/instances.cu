@@ -57,6 +57,15 @@ constexpr linear::Variant kIntegers{.type = f16,
                                     .group = 128,
                                     .zero_points = 1};
 
+constexpr linear::Variant kGated{
+    .type = bf16,
+    .batch_tile = 1,
+    .weight_rows = 64,
+    .stage_blocks = 1,
+    .gated = 1,
+    .output = bf16,
+    .gate = {3, {{formula::kGiven}, {formula::kGiven, 0, 0, 1}, {formula::kMultiply, 0, 1}}}};
+
 constexpr formula::Walk kRows{bf16, 2, 512, 0, 0, 1, 1, {{512, 1}, {8, 512}}};
 constexpr formula::Target kTarget{{bf16, 0, 512, 0, 0, 1, 1, {{512, 1}, {8, 512}}}, -1, 1};
 constexpr formula::Program kShares{
@@ -73,6 +82,7 @@ using AllTasks = Worker<
     linear::Task<C, kBlockScaled>, linear::Task<C, kIntegers>,
     grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 2, 64, 4, 4, kWidened}>,
     grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 32, 64, 4, 2, kFp8}>,
+    grouped::Task<C, grouped::Variant{grouped::kRouted, 8, 2, 64, 4, 4, kGated, f32, 1}>,
     combine::Task<C, combine::Variant{bf16, 2, 2, f32, 4, 0, f32, bf16, 1}>,
     dispatch::Task<C, dispatch::Variant{8, 2, {f32, 8, 2}}>,
     outer::Task<C, outer::Variant{64, 100, 1, {bf16, bf16, 64, 64, 1, 0, 0, f32, f32}}>,

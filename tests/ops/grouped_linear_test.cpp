@@ -1,4 +1,5 @@
 // grouped_linear and k_grouped_linear, and experts with their route and combine.
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -62,6 +63,16 @@ TEST_CASE("the grouped cases cover both ways to split K", "[grouped]") {
 
 TEST_CASE("experts match the reference", "[grouped]") {
   check_graphs(expert_cases(), check_awkward_groups);
+}
+
+TEST_CASE("the experts of one token need no schedule", "[grouped]") {
+  const auto sorts = [](const GraphCase& graph) {
+    const Plan plan = compile_text(graph.json, host_options(graph.workers));
+    return std::ranges::any_of(PlanData::of(plan).table.variants,
+                               [](const TaskVariant& v) { return v.type->name == "dispatch"; });
+  };
+  CHECK_FALSE(sorts(expert_cases()[0]));
+  CHECK(sorts(expert_cases()[1]));
 }
 
 TEST_CASE("a label, count or length out of range is a named error", "[grouped][faults]") {

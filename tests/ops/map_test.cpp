@@ -59,6 +59,26 @@ TEST_CASE("a chain of formulas is one operation", "[map]") {
   CHECK(PlanData::of(plan).table.operations.size() == 2);  // One for each output.
 }
 
+TEST_CASE("a formula of two products of one input is their last act", "[map]") {
+  std::vector<GraphCase> cases;
+  for (const int rows : {1, 40, 700}) {
+    const std::string graph = fmt::format(R"({{"version": 1, "dims": {{"batch": {}}},
+      "inputs": {{"x": {{"shape": ["batch", 512]}}}},
+      "weights": {{"a": {{"shape": [1000, 512]}}, "b": {{"shape": [1000, 512]}},
+                  "c": {{"shape": [1000], "std": 1}}}},
+      "layers": [
+        {{"op": "linear", "input": "x", "weight": "a", "output": "u"}},
+        {{"op": "linear", "input": "x", "weight": "b", "bias": "c", "output": "g"}},
+        {{"op": "gelu_mul", "gate": "g", "up": "u", "approximate": "tanh", "output": "y"}}],
+      "outputs": ["y"]}})",
+                                          rows);
+    const Plan plan = compile_text(graph, host_options());
+    CHECK(PlanData::of(plan).table.operations.size() == 1);
+    cases.push_back({graph, 7, rows});
+  }
+  check_graphs(cases);
+}
+
 TEST_CASE("a stored formula is checked when its plan is loaded", "[map]") {
   const TempDir dir;
   const Plan plan = compile_text(map_cases()[0].json, host_options());

@@ -42,6 +42,7 @@ std::vector<GraphCase> every_type_cases() {
   return {{kUnfusedOps, 7, 6},
           decoder_with("qwen3_moe", Json::object(), 7, 4),
           {grouped_forms_graph(9, 64, 16, -1, false), 7, 9},
+          expert_cases().front(),
           plain_op_cases().back(),
           penalty_cases().front(),
           draft_cases().front(),

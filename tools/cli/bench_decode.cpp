@@ -21,22 +21,23 @@ std::map<int, Reply> finish_replies(Conversations& sequences) {
 void count_experts(const Session& session, DecodeTiming& timing) {
   const Table& table = session.plan().table;
   int chosen = 0;
-  int layers = 0;
+  int products = 0;
   int total = 0;
   for (const Operation& operation : table.operations) {
     const TaskVariant& variant = table.variants[operation.variant];
     if (variant.is<dispatch::Variant>()) {
       copy_bytes(session.device(), &chosen,
                  session.locate(operation.operands[dispatch::kTally]).row(0), sizeof chosen);
-      total += chosen;
-      ++layers;
     } else if (variant.is<grouped::Variant>()) {
+      const auto product = from_fields<grouped::Variant>(variant.fields);
+      if (product.form == grouped::kRouted) chosen = product.rows;
       const Buffer& stack = table.buffers[operation.operands[linear::kWeights]];
-      timing.bytes += static_cast<double>(stack.rows * stack.pitch) * chosen /
-                      from_fields<grouped::Variant>(variant.fields).groups;
+      timing.bytes += static_cast<double>(stack.rows * stack.pitch) * chosen / product.groups;
+      total += chosen;
+      ++products;
     }
   }
-  if (layers > 0) timing.experts = 1.0 * total / layers;
+  if (products > 0) timing.experts = 1.0 * total / products;
 }
 
 /// What attention reads for a sequence of this length.

@@ -2,6 +2,7 @@
 
 #include "tasks/formats/numbers.h"
 #include "tasks/gemm/grouped/params.h"
+#include "tasks/moe/route/host.h"
 
 namespace mpk::grouped {
 namespace {
@@ -12,6 +13,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          tile.row == 0 && tile.rows == v.rows && tile.column < tile.columns &&
          within(v.slice_blocks, v.blocks) && within(v.lines, 1 << 24) &&
          v.lines % (p.gated ? 16 : 8) == 0 && (v.form == kScheduled) == (p.gathers != 0) &&
+         (v.form == kRouted ? v.choice().is_valid() && !p.wide : !v.shares_input) &&
          !p.packed_input && !p.packed_output && (!p.wide || v.slices() == 1) &&
          scalars[linear::kLastRow] == v.rows - 1 &&
          linear::accepts(p, {.depth = v.blocks}, scalars) && within(v.slices(), 64) &&
@@ -23,8 +25,8 @@ Footprint footprint(const Variant& v) { return linear::footprint(v.product); }
 /// Those of one tile that covers all, with every matrix and every slice.
 std::vector<Access> accesses(const Variant& v, const Tile& /*tile*/, std::span<const int> scalars) {
   using namespace linear;
-  const Tile whole{
-      0, ceil_div(v.rows, greater(v.product.gathers, 1)), 0, v.lines, 0, v.blocks, v.slices() - 1};
+  const int input_rows = v.shares_input ? 1 : ceil_div(v.rows, greater(v.product.gathers, 1));
+  const Tile whole{0, input_rows, 0, v.lines, 0, v.blocks, v.slices() - 1};
   std::vector<Access> all = linear::accesses(v.product, whole, scalars);
   for (Access& access : all) {
     if (access.write || access.operand == kResidual) access.row_end = v.rows;
@@ -38,23 +40,31 @@ std::vector<Access> accesses(const Variant& v, const Tile& /*tile*/, std::span<c
   if (v.product.bias) all.push_back(vector_access(kZeros, DType::f32, 0, v.lines, false));
   all.push_back(v.form == kScheduled
                     ? Access{kRows, false, 0, 1, 0, dispatch::schedule_bytes(v.groups, v.rows), 16}
-                    : Access{kRows, false, 0, v.groups, 0, 4, 4});
+                : v.form == kRouted ? vector_access(kRows, v.logits, 0, v.groups, false)
+                                    : integers_access(kRows, 0, v.groups));
   return all;
 }
 
 void run(const Variant& v, const Descriptor& task) {
   const char* words = task.operands[linear::kRows].row(0);
+  std::vector<int> chosen;
+  if (v.form == kRouted) {
+    std::vector<float> logits(v.groups);
+    get_elements(v.logits, words, 0, logits);
+    chosen = route::top_k<float>(logits, v.rows);
+  }
   int next = task.tile.column;
   for (int index = 0; index < v.segments(); ++index) {
     const Segment segment = v.segment(
-        index, task.tile.rows, [&](int word) { return get_integer(words + 4 * word); },
+        index, task.tile.rows,
+        [&](int word) { return v.form == kRouted ? chosen[word] : get_integer(words + 4 * word); },
         [](int value) { throw BadIndex{value}; });
     for (; next < v.items(segment); next += task.tile.columns) {
       Descriptor item = task;
       item.tile = v.item(segment, next);
       v.move_weights(item, greater(segment.group, 0));
       v.choose_bias(item, segment.group);
-      item.operands[linear::kRows].address += dispatch::list_offset(v.groups, v.rows);
+      v.prepare(item);
       linear::run_on_host(v.product, item);
     }
     next -= v.items(segment);

@@ -14,8 +14,9 @@ namespace mpk::grouped {
 using dispatch::kPadding;
 using dispatch::Segment;
 
-/// What kRows holds: a schedule, each group's end, or each group's count of rows.
-enum Forms { kScheduled, kOffsets, kMasked, kForms };
+/// What kRows holds: a schedule, each group's end, each group's count of rows, or the router's
+/// logits for one token. Row i then belongs to the group with the ith largest.
+enum Forms { kScheduled, kOffsets, kMasked, kRouted, kForms };
 
 /// The groups' biases, and a row of zeros for the items that add none. Each item gets its kBias
 /// from those.
@@ -32,10 +33,16 @@ struct Variant {
   int blocks;        ///< its blocks of K,
   int slice_blocks;  ///< and those of an item.
   linear::Variant product;
+  DType logits;      ///< If it is routed,
+  int shares_input;  ///< and whether the input then has one row for all.
 
+  [[nodiscard]] MPK_HOST_DEVICE constexpr route::Choice choice() const {
+    return {logits, groups, rows};
+  }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int segments() const {
     return form == kScheduled ? dispatch::capacity(groups, rows)
            : form == kOffsets ? groups + 1
+           : form == kRouted  ? rows
                               : groups;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int slices() const {
@@ -67,11 +74,12 @@ struct Variant {
             slice};
   }
 
-  /// Segment `index`, within the first `live` rows. `read` gives a word of kRows, and `report`
-  /// takes one that is out of range.
+  /// Segment `index`, within the first `live` rows. `read` gives a word of kRows or a routed
+  /// row's group, and `report` takes a word that is out of range.
   template <class Read, class Report>
   [[nodiscard]] MPK_HOST_DEVICE Segment segment(int index, int live, Read read,
                                                 Report report) const {
+    if (form == kRouted) return {read(index), index, index < live ? 1 : 0};
     if (form == kScheduled) {
       // After a missed deadline a schedule may hold anything.
       const Segment s{read(4 * index), read(4 * index + 1), read(4 * index + 2)};
@@ -91,6 +99,13 @@ struct Variant {
             greater(0, lesser(given - least, live - first))};
   }
 
+  /// Changes the task's operands into what all its items have.
+  MPK_HOST_DEVICE void prepare(Descriptor& task) const {
+    Operand* operands = task.operands;
+    if (form == kScheduled) operands[linear::kRows].address += dispatch::list_offset(groups, rows);
+    if (shares_input) operands[linear::kInput].pitch = operands[linear::kInputScales].pitch = 0;
+  }
+
   /// Padding has no bias, and of the slices of a sum only the first.
   MPK_HOST_DEVICE void choose_bias(Descriptor& item, int group) const {
     if (!product.bias) return;
@@ -108,6 +123,6 @@ struct Variant {
     }
   }
 };
-MPK_FIELDS(Variant, form, groups, rows, lines, blocks, slice_blocks, product);
+MPK_FIELDS(Variant, form, groups, rows, lines, blocks, slice_blocks, product, logits, shares_input);
 
 }  // namespace mpk::grouped

@@ -4,6 +4,7 @@
 #include "tasks/gemm/grouped/params.h"
 #include "tasks/gemm/linear/task.cuh"
 #include "tasks/gemm/wide/item.cuh"
+#include "tasks/moe/route/top_k.cuh"
 #include "tasks/pipeline/parts.cuh"
 
 namespace mpk::grouped {
@@ -21,7 +22,7 @@ struct Task : ItemTask<C, V.product> {
     const Tile tile = task.tile;
     const char* words = task.operands[linear::kRows].row(0);
     Poster poster(loader, task);
-    if (V.form == kScheduled && loader.awaited != tile.k) {
+    if ((V.form == kScheduled || V.form == kRouted) && loader.awaited != tile.k) {
       poster.post_nothing(true);
       loader.await_inputs();
       loader.awaited = tile.k;
@@ -54,8 +55,7 @@ struct Task : ItemTask<C, V.product> {
   class Poster : public Parts<C> {
    public:
     MPK_DEVICE Poster(Loader<C>& loader, Descriptor& task) : Parts<C>(loader, task) {
-      if (V.form == kScheduled && lane_index() == 0)
-        task.operands[linear::kRows].address += dispatch::list_offset(V.groups, V.rows);
+      if (lane_index() == 0) constant<V>().prepare(task);
     }
 
     MPK_DEVICE void post(const Tile& tile, int group, bool goes_on) {
@@ -71,11 +71,17 @@ struct Task : ItemTask<C, V.product> {
     int group_ = 0;
   };
 
+  /// All lanes call it, for neighbouring indices.
   static MPK_DEVICE Segment read_segment(const Descriptor& task, const char* words, int index,
                                          int live) {
+    int chosen = 0;
+    if constexpr (V.form == kRouted) chosen = route::Logits<V.choice()>(words, index).top_k();
     if (index >= V.segments()) return {0, 0, 0};
     return constant<V>().segment(
-        index, live, [&](int word) { return static_cast<int>(ptx::load32(words + 4 * word)); },
+        index, live,
+        [&](int word) {
+          return V.form == kRouted ? chosen : static_cast<int>(ptx::load32(words + 4 * word));
+        },
         [&](int value) { Pipeline<C>::report_index(task, value); });
   }
 };

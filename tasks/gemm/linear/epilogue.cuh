@@ -1,7 +1,8 @@
-// From accumulators to memory: norm scale, bias, SiLU-mul and residual.
+// From accumulators to memory: norm scale, bias, gate and residual.
 #pragma once
 
 #include "tasks/common/elements.cuh"
+#include "tasks/gemm/linear/gate.cuh"
 #include "tasks/gemm/linear/norm.cuh"
 #include "tasks/gemm/linear/rows.cuh"
 
@@ -15,7 +16,7 @@ class Epilogue;
 /// `up` is used only if the task is gated.
 template <Variant V>
 MPK_DEVICE float finish(float main, float up, float residual) {
-  const float value = V.gated ? silu(main) * up : main;
+  const float value = V.gated ? apply_gate<V.gate>(main, up) : main;
   return V.residual != kAbsent ? value + residual : value;
 }
 

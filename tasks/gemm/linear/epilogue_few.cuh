@@ -3,12 +3,15 @@
 #pragma once
 
 #include "tasks/gemm/linear/epilogue.cuh"
+#include "tasks/gemm/linear/product.cuh"
 
 namespace mpk::linear {
 
 template <Config C, Variant V>
 class Epilogue<true, C, V> {
   using Pipe = Pipeline<C>;
+  static constexpr bool kWgmma = method_of(C.task_set, V) == Method::warpgroup ||
+                                 method_of(C.task_set, V) == Method::warpgroup_fp8;
   static constexpr int kSides = V.gated ? 2 : 1;
   static constexpr u32 kColumns = V.weight_rows / kSides;
   static constexpr int kOwn = ceil_div<int>(kColumns * V.batch_tile, kMathThreads);
@@ -23,7 +26,8 @@ class Epilogue<true, C, V> {
   };
 
  public:
-  MPK_DEVICE Epilogue(const Pipe& pipe, const Descriptor& task, Thread me) : me_(me), scale_(task) {
+  MPK_DEVICE Epilogue(const Pipe& pipe, const Descriptor& task, Thread me)
+      : me_(me), scale_(task), rows_(kWgmma ? task.tile.rows : V.batch_tile) {
     const Tile tile = task.tile;
     const char* residuals[kOwn] = {};
 #pragma unroll
@@ -88,7 +92,8 @@ class Epilogue<true, C, V> {
     return partial(group, row, V.partial_pitch() - 1);
   }
 
-  /// Writes the diagonal of this thread's accumulators to scratch.
+  /// Writes the diagonal of this thread's accumulators to scratch. On WGMMA the count of rows is
+  /// no constant, since the assembler never frees the register of a result that nothing reads.
   MPK_DEVICE void share(const Sums<V>& sums) const {
 #pragma unroll
     for (int i = 0; i < V.mma_tiles() * V.mma_blocks() * 4; ++i) {
@@ -97,7 +102,7 @@ class Epilogue<true, C, V> {
       const u32 line = tile * kMmaRows + me_.warp % 4 * 16 + i % 4 / 2 * 8 + me_.lane / 4;
       const u32 fold = V.fold() > 1 ? line / V.weight_rows : 0;
       const u32 row = block * 8 + me_.lane % 4 * 2 + i % 2 - fold * V.batch_tile;
-      if (row < V.batch_tile) partial(me_.warp / 4, row, line) = sums[tile][block][i % 4];
+      if (row < rows_) partial(me_.warp / 4, row, line) = sums[tile][block][i % 4];
     }
   }
 
@@ -112,6 +117,7 @@ class Epilogue<true, C, V> {
 
   Thread me_;
   NormScale<V> scale_;
+  u32 rows_;
   Result results_[kOwn] = {};
 };
 

@@ -21,7 +21,7 @@ bool exists_wide(const Variant& v) {
 }
 
 bool exists(const Variant& v) {
-  if (!has_valid_types(v) || v.gathers < 0) return false;
+  if (!has_valid_types(v) || v.gathers < 0 || !v.gate.is_valid()) return false;
   if (v.wide) return exists_wide(v);
   return !v.packed_input && !v.packed_output &&
          within(v.batch_tile, v.gathers ? kMaxGatheredRows : kMaxBatchTile) &&

@@ -4,6 +4,7 @@
 #include "tasks/common/dot.h"
 #include "tasks/formats/numbers.h"
 #include "tasks/gemm/linear/host.h"
+#include "tasks/rowwise/formula/rows.h"
 
 namespace mpk::linear {
 namespace {
@@ -12,6 +13,20 @@ int output_row(const Variant& v, const Descriptor& task, int row) {
   if (v.gathers == 0) return task.tile.row + row;
   return checked_index(get_integer(task.operands[kRows].row(0) + 4 * (task.tile.row + row)),
                        task.scalars[kLastRow] + 1);
+}
+
+float apply_gate(const Gate& g, float gate, float up) {
+  if (g.step_count == 0) return host_silu(gate) * up;
+  std::array<float, kMaxGateSteps> values{};
+  for (int i = 0; i < g.step_count; ++i) {
+    const auto [code, a, b, c] = g.steps[i];
+    if (formula::is_function(code)) {
+      formula::apply_each(code, &values[a], &values[b], &values[c], std::span(&values[i], 1));
+    } else {
+      values[i] = code == formula::kConstant ? std::bit_cast<float>(a) : c == 0 ? gate : up;
+    }
+  }
+  return values[g.step_count - 1];
 }
 
 /// The tile's inputs as the tensor core would see them, and the scale of each row's sums.
@@ -183,7 +198,7 @@ void run_on_host(const Variant& v, const Descriptor& task) {
       const auto row = [&](int operand) {
         return task.operands[operand].row(output_row(v, task, r));
       };
-      float value = v.gated ? host_silu(sums[r]) * up[r] : sums[r];
+      float value = v.gated ? apply_gate(v.gate, sums[r], up[r]) : sums[r];
       if (v.residual != kAbsent) value += get_element(v.residual, row(kResidual), column);
       set_element(v.output,
                   address_of(task.operands[kOutput], v.packed_output, v.output,

@@ -47,7 +47,7 @@ struct Padding {
   }
 };
 
-/// Gate and up rows alternate in groups of eight, which puts both halves of one SiLU-mul into one
+/// Gate and up rows alternate in groups of eight, which puts both sides of one gate into one
 /// thread's accumulators.
 enum class Interleave { none, gate, up };
 

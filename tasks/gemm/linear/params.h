@@ -1,9 +1,10 @@
-// output = [SiLU-mul of] ([rmsnorm of] input x weights^T [+ bias]) [+ residual]
+// output = [gate of] ([rmsnorm of] input x weights^T [+ bias]) [+ residual]
 //
 // A tile's columns are packed weight rows, and its k and depth count blocks of K. The weights are
 // the tensor core's 64-row operand and the batch its other one.
 #pragma once
 
+#include "tasks/gemm/linear/gate.h"
 #include "tasks/gemm/linear/layout.h"
 #include "tasks/pipeline/config.h"
 
@@ -76,6 +77,7 @@ struct Variant {
   int odd_width;
   int plus_one;     ///< The norm multiplies by 1 + gain.
   int zero_points;  ///< Integer weights have one beside each of their `scales`.
+  Gate gate;        ///< If it is gated.
 
   /// A fused norm's scale, 1 / RMS, is known only once the whole row has been read. In bf16 it
   /// multiplies the finished sums. In f16 a small input times its gain would underflow, so the
@@ -208,7 +210,7 @@ struct Variant {
 MPK_FIELDS(Variant, type, batch_tile, weight_rows, stage_blocks, unaligned, norm, bias, gated,
            residual, output, exact_output, weights, scales, group, line_scales, input_scales,
            input_group, scaled, gathers, wide, packed_input, packed_output, odd_width, plus_one,
-           zero_points);
+           zero_points, gate);
 
 /// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
 /// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.

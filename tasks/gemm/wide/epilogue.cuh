@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tasks/common/elements.cuh"
+#include "tasks/gemm/linear/gate.cuh"
 #include "tasks/gemm/linear/rows.cuh"
 #include "tasks/gemm/linear/widen.cuh"
 #include "tasks/gemm/wide/layout.cuh"
@@ -137,7 +138,10 @@ class Epilogue {
       const float sum = sums[2 * h + row] * scales_[2 * tile + h];
       return V.bias ? sum + biases_[2 * tile + h] : sum;
     };
-    if constexpr (V.gated) return {silu(side(0, 0)) * side(1, 0), silu(side(0, 1)) * side(1, 1)};
+    const auto gated = [&](int row) {
+      return linear::apply_gate<V.gate>(side(0, row), side(1, row));
+    };
+    if constexpr (V.gated) return {gated(0), gated(1)};
     return {side(0, e), side(1, e)};
   }
 

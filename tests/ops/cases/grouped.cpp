@@ -25,6 +25,25 @@ constexpr const char* kForms = R"({"version": 1, "dims": {},
      "residual": "d", "dtype": "f32", "output": "y4"}],
   "outputs": ["y1", "y2", "y3", "y4"]})";
 
+/// Rows that belong to no group are zeros, and this gate turns those into ones.
+constexpr const char* kGatedForms = R"json({"version": 1, "dims": {"batch": 9},
+  "inputs": {
+    "x": {"shape": ["batch", 72]}, "labels": {"shape": ["batch"], "dtype": "i32"},
+    "offsets": {"shape": [5], "dtype": "i32"}, "stack": {"shape": [5, "batch", 72]},
+    "counts": {"shape": [5], "dtype": "i32"}},
+  "weights": {"a": {"shape": [5, 40, 72]}, "b": {"shape": [5, 40, 72]}},
+  "layers": [
+    {"op": "grouped_linear", "input": "x", "weight": "a", "labels": "labels", "output": "g"},
+    {"op": "grouped_linear", "input": "x", "weight": "b", "labels": "labels", "output": "u"},
+    {"op": "map", "inputs": {"g": "g", "u": "u"}, "formula": "g * u + 1", "output": "y1"},
+    {"op": "grouped_linear", "input": "x", "weight": "a", "offsets": "offsets", "output": "g"},
+    {"op": "grouped_linear", "input": "x", "weight": "b", "offsets": "offsets", "output": "u"},
+    {"op": "map", "inputs": {"g": "g", "u": "u"}, "formula": "g * u + 1", "output": "y2"},
+    {"op": "grouped_linear", "input": "stack", "weight": "a", "counts": "counts", "output": "g"},
+    {"op": "grouped_linear", "input": "stack", "weight": "b", "counts": "counts", "output": "u"},
+    {"op": "map", "inputs": {"g": "g", "u": "u"}, "formula": "g * u + 1", "output": "y3"}],
+  "outputs": ["y1", "y2", "y3"]})json";
+
 constexpr const char* kExperts = R"({"version": 1, "dims": {},
   "inputs": {"x": {"shape": ["batch", 264]}, "scores": {"shape": ["batch", 8]}},
   "weights": {"gain": {"shape": [264]}, "gate": {"shape": [8, 136, 264]},
@@ -74,6 +93,7 @@ std::vector<GraphCase> grouped_cases() {
          way == 1 ? 132 : 11, batch});
   }
   for (const int index : {0, 1, 2, 5}) cases.push_back(with_group_biases(cases[index]));
+  cases.push_back({kGatedForms, 7, 9});
   return cases;
 }
 
@@ -92,6 +112,17 @@ std::vector<GraphCase> expert_cases() {
       graph["layers"][1].update({{"scale", 0.4}, {"expert_scales", "scales"}});
     }
     cases.push_back({graph.dump(), batch == 9 ? 5 : 132, way == 1 ? 6 : batch});
+  }
+  // One token with a narrow input, and gates that are formulas.
+  Json graph = Json::parse(cases[4].json);
+  graph["layers"].insert(graph["layers"].begin() + 1, Json::parse(R"(
+    {"op": "quantize", "input": "n", "dtype": "fp8_e4m3", "group": 128, "output": "n"})"));
+  cases.push_back({graph.dump(), 5, 1});
+  for (const int index : {0, 3}) {
+    graph = Json::parse(cases[index].json);
+    graph["layers"][4] = Json::parse(R"json({"op": "map", "inputs": {"g": "g", "u": "u"},
+      "formula": "(clamp(u, -1, 1) + 1) * sigmoid(2 * g)", "output": "m"})json");
+    cases.push_back({graph.dump(), 7, cases[index].live_rows});
   }
   return cases;
 }
