@@ -189,16 +189,20 @@ SlicedModel slice_model(const ImportedModel& imported) {
   const int lookup_drafts = imported.looks_up ? kLookupDrafts : 0;
   const auto dim = [&](const char* name) { return static_cast<int>(graph.dims.at(name)); };
   const int window = window_of(graph);
-  const ModelLimits limits{graph.batch(),
-                           dim("context"),
-                           ceil_div(dim("cache"), kPageTokens),
-                           static_cast<int>(columns_of(graph.values[graph.outputs.front()])),
-                           drafter ? drafter->drafts : lookup_drafts,
-                           imported.looks_up,
-                           is_recurrent(graph) ? dim("slots") : 0,
-                           drafter && drafter->is_mtp,
-                           window,
-                           window > 0 ? ceil_div(dim("window_cache"), kPageTokens) : 0};
+  ModelLimits limits{graph.batch(),
+                     dim("context"),
+                     ceil_div(dim("cache"), kPageTokens),
+                     static_cast<int>(columns_of(graph.values[graph.outputs.front()])),
+                     drafter ? drafter->drafts : lookup_drafts,
+                     imported.looks_up,
+                     is_recurrent(graph) ? dim("slots") : 0,
+                     drafter && drafter->is_mtp,
+                     window,
+                     window > 0 ? ceil_div(dim("window_cache"), kPageTokens) : 0};
+  // The largest cache that a tensor can hold gives up the pages that drafts run over into.
+  const int most_pages = static_cast<int>(kMaxSize / kPageTokens) - limits.drafting_batch();
+  limits.pool_pages = std::min(limits.pool_pages, most_pages);
+  limits.window_pages = std::min(limits.window_pages, most_pages);
   Json json = parse_json(text);
   Head head = find_head(graph);
   if (drafter) {

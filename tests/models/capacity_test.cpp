@@ -3,6 +3,7 @@
 #include "compiler/model/import.h"
 #include "runtime/device/memory.h"
 #include "runtime/io/json.h"
+#include "runtime/plan/model.h"
 #include "tests/support/catch.h"
 #include "tests/support/graphs.h"
 
@@ -30,6 +31,13 @@ TEST_CASE("layers with a window leave most of the memory to the others") {
 
   check_has(error_of([&] { import_model(dir / "", {.dims = {{"window_cache", 4096}}}); }),
             "less than the 4288 that one sequence needs");
+}
+
+TEST_CASE("the largest cache leaves room for the pages of drafts") {
+  const Plan plan =
+      compile_model(MPK_SOURCE_DIR "/graphs/models/Qwen3-0.6B",
+                    {.dims = {{"context", 64}, {"cache", 1 << 23}}, .kernel = KernelFor::nothing});
+  CHECK(Model::of(plan).limits.all_pages() == (1 << 23) / 64);
 }
 
 TEST_CASE("saved copies of recurrent state grow with the cache only as far as the batch needs") {
