@@ -11,7 +11,7 @@ def native_rate(folder: Path, prompt: list[int], count: int, context: int) -> fl
     """From the first token that it prints to the last."""
     command: list[str | Path] = [Path(mpk.__file__).parent / "bin/mpk-generate", folder]
     command += ["--tokens", ",".join(map(str, prompt)), "--max-new", str(count), "--ignore-eos"]
-    command += ["--dim", f"context={context}"]
+    command += ["--dim", f"context={context}", "--draft", "none"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         assert process.stdout
         process.stdout.readline()

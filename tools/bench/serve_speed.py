@@ -175,7 +175,8 @@ async def benchmark(options: argparse.Namespace, work: Path) -> Json:
         folder, config = work / role, random_checkpoint.read_config(name, options.tiny)
         words = await asyncio.to_thread(random_checkpoint.write, folder, config)
         note(f"wrote {name} after {time.perf_counter() - began:.0f} s")
-        client = await stack.enter_async_context(served(folder, *flags))
+        # A random model repeats itself, and lookup would make it seem faster than it is.
+        client = await stack.enter_async_context(served(folder, "--draft=none", *flags))
         await client.answer(chat("Hello", 8))
         note(f"{name} answers after {time.perf_counter() - began:.0f} s")
         return Cases(client, folder, words, 16 if options.tiny else 1)
