@@ -37,7 +37,7 @@ TEST_CASE("the largest cache leaves room for the pages of drafts") {
   const Plan plan =
       compile_model(MPK_SOURCE_DIR "/graphs/models/Qwen3-0.6B",
                     {.dims = {{"context", 64}, {"cache", 1 << 23}}, .kernel = KernelFor::nothing});
-  CHECK(Model::of(plan).limits.all_pages() == (1 << 23) / 64);
+  CHECK(mpk::Model::of(plan).limits.all_pages() == (1 << 23) / 64);
 }
 
 TEST_CASE("saved copies of recurrent state grow with the cache only as far as the batch needs") {
