@@ -37,7 +37,7 @@ def time_calls() -> None:
 
 
 def time_streams(folder: Path, count: int, context: int) -> None:
-    llm = mpk.LLM(folder, context=context)
+    llm = mpk.LLM(folder, context=context, draft="none")
     prompt = "Once upon a time"
     for _ in range(3):
         reply = llm.stream(prompt, raw=True, temperature=0, max_new=count)
