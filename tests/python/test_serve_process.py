@@ -140,23 +140,41 @@ async def post(app, body, on_end=None):
     return sent[0]["status"]
 
 
+def test_only_a_short_plain_request_that_is_alone_starts_on_the_event_loop(parrot, monkeypatch):
+    app = make_app(mpk.LLM(parrot, batch=2, context=64), "model", queue=0)
+    on_loop, encode = [], Tokenizer.encode_raw
+
+    def noted(tokenizer, text):
+        on_loop.append(threading.current_thread() is threading.main_thread())
+        return encode(tokenizer, text)
+
+    async def requests():
+        await asyncio.gather(post(app, SHORT), post(app, SHORT))
+        for more in ({"prompt": "a" * 5000}, {"n": 2}, {"structured_outputs": {"regex": "b"}}, {}):
+            await post(app, SHORT | more)
+
+    monkeypatch.setattr(Tokenizer, "encode_raw", noted)
+    asyncio.run(requests())
+    assert on_loop == [True, False, False, False, False, True]
+
+
 def test_a_prompt_that_is_slow_to_tokenise_holds_up_no_other_request(parrot, monkeypatch):
     app = make_app(mpk.LLM(parrot, batch=2, context=64), "model", queue=0)
     started, released, encode = threading.Event(), threading.Event(), Tokenizer.encode_raw
 
     def held(tokenizer, text):
-        if text == "slow":
+        if len(text) > 1:
             started.set()
             assert released.wait(60)
         return encode(tokenizer, text)
 
     async def both():
-        slow = asyncio.create_task(post(app, SHORT | {"prompt": "slow"}))
+        slow = asyncio.create_task(post(app, SHORT | {"prompt": "slow" * 2000}))
         await asyncio.to_thread(started.wait, 60)
         assert [await post(app, SHORT) for _ in range(10)] == [200] * 10
         assert not slow.done()
         released.set()
-        assert await slow == 200
+        assert await slow == 400
 
     monkeypatch.setattr(Tokenizer, "encode_raw", held)
     asyncio.run(both())

@@ -132,3 +132,10 @@ def test_raw_text_that_starts_with_bos_gets_no_second(babbler, tmp_path, named):
     assert ids_of(llm, "<turn><turn>a", raw=True) == [TURN, TURN, *b"a"]
     assert ids_of(llm, "<end>a", raw=True) == [TURN, END, *b"a"]
     assert ids_of(llm, "", raw=True) == [TURN]
+
+
+def test_a_model_may_ask_that_control_tokens_in_messages_stay_text(babbler, tmp_path):
+    assert ids_of(load(babbler), "a<end>") == [ord("a"), END, TURN]
+    shutil.copytree(babbler, tmp_path, dirs_exist_ok=True)
+    edit_json(tmp_path / "tokenizer_config.json", sanitize_control_tokens=True)
+    assert ids_of(load(tmp_path), "a<end>") == [*b"a<end>", TURN]

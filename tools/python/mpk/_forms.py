@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ._core import InputError
-from ._prompt import PromptIds, knows_tools
+from ._prompt import PromptIds
 from ._tokenizer import Tokenizer
 from ._tools import Tools
 
@@ -197,7 +197,7 @@ class Forms:
         self._own: Mapping[str, Any] | None = getattr(tokenizer.backend, "response_template", None)
         self._thought = _find_thought_form(tokenizer)
         known = (form for form in _CALL_FORMS if all(sign in text for sign in form.signs))
-        self._calls = next(known, None) if knows_tools(tokenizer) else _HERMES
+        self._calls = next(known, None) if tokenizer.knows_tools else _HERMES
 
     def choose(self, prompt: PromptIds, tools: Tools | None, constrained: bool) -> ReplyForm:
         """`constrained` says that a grammar covers the reply."""

@@ -1,7 +1,7 @@
 """Text in, text out."""
 
 import os
-import secrets
+import random
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -115,6 +115,7 @@ class LLM:
         self.generation_config = config.values
         self._stop_strings: Sequence[str] = config.values.get("stop_strings", [])
         self._requests = RequestMaker(config, self.vocabulary)
+        self._seeds = random.Random()
         self._forms = Forms(self._tokenizer)
         self._constraints = Constraints(self._tokenizer, self.vocabulary, eos)
 
@@ -184,29 +185,33 @@ class LLM:
         return [reply.text for reply in replies]
 
     def _start(self, prompts: Sequence[Prompt], settings: Settings) -> list[Reply]:
-        given: dict[str, Any] = {"seed": secrets.randbits(32)} | given_settings(settings)
+        given = given_settings(settings)
+        given.setdefault("seed", self._seeds.getrandbits(32))
         tools = find_tools(given)
         has_answer = any(name in given for name in CONSTRAINTS)
         constrained = has_answer or bool(tools and tools.need_grammar)
-        requests, readers = [], []
+        requests, parts = [], []
         for index, prompt in enumerate(prompts):
             ids = encode(self._tokenizer, self.vocabulary, prompt, given, tools)
             form = self._forms.choose(ids, tools, constrained)
             requests.append(self._requests.make(ids, given, index))
             if constrained:
                 requests[-1].constraint = self._constraints.make(given, form, tools)
-            transcript = Transcript(
-                self._tokenizer,
-                ids,
-                Stops(given.get("stop", self._stop_strings), "stop" not in given, ids.text),
-                starts_text=ids.starts_message and not has_answer,
-                keep_specials=bool(given.get("keep_special_tokens")),
-                markers=form.markers,
-            )
-            readers.append((len(ids), transcript, Splitter(form, tools)))
-        jobs = self._service.submit(requests)
-        try:
-            return [Reply(job, self, *reader) for job, reader in zip(jobs, readers, strict=True)]
+            stops = Stops(given.get("stop", self._stop_strings), "stop" not in given, ids.text)
+            parts.append((ids, form, stops))
+        jobs, replies = self._service.submit(requests), []
+        try:  # What reads the replies is made while their prompts run.
+            for job, (ids, form, stops) in zip(jobs, parts, strict=True):
+                transcript = Transcript(
+                    self._tokenizer,
+                    ids,
+                    stops,
+                    starts_text=ids.starts_message and not has_answer,
+                    keep_specials=bool(given.get("keep_special_tokens")),
+                    markers=form.markers,
+                )
+                replies.append(Reply(job, self, len(ids), transcript, Splitter(form, tools)))
+            return replies
         except BaseException:  # After Ctrl-C, a traceback can keep the jobs alive.
             for job in jobs:
                 job.cancel()

@@ -1,10 +1,10 @@
 """Turns a prompt into token ids, through the model's chat template."""
 
-import inspect
 import json
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias, cast
 
@@ -68,15 +68,11 @@ def encode(
     if isinstance(prompt, str):
         ids = PromptIds(tokenizer.encode_raw(_valid(prompt)))
         ids.text = prompt
-    elif _is_messages(prompt) and prompt:
+        return ids
+    if _is_messages(prompt) and prompt:
         messages = [_plain_message(message, tokenizer) for message in prompt]
-        text = _apply_template(tokenizer, messages, given, tools)
-        ids = PromptIds(tokenizer.encode_chat(_valid(text), given.get("cache_salt", "")))
-        ids.text, ids.starts_message = text, not given.get("continue_final")
-        ids.continued = "" if ids.starts_message else messages[-1]["content"]
-    else:
-        ids = _check_ids(tokenizer, vocabulary, prompt)
-    return ids
+        return _apply_template(tokenizer, messages, given, tools)
+    return _check_ids(tokenizer, vocabulary, prompt)
 
 
 def _valid(text: str) -> str:
@@ -145,10 +141,6 @@ def _plain_call(call: Any) -> dict[str, Any]:
     return {"type": "function", **call, "function": function}
 
 
-def knows_tools(tokenizer: Tokenizer) -> bool:
-    return re.search(r"\btools\b", tokenizer.template_text) is not None
-
-
 def _spell_out_tools(messages: list[dict[str, Any]], tools: Tools | None) -> None:
     """Writes the tools and their calls into the messages, for a template that would drop them."""
     for message in messages:
@@ -186,31 +178,29 @@ def _apply_template(
     messages: list[dict[str, Any]],
     given: Mapping[str, Any],
     tools: Tools | None,
-) -> str:
-    apply = tokenizer.backend.apply_chat_template
+) -> PromptIds:
     variables = dict(given.get("template", {}))
-    if variables:
-        arguments = inspect.signature(apply).parameters.keys() - {"tools", "documents"}
-        if taken := variables.keys() & arguments:
-            raise InputError(
-                f"template holds the template's variables, and {min(taken)} is not one"
-            )
+    if taken := variables.keys() & tokenizer.not_variables:
+        raise InputError(f"template holds the template's variables, and {min(taken)} is not one")
     continues = bool(given.get("continue_final"))
     try:
-        if knows_tools(tokenizer):
+        if tokenizer.knows_tools:
             variables |= {"tools": tools.described} if tools else {}
             template = tokenizer.template_text
             if "tool_calls" not in template and re.search(r"<\|(tool_call|/tool)\|>", template):
                 _list_calls(messages, tools, template)
         elif "tool_calls" not in tokenizer.template_text or tools:
             _spell_out_tools(messages, tools)
-        text = apply(
-            messages,
-            tokenize=False,
-            add_generation_prompt=not continues,
-            continue_final_message=continues,
-            **variables,
-        )
+        variables |= {"add_generation_prompt": not continues, "continue_final_message": continues}
+        apply = partial(tokenizer.backend.apply_chat_template, messages, **variables)
+        text = str(apply(tokenize=False))
+        # Such a model keeps control tokens in messages as text, which the whole text cannot show.
+        ids = apply(return_dict=False) if tokenizer.backend.sanitize_control_tokens else None
     except Exception as error:
         raise InputError(f"cannot apply the model's chat template: {error}") from error
-    return str(text)
+    if ids is None:
+        ids = tokenizer.encode_chat(_valid(text), given.get("cache_salt", ""))
+    prompt = PromptIds(ids)
+    prompt.text, prompt.starts_message = text, not continues
+    prompt.continued = messages[-1]["content"] if continues else ""
+    return prompt

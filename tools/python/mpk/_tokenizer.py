@@ -3,6 +3,7 @@
 That library is slow to import, so that waits until a model is opened.
 """
 
+import inspect
 import logging
 import re
 import warnings
@@ -76,7 +77,12 @@ class Tokenizer:
         self.specials: dict[int, str] = {id: t.content for id, t in added.items() if t.special}
         templates = self.backend.chat_template or ""
         self.template_text = "".join(templates.values() if type(templates) is dict else [templates])
+        self.knows_tools = re.search(r"\btools\b", self.template_text) is not None
+        arguments = inspect.signature(self.backend.apply_chat_template).parameters
+        self.not_variables = arguments.keys() - {"tools", "documents"}  # Of the chat template.
         self._bytes = {id: text.encode() for id, text in self.specials.items()}
+        # SentencePiece drops the space at the start of a text, and a byte-level tokenizer does not.
+        self._keeps_space = self._join(self.backend.tokenize("a b")[1:]) == " b"
         self.encode_chat = ChatEncoder(self.backend).encode
 
     def encode_raw(self, text: str) -> list[int]:
@@ -93,16 +99,18 @@ class Tokenizer:
         return self._bytes[token]
 
     def first_bytes(self, token: int) -> bytes:
-        """What the token adds at the start of a text, where SentencePiece drops a space."""
+        """What the token adds at the start of a text."""
         data = self.token_bytes(token)
-        drops = data.startswith(b" ") and self._spell(token, []) != self._spell(token, ["a"])[1:]
-        return data[1:] if drops else data
+        if self._keeps_space or not data.startswith(b" "):
+            return data
+        piece = self.backend.convert_ids_to_tokens(token)
+        return data if self._join([piece]) == self._join(["a", piece])[1:] else data[1:]
 
     def _find_bytes(self, token: int) -> bytes:
         piece = self.backend.convert_ids_to_tokens(token)
         if piece is None:  # A model's vocabulary may be padded past its tokenizer's.
             return b""
-        text = self._spell(token, ["a"])[1:]
+        text = self._join(["a", piece])[1:]
         if "\ufffd" in text:
             if match := _BYTE_TOKEN.fullmatch(piece):
                 return bytes.fromhex(match[1])
@@ -110,6 +118,5 @@ class Tokenizer:
                 return bytes(_BYTE_OF_LETTER[letter] for letter in piece)
         return text.encode()
 
-    def _spell(self, token: int, before: list[str]) -> str:
-        pieces = [*before, self.backend.convert_ids_to_tokens(token)]
+    def _join(self, pieces: list[str]) -> str:
         return str(self.backend.convert_tokens_to_string(pieces))

@@ -32,8 +32,8 @@ class ChatRequest(Parameters, kw_only=True):
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
 
-    def count(self) -> int:
-        return self.n
+    def is_plain(self) -> bool:
+        return super().is_plain() and not self.tools
 
     def start(self, llm: LLM) -> list[Choice]:
         if self.max_completion_tokens is not None:

@@ -36,6 +36,9 @@ class TextRequest(Parameters, kw_only=True):
     def count(self) -> int:
         return self.n * len(self._prompts())
 
+    def is_plain(self) -> bool:
+        return super().is_plain() and not self.echo and self.logprobs is None
+
     def start(self, llm: LLM) -> list[Choice]:
         if self.best_of not in (None, self.n):
             raise ApiError("best_of is not supported, except as n", "best_of")

@@ -1,16 +1,19 @@
 """The life of a request for completions: admission, its replies, and its end."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
+from .._core import InputError
 from .._llm import LLM
 from . import limits
 from .answer import Answer
 from .chat import ChatRequest
+from .choice import Choice
 from .completions import TextRequest
 from .errors import ApiError, explain
 from .metrics import Metrics
@@ -21,6 +24,7 @@ ENDPOINTS: dict[str, type[ChatRequest | TextRequest]] = {
     "/v1/completions": TextRequest,
 }
 _CLIENT_LEFT = 499
+_QUICK_BYTES = 4096  # A plain request of this size takes a few milliseconds to start, at most.
 
 
 class Generation:
@@ -28,17 +32,21 @@ class Generation:
 
     def __init__(self, llm: LLM, name: str, queue: int, metrics: Metrics) -> None:
         self._llm, self._name, self._metrics = llm, name, metrics
-        self._free = llm.batch + queue
+        self._free = self._places_in_all = llm.batch + queue
         self._most = min(limits.CHOICES, self._free)
+        with suppress(InputError):  # The first use compiles the chat template, which is not quick.
+            llm.encode("Hello")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer, status = Answer(send), 200
         try:
-            request = parse(await _read(Request(scope, receive)), ENDPOINTS[scope["path"]])
+            body = await _read(Request(scope, receive))
+            request = parse(body, ENDPOINTS[scope["path"]])
             if request.model is not None:
                 self.check_model(request.model)
             with self._places(request.count()):
-                await self._while_connected(request, answer, receive)
+                started = request.start(self._llm) if self._is_quick(request, body) else None
+                await _while_connected(self._generate(request, started, answer), receive)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except (Exception, asyncio.CancelledError) as cause:
@@ -65,31 +73,38 @@ class Generation:
         finally:
             self._free += count
 
-    async def _while_connected(
-        self, request: ChatRequest | TextRequest, answer: Answer, receive: Receive
-    ) -> None:
-        work = asyncio.create_task(self._generate(request, answer))
-        # After the body, the only message is that the client has left.
-        left = asyncio.ensure_future(receive())
-        try:
-            done, _ = await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            work.cancel()
-            left.cancel()
-        if work not in done:
-            raise ClientDisconnect
-        work.result()
+    def _is_quick(self, request: ChatRequest | TextRequest, body: bytes) -> bool:
+        """Such a request holds up no other by starting on the event loop. Its first token then
+        waits for no thread to wake."""
+        is_alone = self._free == self._places_in_all - 1
+        return is_alone and len(body) <= _QUICK_BYTES and request.is_plain()
 
-    async def _generate(self, request: ChatRequest | TextRequest, answer: Answer) -> None:
+    async def _generate(
+        self, request: ChatRequest | TextRequest, started: list[Choice] | None, answer: Answer
+    ) -> None:
         # Tokenising and compiling a grammar can be slow. If the client leaves meanwhile, the
         # replies are dropped, which stops them.
-        choices = await asyncio.to_thread(request.start, self._llm)
+        choices = started or await asyncio.to_thread(request.start, self._llm)
         try:
             await answer.deliver(request, choices, self._name)
         finally:
             for choice in choices:
                 choice.reply.close()
                 self._metrics.observe(choice.reply)
+
+
+async def _while_connected(task: Coroutine[Any, Any, None], receive: Receive) -> None:
+    work = asyncio.create_task(task)
+    # After the body, the only message is that the client has left.
+    left = asyncio.ensure_future(receive())
+    try:
+        done, _ = await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        work.cancel()
+        left.cancel()
+    if work not in done:
+        raise ClientDisconnect
+    work.result()
 
 
 async def _read(request: Request) -> bytes:

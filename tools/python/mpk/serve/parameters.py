@@ -103,6 +103,15 @@ class Parameters(Struct, forbid_unknown_fields=True, kw_only=True):
     repeatable: bool | None = None
     cache_salt: str | None = None
 
+    def count(self) -> int:
+        """Of its choices."""
+        return self.n
+
+    def is_plain(self) -> bool:
+        """Whether the body's size bounds the work to start a reply. With a grammar it does not."""
+        is_free = self.response_format is None or self.response_format.type == "text"
+        return is_free and self.structured_outputs is None
+
     def settings(self, llm: LLM) -> Json:
         """For mpk.LLM, where None stands for the model's default."""
         return {name: getattr(self, name) for name in _SAME_AS_IN_LLM} | {
