@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
+prune = pytest.importorskip("torch.nn.utils.prune")
 
 ROOT = Path(__file__).parents[2]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -76,7 +77,20 @@ def test_indices_that_are_known_only_at_run_time():
         return picked, x.gather(1, at[..., None].expand(-1, -1, 5)), written, x.topk(3), x.sort(1)
 
     check(function, torch.randn(3, 4, 6), torch.randint(4, (3, 2)), max_batch=5)
-    check(lambda x, i: (x[i], x[:, i[0]], x[i, :, i]), torch.randn(4, 3, 4), torch.tensor([-1, 2]))
+    check(
+        lambda x, i: (x[i], x[None, :, i[0]], x[i[0], ..., i[1]], x[i, :, i]),
+        torch.randn(4, 3, 4),
+        torch.tensor([-1, 2]),
+    )
+
+
+def test_one_index_that_is_a_tensor_may_stand_anywhere():
+    def function(x, i):
+        written = x.clone()
+        written[0, i], written[:, i, 1:3], written[..., i] = 7, x[:, 0, :2], x[..., 0]
+        return written, x[[0, 2], i], x[None, 1, i, ::2], x[i, :, [1, 2]]
+
+    check(function, torch.randn(3, 4, 5), torch.tensor(-2))
 
 
 def test_convolutions_pools_and_their_norms():
@@ -89,6 +103,47 @@ def test_convolutions_pools_and_their_norms():
     )
     image(torch.randn(4, 3, 13, 10))  # So that the batch norm has statistics.
     check(image.eval(), torch.randn(2, 3, 13, 10), max_batch=3)
+
+
+def test_pools_whose_last_window_hangs_over_the_edge():
+    def pools(x):
+        shapes = (2, 2, 0), (3, 2, 1), (2, 3, 1), (10, 2, 0)
+        means = [
+            F.avg_pool2d(x, *shape, True, padded) for shape in shapes for padded in (True, False)
+        ]
+        cubes = F.avg_pool3d(x[:, None], 2), F.adaptive_max_pool3d(x[:, None], (1, 4, 12))
+        return [F.max_pool2d(x, *shape, ceil_mode=True) for shape in shapes], means, cubes
+
+    check(pools, torch.randn(2, 2, 9, 10))
+
+
+def test_products_and_distances_along_a_size():
+    def function(x):
+        distances = [torch.cdist(x, x[:, :2] + 1, p) for p in (0, 1.5, 2, torch.inf)]
+        return x.prod(1), x.prod(-1, True), (x > -1).prod(2), F.normalize(x, dim=-1), distances
+
+    check(function, torch.randn(2, 3, 7), max_batch=3)
+
+
+def test_a_transformer_takes_a_causal_mask_with_no_hint():
+    model = nn.Transformer(8, 2, 1, 1, 16, batch_first=True).eval()
+    x, mask = torch.randn(1, 3, 8), model.generate_square_subsequent_mask(3)
+    check_same(
+        mpk.from_torch(model, (x, x), {"tgt_mask": mask})(x, x, tgt_mask=mask),
+        model(x, x, tgt_mask=mask),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm:FutureWarning")
+def test_a_policy_with_hooks_on_its_weights_and_a_distribution():
+    class Policy(nn.Sequential):
+        def log_prob(self, x, scale=2):
+            return torch.distributions.Normal(self(x), x.exp() * scale).log_prob(x)
+
+    hooks = nn.utils.weight_norm, nn.utils.spectral_norm, lambda m: prune.identity(m, "bias")
+    check(Policy(*(hook(nn.Linear(4, 4)) for hook in hooks)).eval().log_prob, torch.randn(2, 4))
+    with pytest.raises(ValueError, match="scale"):
+        torch.distributions.Normal(0, -1)
 
 
 def test_a_recurrent_layer_has_its_batch_in_another_place():
@@ -134,6 +189,11 @@ class Average(nn.Module):
         self.calls += 1
         x.neg_()
         return {"before": before, "sum": self.last.sum(0), "calls": self.calls + 0, "rate": rate}
+
+
+def test_a_method_keeps_the_buffers_of_its_module():
+    program = mpk.from_torch(Average().forward, torch.randn(4))
+    assert [program(torch.randn(4))["calls"] for _ in range(2)] == [1, 2]
 
 
 def test_buffers_become_state_and_constants_are_folded():
@@ -205,6 +265,8 @@ class Forgetful(nn.Module):
         (lambda x: x.to(torch.uint8) + 1, "wrap around"),
         (lambda x: x if x.sum() > 0 else -x, "cannot trace"),
         (lambda x: F.scaled_dot_product_attention(*[x[:, None].repeat(1, 1, 65)] * 3), "its heads"),
+        (lambda x: x.view(len(x), 2, 2), r"write x\.shape\[0\] for len"),
+        (nn.LazyLinear(2), "call it once first"),
         (Forgetful(), r"assigns self\.h.*register_buffer"),
     ],
 )

@@ -13,7 +13,7 @@ from .ops.views import is_known
 # Integers are computed as f32.
 LARGEST_INTEGER = 2**24
 SHORT_INTEGERS = (torch.int8, torch.uint8, torch.int16)
-ARITHMETIC = ("abs", "add", "sub", "mul", "neg", "pow", "sum", "cumsum", "_to_copy", "copy")
+ARITHMETIC = ("abs", "add", "sub", "mul", "neg", "pow", "sum", "prod", "cumsum", "_to_copy", "copy")
 # The arguments that may follow the size of the batch.
 SIZES = ("size", "shape", "stride", "end", "repeats")
 # Along the batch, these would make a constant's first items depend on its last ones.

@@ -1,9 +1,5 @@
 """Has torch.export turn a module into the ops that mpk knows."""
 
-import re
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -13,6 +9,7 @@ from torch.utils import _pytree as pytree
 from .._core import InputError
 from .ops import OPS
 from .ops.views import VIEWS
+from .tracing import Function, Repairs, plain_paths, without_assignments
 
 # PyTorch has decompositions for these, but does not use them unless it is asked.
 ALSO_DECOMPOSED = (
@@ -20,11 +17,13 @@ ALSO_DECOMPOSED = (
     *("_native_batch_norm_legit_functional", "native_layer_norm", "_fused_rms_norm"),
     *("elu", "leaky_relu", "_thnn_fused_lstm_cell", "_adaptive_avg_pool2d"),
     *("upsample_nearest1d", "upsample_nearest2d", "upsample_linear1d", "upsample_bilinear2d"),
+    *("bucketize", "grid_sampler_2d", "linalg_vector_norm"),
 )
 # PyTorch would take these apart, but mpk does better with each as it is.
 WHOLE = ("layer_norm", "linear", "one_hot", "scaled_dot_product_attention")
 # These have other arguments than their op's other overloads, and decompose into those.
 OTHER_OVERLOADS = {"max.other", "min.other", "var.default", "var.dim", "where.default"}
+BATCH_HINT = "with max_batch it must work for any batch, so write x.shape[0] for len(x). "
 
 
 def name_of(target: Any) -> str:
@@ -46,48 +45,6 @@ def decompositions() -> dict[Any, Any]:
         return name in WHOLE or (is_mine and is_simple)
 
     return {target: way for target, way in table.items() if not is_kept(target)}
-
-
-class Function(torch.nn.Module):  # type: ignore[misc]
-    """torch.export takes only modules."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-        # Otherwise PyTorch records only the lines of functions that are called `forward`.
-        getattr(torch.fx.proxy, "_register_stack_trace_anchor", id)(function)
-
-    def forward(self, *inputs: Any, **named: Any) -> Any:
-        return self.function(*inputs, **named)
-
-
-@contextmanager
-def without_fast_paths() -> Iterator[None]:
-    """Those run a whole transformer layer as one op."""
-    enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(enabled)
-
-
-@contextmanager
-def without_assignments() -> Iterator[None]:
-    """torch.export drops an assignment to a plain attribute, and only warns of it."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "The tensor attribute")
-        yield
-    for each in caught:
-        found = re.match(r"The tensor attributes? (.*) \w+ assigned", str(each.message))
-        if found is None:
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-        # A recurrent layer lists its parameters there on each call.
-        elif names := [name for name in found[1].split(", ") if "._flat_weights[" not in name]:
-            raise InputError(
-                f"the module assigns {', '.join(sorted(names))}, but only a buffer lasts from "
-                "call to call: use register_buffer"
-            )
 
 
 def examples(arguments: Any, batch: int) -> tuple[Any, Any]:
@@ -115,11 +72,17 @@ def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], batch: in
     if not callable(module):
         raise InputError(f"from_torch takes a module or a function, not a {type(module).__name__}")
     module = module if isinstance(module, torch.nn.Module) else Function(module)
+    if any(map(torch.nn.parameter.is_lazy, module.parameters())):
+        raise InputError("the module is lazy, and has no weights yet: call it once first")
     mode = torch.inference_mode(any(each.is_inference() for each in module.parameters()))
-    with mode, torch.no_grad(), without_fast_paths(), without_assignments():
+    with mode, torch.no_grad(), plain_paths(), without_assignments(module):
         (args, kwargs), shapes = examples((args, kwargs), batch)
         try:
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+            with Repairs():
+                program = torch.export.export(
+                    module, args, kwargs, dynamic_shapes=shapes, strict=False
+                )
             return program.run_decompositions(decompositions())
         except Exception as error:
-            raise InputError(f"torch.export cannot trace the module: {error}") from error
+            hint = BATCH_HINT if "Constraints violated (batch)" in str(error) else ""
+            raise InputError(f"torch.export cannot trace the module: {hint}{error}") from error

@@ -1,5 +1,6 @@
 """Ops along a size: sums, extremes, softmax and norms."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import torch
 
 from ..graph import Builder, Unsupported, Value, shape_of, viewed
+from .elementwise import converted
+from .joins import pad
 from .table import OPS, op
-from .views import moved, reshaped
+from .views import moved, narrowed, reshaped
 
 REDUCTIONS = {
     "all": "min({x} != 0)",
@@ -75,6 +78,27 @@ def var(
 @op("var_mean")
 def var_mean(b: Builder, dtype: Any, x: Value, dim: Any = None, **keys: Any) -> Value:
     return var(b, dtype, x, dim, **keys), reduction("mean({x})", b, dtype, x, dim, **keys)
+
+
+@op("prod")
+def prod(
+    b: Builder, result: Any, /, x: Value, dim: Any = None, keepdim: bool = False, **_: Any
+) -> Value:
+    """A formula has no product along a size, so the two halves of each row are multiplied."""
+    rows, kept = as_rows(converted(b, result, x), dim)
+    while (size := rows.shape[-1]) > 1:
+        half = (size + 1) // 2
+        second = pad(b, result, narrowed(rows, -1, half), [0, size % 2], 1)
+        rows = b.map("{x} * {y}", result, x=narrowed(rows, -1, 0, half), y=second)
+    return reshaped(rows, kept if keepdim and shape_of(x) else rows.shape[:-1])
+
+
+@op("_cdist_forward")
+def distances(b: Builder, dtype: Any, x: Value, y: Value, p: float, *_: Any) -> Value:
+    special = {0: "sum({x} != {y})", math.inf: "max(abs({x} - {y}))"}
+    formula = special.get(p, "sum(abs({x} - {y}) ** {p}) ** (1 / {p})")
+    x, y = viewed(x, lambda t: t.unsqueeze(-2)), viewed(y, lambda t: t.unsqueeze(-3))
+    return b.reduce(formula, dtype, x=x, y=y, p=p)
 
 
 def along(formula: str, b: Builder, dtype: Any, /, x: Value, dim: int, *_: Any) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +11,20 @@ from ..graph import Builder, Unsupported, Value, viewed
 from .elementwise import add
 from .joins import pad
 from .products import linear
-from .table import op
+from .table import OPS, op
 from .views import moved, reshaped
 
 
 def per_size(given: Any, count: int) -> list[int]:
     """PyTorch lets one number stand for all."""
     return [given] * count if isinstance(given, int) else list(given) * (count // len(given))
+
+
+def edges(padding: Sequence[int], more: Sequence[int]) -> list[int]:
+    """As `pad` takes them: before and after each size, from the last."""
+    return [
+        n for edge, end in zip(padding[::-1], more[::-1], strict=True) for n in (edge, edge + end)
+    ]
 
 
 def windows(
@@ -27,11 +35,16 @@ def windows(
     stride: Any,
     padding: Any,
     dilation: Any,
+    more: Any = 0,
     fill: float = 0,
 ) -> Value:
-    """A view of the padded value, with one more size for each window's elements."""
+    """A view of the padded value, with one more size for each window's elements.
+
+    `more` is further padding at the end of each size.
+    """
     count = len(taps)
-    stride, padding, dilation = (per_size(x, count) for x in (stride or taps, padding, dilation))
+    given = stride or taps, padding, dilation, more
+    stride, padding, dilation, more = (per_size(each, count) for each in given)
 
     def view(tensor: Any) -> Any:
         for size, step, gap in zip(taps, stride, dilation, strict=True):
@@ -39,13 +52,30 @@ def windows(
             tensor = tensor.unfold(-count, (size - 1) * gap + 1, step)[..., ::gap]
         return tensor.flatten(-count)
 
-    return viewed(pad(b, dtype, x, [n for n in reversed(padding) for _ in range(2)], fill), view)
+    return viewed(pad(b, dtype, x, edges(padding, more), fill), view)
 
 
-@op("max_pool2d_with_indices")
+def overhang(x: Value, taps: Any, stride: Any, padding: Any, dilation: Any) -> list[int]:
+    """How far past the padding of each size the last window reaches with `ceil_mode`."""
+    sizes = (per_size(each, len(taps)) for each in (stride or taps, padding, dilation))
+    reaches = []
+    for size, tap, step, edge, gap in zip(x.shape[-len(taps) :], taps, *sizes, strict=True):
+        room = size + 2 * edge - (tap - 1) * gap - 1
+        reach = -room % step
+        reaches.append(reach if room + reach < size + edge else 0)  # It may not start in padding.
+    return reaches
+
+
+def check_floats(dtype: Any) -> None:
+    if not dtype.is_floating_point:
+        raise Unsupported("it pools integers")
+
+
 def max_pool(
+    count: int,
     b: Builder,
     dtype: Any,
+    /,
     x: Value,
     size: Any,
     stride: Any = (),
@@ -53,16 +83,37 @@ def max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Value:
-    if ceil_mode or not dtype.is_floating_point:
-        raise Unsupported("it has ceil_mode, or integers")
-    rows = windows(b, dtype, x, per_size(size, 2), stride, padding, dilation, -math.inf)
+    check_floats(dtype)
+    shape = per_size(size, count), stride, padding, dilation
+    more = overhang(x, *shape) if ceil_mode else 0
+    return largest(b, dtype, windows(b, dtype, x, *shape, more, -math.inf))
+
+
+@op("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(b: Builder, dtype: Any, x: Value, counts: Sequence[int]) -> Value:
+    """A window that is shorter than the others repeats its last element."""
+
+    def view(tensor: Any) -> Any:
+        rank = len(counts)
+        for size, count in zip(x.shape[-rank:], counts, strict=True):
+            bounds = torch.arange(count + 1)[:, None] * size
+            first, end = bounds[:-1] // count, (bounds[1:] + count - 1) // count
+            places = (first + torch.arange(int((end - first).max()))).minimum(end - 1)
+            tensor = tensor.movedim(-rank, -1)[..., places].movedim(-2, -rank - 1)
+        return tensor.flatten(-rank)
+
+    return largest(b, dtype, viewed(x, view))
+
+
+def largest(b: Builder, dtype: Any, rows: Value) -> Value:
     return b.reduce("max({x})", dtype, x=rows), Unsupported("a pool gives no indices")
 
 
-@op("avg_pool2d")
 def average_pool(
+    count: int,
     b: Builder,
     dtype: Any,
+    /,
     x: Value,
     size: Any,
     stride: Any = (),
@@ -71,14 +122,21 @@ def average_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Value:
-    if ceil_mode or not dtype.is_floating_point:
-        raise Unsupported("it has ceil_mode, or integers")
-    shape = per_size(size, 2), stride, padding, 1
-    rows = windows(b, dtype, x, *shape)
-    count = divisor_override or rows.shape[-1]
-    if not count_include_pad and not divisor_override:
-        count = windows(b, torch.float32, torch.ones(x.shape[-2:]), *shape).sum(-1, True)
-    return b.reduce("sum({x}) / {count}", dtype, x=rows, count=count)
+    check_floats(dtype)
+    taps = per_size(size, count)
+    more = overhang(x, taps, stride, padding, 1) if ceil_mode else 0
+    rows = windows(b, dtype, x, taps, stride, padding, 1, more)
+    divisor = divisor_override or rows.shape[-1]
+    if not divisor_override and (ceil_mode or not count_include_pad):
+        around = edges(per_size(padding, count), [0] * count)
+        counted = pad(b, torch.float32, torch.ones(x.shape[-count:]), around, count_include_pad)
+        divisor = windows(b, torch.float32, counted, taps, stride, 0, 1, more).sum(-1, True)
+    return b.reduce("sum({x}) / {count}", dtype, x=rows, count=divisor)
+
+
+for rank in (2, 3):
+    OPS[f"max_pool{rank}d_with_indices"] = partial(max_pool, rank)
+    OPS[f"avg_pool{rank}d"] = partial(average_pool, rank)
 
 
 @op("convolution")
