@@ -102,6 +102,7 @@ def test_a_dict_is_no_list_of_prompts(llm):
 def test_token_ids_are_a_prompt(llm):
     assert llm.encode("Hi") == [*b"Hi", TURN]
     assert llm.generate(llm.encode("Hi")) == llm.generate([np.int64(TURN)]) == ANSWER
+    assert llm.generate(np.array([TURN])) == ANSWER
     assert llm.generate([[*b"a"], "b"], raw=True, max_new=2) == ["bc", "ca"]
     assert llm.generate([*ANSWER.encode()[:4]]) == ANSWER[1:]
 
@@ -113,7 +114,7 @@ def test_a_final_message_can_be_continued(llm):
 
 
 def test_messages_may_have_openais_form(llm):
-    parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    parts = [{"type": "text", "text": "a"}, {"type": "refusal", "refusal": "b"}]
     messages = [{"role": "assistant", "content": None}, {"role": "user", "content": parts}]
     assert llm.encode(messages) == [END, *b"ab", TURN]
 
@@ -222,6 +223,15 @@ def test_async_replies_share_a_loop_and_need_no_thread(llm):
     texts = ["bcabca", "cabcab", "abcabc", "bcabca", "cabcab"]
     for _ in range(2):
         assert asyncio.run(main()) == [(text, threading.active_count()) for text in texts]
+
+
+def test_a_second_task_that_reads_a_reply_is_refused(llm):
+    async def main():
+        reply = llm.stream("Hi")
+        return await asyncio.gather(anext(reply, None), anext(reply, None))
+
+    with pytest.raises(mpk.InputError, match="another task"):
+        asyncio.run(main())
 
 
 @pytest.mark.parametrize("end", ["cancel", "close"])
@@ -374,6 +384,9 @@ def test_threads_share_a_model_and_models_share_a_process(llm, other):
         ("Hi", {"stop": ""}, "a stop string has 1 to 1000 characters"),
         ("Hi", {"stop": ["a"] * 65}, "the limit is 64"),
         ("Hi", {"logprobs": 21}, "logprobs"),
+        ("Hi", {"logprobs": False}, "logprobs is of a wrong type"),
+        ([{"role": "user", "content": "Hi"}], {"raw": True}, "raw continues a text"),
+        (np.ones(2), {}, "a text or a list of messages or of token ids"),
         ("Hi", {"regex": "a"}, "the model has none"),
         ("Hi", {"temperature": -1}, "temperature must be from 0 to 1e"),
         ("Hi", {"temperature": 3e38}, "temperature must be from 0 to 1e"),

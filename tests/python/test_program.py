@@ -219,6 +219,14 @@ def test_tensors_take_operators():
         a + mpk.Graph().input("c", [4])
 
 
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    projection().save("~/graph.json")
+    mpk.compile("~/graph.json", {"w": W}).save("~/saved")
+    check_close(mpk.load("~/saved/graph.plan", "~/saved/weights.safetensors")(X), Y)
+    assert (tmp_path / "saved").is_dir()
+
+
 def test_weights_are_converted_and_saved(program, tmp_path):
     save_file({"w": W.astype(np.float32), "other": np.zeros(1)}, tmp_path / "f32.safetensors")
     projection().save(tmp_path / "graph.json")

@@ -306,6 +306,7 @@ def test_every_parameter_of_the_client_is_applied_or_harmless_or_refused(server)
         {"temperature": "hot"},
         {"top_k": 1 << 70},
         {"min_tokens": 1 << 70},
+        {"min_tokens": 3, "structured_outputs": {"choice": ["a"]}},
         {"n": 129},
         {"max_tokens": 1, "max_completion_tokens": 2},
         {"top_logprobs": 2},

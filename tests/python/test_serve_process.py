@@ -94,6 +94,7 @@ def test_a_malformed_request_gets_an_error_in_openais_form(server):
     for body in (b"", b"[]", b"{", b"{}", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', deep):
         assert refusal(server, "/v1/completions", body) == 400
     assert refusal(server, "/v1/embeddings", SHORT) == 404
+    assert "/v1/completions" in server.call("/completions", SHORT)[1]
     assert refusal(server, "/v1/completions") == 405
 
 

@@ -244,6 +244,15 @@ def test_a_strict_tool_holds_a_call_that_the_model_chooses_to_make(tmp_path, for
     assert summary(reply.message)[1:] == ("So.", [ONE])
 
 
+@pytest.mark.parametrize("more", [{}, {"additionalProperties": True}, {"required": ["z"]}])
+def test_a_call_invents_no_argument_unless_its_schema_asks_for_more(tmp_path, more):
+    tool = {"name": "f", "parameters": {"properties": {"a": {"const": 1}}, **more}}
+    settings = {"tool_choice": "required", "logit_bias": {ord('"'): 2, ord("z"): 1}, "max_new": 48}
+    text = speaker(tmp_path, ["!"]).generate("Hi", tools=[tool], **settings)
+    assert text.startswith("<tool_call>")
+    assert bool(re.search(r'"arguments": \{"(?!a": 1\})', text)) == bool(more), text
+
+
 @pytest.mark.parametrize("form", ["hermes", "llama"])
 def test_tools_leave_room_for_an_answer(tmp_path, form):
     llm = speaker(tmp_path, [*"12!"], FORMS[form][1], template_of(form))

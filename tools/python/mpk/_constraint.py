@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from ._core import InputError, RunError
+from ._core import InputError, Request, RunError
 from ._forms import ReplyForm
 from ._grammar import CONSTRAINTS, write_grammar
 from ._tokenizer import Tokenizer
@@ -39,13 +39,17 @@ class Constraints:
         self._lock = threading.Lock()
         self._vocabulary: _Vocabulary | None = None
 
-    def make(
-        self, given: Mapping[str, Any], form: ReplyForm, tools: Tools | None
-    ) -> Callable[[int | None, memoryview], None]:
+    def apply(
+        self, request: Request, given: Mapping[str, Any], form: ReplyForm, tools: Tools | None
+    ) -> None:
         name = next((name for name in CONSTRAINTS if name in given), "tools")
         if not self._eos or given.get("ignore_eos"):
             cause = "ignore_eos is set" if self._eos else "the model has none"
             raise InputError(f"a reply that keeps to {name} ends with an EOS token, but {cause}")
+        if request.min_new > 0:
+            raise InputError(
+                f"min_new must be 0, since a reply that keeps to {name} may end sooner"
+            )
         with self._lock:
             vocabulary = self._vocabulary = self._vocabulary or self._index()
         try:
@@ -54,7 +58,7 @@ class Constraints:
             raise InputError(f"{name} is not valid Unicode: {error.reason}") from None
         if matcher.is_error():
             raise InputError(f"cannot use {name}: {matcher.get_error()[:_MAX_ERROR_LENGTH]}")
-        return partial(_fill_mask, matcher.deep_copy())
+        request.constraint = partial(_fill_mask, matcher.deep_copy())
 
     def _index(self) -> _Vocabulary:
         from llguidance import LLMatcher, LLParserLimits, LLTokenizer

@@ -107,7 +107,8 @@ class Graph:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the graph's file."""
-        _core.write_file(Path(path), json.dumps(self.json, indent=1, default=_to_json) + "\n")
+        text = json.dumps(self.json, indent=1, default=_to_json)
+        _core.write_file(Path(path).expanduser(), text + "\n")
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
         if op.startswith("_"):

@@ -78,8 +78,8 @@ class LLM:
             raise InputError(f"memory must be more than 0 and at most 1, but it is {memory!r:.80}")
         dims = {"batch": _BATCH} | {name: size for name, size in sizes.items() if size is not None}
         options = options_for(place, dims, cc)
-        options.kv_cache_dtype = kv_cache_dtype or ""
-        options.quantize = quantize or ""
+        options.kv_cache_dtype = str(kv_cache_dtype or "")
+        options.quantize = str(quantize or "")
         options.dtype = dtype.name if isinstance(dtype, DType) else str(dtype or "")
         if family is not None:
             options.family = Path(family).expanduser()
@@ -196,7 +196,7 @@ class LLM:
             form = self._forms.choose(ids, tools, constrained)
             requests.append(self._requests.make(ids, given, index))
             if constrained:
-                requests[-1].constraint = self._constraints.make(given, form, tools)
+                self._constraints.apply(requests[-1], given, form, tools)
             stops = Stops(given.get("stop", self._stop_strings), "stop" not in given, ids.text)
             parts.append((ids, form, stops))
         jobs, replies = self._service.submit(requests), []

@@ -60,7 +60,7 @@ class Program:
     def bind(self, tensors: Weights) -> None:
         """Copies weights or state, by name: from the host, the GPU or a safetensors file."""
         if not isinstance(tensors, Mapping):
-            path = Path(tensors).absolute()
+            path = Path(tensors).expanduser().absolute()
             self._bound |= dict.fromkeys(self._runner.bind_file(path, self._stream()), path)
             return
         for name, given in tensors.items():
@@ -94,10 +94,11 @@ class Program:
                 tensors.append((self._packed[name], array, library_of(array, -1, name).export))
         graph = json.loads(self._plan.source)
         graph["dims"] = graph.get("dims", {}) | self._plan.dims
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        _core.save_tensors(Path(folder, "weights.safetensors"), tensors)
-        _core.write_file(Path(folder, "graph.json"), json.dumps(graph, indent=1) + "\n")
-        self._plan.save(Path(folder, "graph.plan"))
+        folder = Path(folder).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        _core.save_tensors(folder / "weights.safetensors", tensors)
+        _core.write_file(folder / "graph.json", json.dumps(graph, indent=1) + "\n")
+        self._plan.save(folder / "graph.plan")
 
     def __call__(
         self,
@@ -172,7 +173,7 @@ def compile(
         text = to_text(graph.json if isinstance(graph, Graph) else graph)
         plan = _core.compile_text(text, options)
     else:
-        plan = _core.compile_file(Path(graph), options)
+        plan = _core.compile_file(Path(graph).expanduser(), options)
     program = Program(plan, device)
     program.bind(weights or {})
     return program
@@ -185,7 +186,7 @@ def load(
     device: DeviceName = "auto",
 ) -> Program:
     """Loads a plan that mpk-compile or `Program.save` wrote."""
-    program = Program(_core.Plan.load(Path(plan)), device)
+    program = Program(_core.Plan.load(Path(plan).expanduser()), device)
     program.bind(weights or {})
     return program
 

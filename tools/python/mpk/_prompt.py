@@ -70,6 +70,8 @@ def encode(
         ids.text = prompt
         return ids
     if _is_messages(prompt) and prompt:
+        if given.get("raw"):
+            raise InputError("raw continues a text, but the prompt is a list of messages")
         messages = [_plain_message(message, tokenizer) for message in prompt]
         return _apply_template(tokenizer, messages, given, tools)
     return _check_ids(tokenizer, vocabulary, prompt)
@@ -84,6 +86,7 @@ def _valid(text: str) -> str:
 
 
 def _check_ids(tokenizer: Tokenizer, vocabulary: int, prompt: Any) -> PromptIds:
+    prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt  # An array or a tensor.
     try:
         if isinstance(prompt, bytes) or not isinstance(prompt, Sequence):
             raise TypeError
@@ -119,7 +122,7 @@ def _plain_message(message: Message, tokenizer: Tokenizer) -> dict[str, Any]:
 
 def _text_of(part: object) -> str:
     match part:
-        case str(text) | {"type": "text", "text": str(text)}:
+        case str(text) | {"type": "text", "text": str(text)} | {"refusal": str(text)}:
             return text
         case {"type": str(kind)} if kind != "text":
             raise InputError(

@@ -71,6 +71,7 @@ _PLAIN = {
 }
 _SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
 _FLAGS = ("ignore_eos", "parallel_tool_calls", "continue_final", "keep_special_tokens", "raw")
+_COUNTS_OF_LOGPROBS = ("logprobs", "prompt_logprobs")  # False would count as 0, which is on.
 _TYPES: dict[str, type] = {
     **dict.fromkeys(_FLAGS, int),
     **dict.fromkeys(("regex", "grammar", "cache_salt"), str),
@@ -90,7 +91,8 @@ def given_settings(settings: Settings) -> dict[str, Any]:
         raise InputError(f"unknown setting {min(unknown)}; the known ones are {known}")
     given = {name: value for name, value in settings.items() if value is not None}
     for name, value in given.items():
-        if not isinstance(value, _TYPES.get(name, object)):
+        is_flag_for_count = name in _COUNTS_OF_LOGPROBS and isinstance(value, bool)
+        if is_flag_for_count or not isinstance(value, _TYPES.get(name, object)):
             raise _wrong_type(name, value)
     return given
 

@@ -8,6 +8,7 @@ from typing import Any
 from ._core import InputError
 
 _NAME = re.compile(r"[\w.:/-]{1,128}")
+_LISTING_KEYS = {"type", "properties", "required", "title", "description", "$schema", "$defs"}
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,23 @@ def _function_of(tool: Any) -> dict[str, Any]:
     return {key: value for key, value in function.items() if value is not None and key != "type"}
 
 
+def _closed(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A schema that only lists properties allows any others, but a function would refuse them."""
+    match {"required": [], **schema}:
+        case {"properties": {**listed}, "required": [*names]} if schema.keys() <= _LISTING_KEYS:
+            if all(str(name) in listed for name in names):
+                return {"type": "object", **schema, "additionalProperties": False}
+    return {"type": "object", **schema}
+
+
 def find_tools(given: Mapping[str, Any]) -> Tools | None:
     """None if the model may call no tool."""
     functions = [_function_of(tool) for tool in given.get("tools", [])]
-    no_parameters = {"additionalProperties": False}
     parameters: dict[str, Mapping[str, Any]] = {}
     for function in functions:
         if function["name"] in parameters:
             raise InputError(f"two tools are named {function['name']}")
-        schema = function.get("parameters") or no_parameters
-        parameters[function["name"]] = {"type": "object", **schema}
+        parameters[function["name"]] = _closed(function.get("parameters") or {"properties": {}})
     parallel = bool(given.get("parallel_tool_calls", True))
     match choice := given.get("tool_choice", "auto"):
         case "none":

@@ -36,6 +36,8 @@ class Waiter:
         self._future: asyncio.Future[None] | None = None
 
     async def wait_for_news(self, job: _core.Job) -> None:
+        if self._future:
+            raise _core.InputError("another task is reading this reply")
         loop = asyncio.get_running_loop()
         if not (mailbox := _mailboxes.get(loop)):
             mailbox = _mailboxes[loop] = _Mailbox()

@@ -44,6 +44,11 @@ def make_app(llm: LLM, name: str, queue: int) -> Starlette:
     async def refuse(_: Request, error: Exception) -> Response:
         return explain(error).response()
 
+    async def not_found(request: Request, _: Exception) -> Response:
+        paths = ", ".join(route.path_format for route in routes)
+        message = f"there is no {request.scope['path']:.200}; the paths are {paths}"
+        return ApiError(message, status=404).response()
+
     routes = [Route(path, generation, methods=["POST"]) for path in ENDPOINTS]
     routes += [
         Route("/v1/models", list_models),
@@ -51,4 +56,6 @@ def make_app(llm: LLM, name: str, queue: int) -> Starlette:
         Route("/health", health),
         Route("/metrics", report),
     ]
-    return Starlette(routes=routes, exception_handlers={ApiError: refuse, HTTPException: refuse})
+    return Starlette(
+        routes=routes, exception_handlers={404: not_found, ApiError: refuse, HTTPException: refuse}
+    )
