@@ -74,8 +74,10 @@ class Generation:
             self._free += count
 
     def _is_quick(self, request: ChatRequest | TextRequest, body: bytes) -> bool:
-        """Such a request holds up no other by starting on the event loop. Its first token then
-        waits for no thread to wake."""
+        """A quick request starts on the event loop, so its first token waits for no thread to wake.
+
+        It must be the server's only reply, or a burst of them would pause the streams.
+        """
         is_alone = self._free == self._places_in_all - 1
         return is_alone and len(body) <= _QUICK_BYTES and request.is_plain()
 
