@@ -287,6 +287,8 @@ def test_a_bad_call_is_named():
     ):
         with pytest.raises(mpk.InputError, match=message):
             program(value)
+    with pytest.raises(mpk.InputError, match="give input as the example did; by name: none"):
+        program(input=ids)
     with pytest.raises(mpk.RunError, match="out of range"):
         program(ids * 7)
         program.synchronize()

@@ -50,10 +50,8 @@ class TorchProgram(Program):
         kwargs = {name: kwargs[name] for name in self._keywords if name in kwargs} | kwargs
         leaves, spec = pytree.tree_flatten((args, kwargs))
         if spec != self._input_spec:
-            raise InputError(
-                f"the call must have the example's arguments: {', '.join(self._arguments)}, "
-                f"with {self._keywords or 'none'} as keywords"
-            )
+            names, keywords = ", ".join(self._arguments), ", ".join(self._keywords) or "none"
+            raise InputError(f"the call must give {names} as the example did; by name: {keywords}")
         given = dict(zip(self._arguments, leaves, strict=True))
         rows = self._check(given)
         arrays = {
