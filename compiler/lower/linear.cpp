@@ -25,6 +25,12 @@ void add_tasks(const LinearProblem& problem, const LinearTiling& tiling, int lin
   }
 }
 
+/// Null unless the value is read once, and is a product with no gate or residual yet.
+const LinearWork* bare_product(ValueId id, const Lowering& lowering) {
+  const auto* work = lowering.absorbable<LinearWork>(id);
+  return work != nullptr && !work->gated() && work->residual == kNoValue ? work : nullptr;
+}
+
 }  // namespace
 
 LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
@@ -57,17 +63,22 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
 }
 
 std::optional<LinearWork> as_gated(ValueId gate, ValueId up, const Lowering& lowering) {
-  const auto* first = lowering.absorbable<LinearWork>(gate);
-  const auto* second = lowering.absorbable<LinearWork>(up);
-  const auto is_bare = [](const LinearWork* work) {
-    return work != nullptr && !work->gated() && work->residual == kNoValue;
-  };
-  if (!is_bare(first) || !is_bare(second) || first->merge_key() != second->merge_key())
+  const LinearWork* first = bare_product(gate, lowering);
+  const LinearWork* second = bare_product(up, lowering);
+  if (first == nullptr || second == nullptr || first->merge_key() != second->merge_key())
     return std::nullopt;
   LinearWork work = *first;
   work.up = second->main;
-  work.up.first_row = up == gate ? static_cast<int>(columns_of(lowering.value(gate)) / 2) : 0;
-  if (up != gate) work.label += " + " + second->own_label;
+  work.label += " + " + second->own_label;
+  return work;
+}
+
+std::optional<LinearWork> halves_as_gated(ValueId both, const Lowering& lowering) {
+  const LinearWork* product = bare_product(both, lowering);
+  if (product == nullptr) return std::nullopt;
+  LinearWork work = *product;
+  work.up = work.main;
+  work.up.first_row = static_cast<int>(columns_of(lowering.value(both)) / 2);
   return work;
 }
 

@@ -36,8 +36,10 @@ struct LinearWork final : Work {
 };
 
 /// One work for silu(gate) x up, if both are read once and are products that only their weights and
-/// biases tell apart. They may be the same value, whose second half is then up.
+/// biases tell apart.
 std::optional<LinearWork> as_gated(ValueId gate, ValueId up, const Lowering& lowering);
+/// The same for one product, whose first half is the gate and whose second is up.
+std::optional<LinearWork> halves_as_gated(ValueId both, const Lowering& lowering);
 /// The same for any short formula of two such products, element by element.
 std::optional<LinearWork> as_gated(const Described& described, const Lowering& lowering);
 

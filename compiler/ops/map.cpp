@@ -87,9 +87,10 @@ Mapped gated(const Layer& layer, const Values& values) {
 }
 
 void lower_silu(const Layer& layer, Lowering& lowering) {
-  const bool halves = layer["input"] != kNoValue;
-  if (const auto work =
-          as_gated(layer[halves ? "input" : "gate"], layer[halves ? "input" : "up"], lowering)) {
+  const std::optional<LinearWork> work = layer["input"] != kNoValue
+                                             ? halves_as_gated(layer["input"], lowering)
+                                             : as_gated(layer["gate"], layer["up"], lowering);
+  if (work) {
     lowering.emit(layer, *work);
   } else {
     lower_mapped<gated>(layer, lowering);

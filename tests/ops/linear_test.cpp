@@ -16,6 +16,17 @@ TEST_CASE("every tile shape matches the reference", "[linear]") {
   check_graphs(graphs);
 }
 
+TEST_CASE("one product as both the gate and up is not taken for two halves", "[linear]") {
+  const std::string graph = R"({"version": 1,
+    "inputs": {"x": {"shape": [40, 128]}}, "weights": {"w": {"shape": [96, 128]}},
+    "layers": [{"op": "linear", "input": "x", "weight": "w", "output": "h"},
+               {"op": "silu_mul", "gate": "h", "up": "h", "output": "twice"},
+               {"op": "linear", "input": "x", "weight": "w", "output": "h"},
+               {"op": "silu_mul", "input": "h", "output": "halves"}],
+    "outputs": ["twice", "halves"]})";
+  check_graphs({{graph, 7, 40}});
+}
+
 TEST_CASE("an f16 norm's input times its gain may be far beyond f16's range", "[linear]") {
   const std::string graph = R"({"version": 1,
     "inputs": {"x": {"shape": [4, 512], "dtype": "f16", "std": 8000}},
