@@ -58,6 +58,18 @@ TEST_CASE("YaRN's truncate is true if absent, but false if null") {
   CHECK(read_rope_scaling(yarn, 640, {})["truncate"] == false);
 }
 
+TEST_CASE("proportional RoPE takes its share of a head once") {
+  CHECK(dims_of(R"({"model_type": "qwen3_5"})")["rotary_size"] == 16);
+  const Json dims = dims_of(R"({"model_type": "qwen3_5",
+    "rope_parameters": {"rope_type": "proportional", "partial_rotary_factor": 0.5}})");
+  CHECK(dims["rotary_size"].is_null());
+  CHECK(dims["rope_scaling"]["partial_rotary_factor"] == 0.5);
+  check_has(error_of([] {
+              dims_of(R"({"model_type": "qwen3_5", "rope_scaling": {"type": "proportional"}})");
+            }),
+            "partial_rotary_factor");
+}
+
 TEST_CASE("SmolLM3 leaves RoPE out of some layers, and only those slide") {
   const Json by_interval = dims_of(R"({"model_type": "smollm3", "no_rope_layer_interval": 2,
     "use_sliding_window": true, "sliding_window": 9})");
