@@ -146,6 +146,24 @@ TEST_CASE("mpk-generate generates, saves logits and times") {
                 "not be overwritten");
 }
 
+TEST_CASE("mpk-generate takes LongRoPE's long factors for a prompt that needs them") {
+  const Model model(Json::parse(R"({"model_type": "phi3", "original_max_position_embeddings": 4,
+    "head_dim": 4, "rope_scaling": {"type": "longrope", "short_factor": [1, 1], "long_factor": [7, 9]}})"));
+  const auto first_logits = [&](Arguments arguments) {
+    arguments.insert(arguments.end(), {"--device", "cpu", "--sms", "2", "--max-new", "3",
+                                       "--save-logits", model.dir / "l", model.folder()});
+    arguments.insert(arguments.begin(), MPK_BIN_DIR "/mpk-generate");
+    REQUIRE(run_program(arguments).status == 0);
+    Doubles logits = to_doubles(Safetensors(model.dir / "l").tensor("logits"));
+    logits.resize(Model::kVocabulary);
+    return logits;
+  };
+  for (const auto& [tokens, context] :
+       {std::pair{"5,6,7,8", "context=4"}, {"5,6,7,8,9", "context=8"}})
+    CHECK(first_logits({"--tokens", tokens}) ==
+          first_logits({"--tokens", tokens, "--dim", context}));
+}
+
 TEST_CASE("bad usage and bad input give status 2") {
   const TempDir dir;
   const std::string mlp = shipped("mlp");

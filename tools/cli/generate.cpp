@@ -33,18 +33,21 @@ std::vector<int> parse_tokens(const std::string& text) {
   return tokens;
 }
 
-/// Gives the model room for `tokens` in each sequence, unless --dim says how much.
-Plan compile_for(const Arguments& arguments, Device device, i64 tokens) {
+/// Gives each sequence room for its prompt and its reply, unless --dim says how much.
+Plan compile_for(const Arguments& arguments, Device device, i64 prompt, i64 reply) {
   CompileOptions options = arguments.options;
   options.kernel = device == Device::gpu ? KernelFor::present_gpu : KernelFor::nothing;
-  options.dims.insert(
-      {{"batch", arguments.batch},
-       {"context", std::clamp<i64>(tokens, 1, context_limit(arguments.model, options))}});
+  options.dims.try_emplace("batch", arguments.batch);
+  if (options.dims.try_emplace("context", prompt).second) {
+    // With LongRoPE, the limit is the long one only if the prompt needs that.
+    const i64 limit = context_limit(arguments.model, options);
+    options.dims["context"] = std::clamp<i64>(prompt + reply, 1, limit);
+  }
   return compile_model(arguments.model, options);
 }
 
-Plan get_plan(const Arguments& arguments, Device device, i64 tokens) {
-  const Plan plan = arguments.plan.empty() ? compile_for(arguments, device, tokens)
+Plan get_plan(const Arguments& arguments, Device device, i64 prompt, i64 reply) {
+  const Plan plan = arguments.plan.empty() ? compile_for(arguments, device, prompt, reply)
                                            : load_plan(arguments.plan, arguments.options);
   return arguments.trace.empty() ? plan : with_tracing(plan);
 }
@@ -111,7 +114,7 @@ void conclude(const Arguments& arguments, const Conversations& sequences, const 
 
 void bench(const Arguments& arguments, Device device, Report& report) {
   if (arguments.context < 1) fail("--context must be at least 1, but it is {}", arguments.context);
-  const Plan plan = get_plan(arguments, device, i64{arguments.context} + kTimedSteps);
+  const Plan plan = get_plan(arguments, device, arguments.context, kTimedSteps);
   check_timing(Model::of(plan).limits, arguments.batch, arguments.context);
   report.add_device(PlanData::of(plan), device);
   const auto sequences = load(arguments, plan, device);
@@ -144,7 +147,7 @@ void generate(const Arguments& arguments, Device device, Report& report) {
   Request request = arguments.request;
   request.prompt = parse_tokens(*arguments.tokens);
   request.stop_at_eos = !arguments.ignore_eos;
-  const Plan plan = get_plan(arguments, device, std::ssize(request.prompt) + request.max_new);
+  const Plan plan = get_plan(arguments, device, std::ssize(request.prompt), request.max_new);
   // Loading can take minutes, so a bad request is refused first.
   check_request(Model::of(plan).limits, request);
 
