@@ -39,7 +39,7 @@ std::vector<float> stored_cache_scales(const TensorFiles& files, const LoadSetti
     if (!stored.ends_with(ending) && !stored.ends_with(".kv_scale")) continue;
     const std::string name = settings.name_of(stored).value_or("");
     for (i64 layer = 0; layer < layers; ++layer) {
-      if (name.starts_with(fmt::format("model.layers.{}.", layer)))
+      if (name.find(fmt::format(".{}.", layer)) != std::string::npos)
         scales[layer] = largest_cache_scale(file->tensor(stored));
     }
   }

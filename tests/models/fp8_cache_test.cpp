@@ -65,6 +65,18 @@ TEST_CASE("an FP8 cache has the checkpoint's scales") {
             "a scale must be positive");
 }
 
+TEST_CASE("a family may have other names for the layers with those scales") {
+  Model model;
+  add_cache_scale(model, "1.self_attn.k_scale", {0.25});
+  Json family = read_json_object(shipped("families/qwen3"));
+  family["tensors"] = {{{"rename", "model.layers.*.k_scale"}, {"to", "blocks.*.k_scale"}}};
+  family["weights"]["blocks.{i}.unread"] = {{"shape", {1}}};
+  CompileOptions options = fp8_cache_options();
+  options.family = model.dir.put("family.json", family.dump());
+  const Json graph = parse_json(import_model(model.folder(), options).graph);
+  CHECK(graph["dims"]["fp8_key_scale"] == Json{1, 0.25});
+}
+
 TEST_CASE("layers that share an FP8 cache share its scales") {
   Model model(Json::parse(R"({"architectures": ["Gemma4ForCausalLM"], "num_hidden_layers": 4,
     "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "full_attention"],
