@@ -114,10 +114,6 @@ DType as_dtype(const Json& value) {
        fmt::join(known, ", "));
 }
 
-Json get(const Json& object, const char* key, const Json& otherwise) {
-  return object.contains(key) && !object[key].is_null() ? object[key] : otherwise;
-}
-
 const Json& require(const Json& object, std::string_view key) {
   const auto found = object.find(key);
   if (found == object.end()) fail("the key {} is missing", quote(key));

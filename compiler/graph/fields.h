@@ -23,8 +23,6 @@ double as_number(const Json& value, std::string_view what);
 bool as_flag(const Json& value, std::string_view what);  ///< False for false, 0 and null.
 DType as_dtype(const Json& value);
 
-/// A key's value, with null taken as absent.
-Json get(const Json& object, const char* key, const Json& otherwise = {});
 const Json& require(const Json& object, std::string_view key);
 void allow_keys(const Json& object, const std::vector<std::string_view>& known);
 

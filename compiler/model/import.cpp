@@ -8,6 +8,7 @@
 #include "compiler/model/fp8_cache.h"
 #include "compiler/model/layer_tensors.h"
 #include "compiler/model/narrow.h"
+#include "compiler/model/scheme.h"
 #include "compiler/model/slice.h"
 #include "runtime/io/fail.h"
 #include "runtime/plan/model.h"
@@ -56,6 +57,14 @@ Json family_graph(const Family& family, const Json& dims) {
                 {"state", family.state},
                 {"layers", family.layers}});
   return graph;
+}
+
+void check_logits(const Graph& graph) {
+  const Value& logits = graph.values[graph.outputs.front()];
+  if (logits.dtype == DType::f32 && logits.shape.size() == 2 && rows_of(logits) == graph.batch())
+    return;
+  fail(R"(its "logits" are {}, but must have a row for each token, and the "dtype" f32)",
+       type_and_shape(logits));
 }
 
 /// Where a checkpoint cannot be read, a quantisation that mpk lacks is the likely cause.
@@ -176,7 +185,9 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   const LoadSettings loading =
       in_context((options.family.empty() ? folder : options.family).string(), [&] {
         declare_layer_tensors(graph);
-        window = window_of(read_graph(to_text(graph), {}));
+        const Graph plain = read_graph(to_text(graph), {});
+        check_logits(plain);
+        window = window_of(plain);
         return LoadSettings(settings);
       });
   set_window_cache(options.dims, window, graph["dims"]);

@@ -1,19 +1,10 @@
 // Makes the matrices of a family's graph narrow.
 #pragma once
 
-#include <filesystem>
-
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/io/json.h"
 
 namespace mpk {
-
-/// Whether its config, or a file beside that, says that a checkpoint is quantised.
-bool claims_quantisation(const std::filesystem::path& folder);
-
-/// Throws if the checkpoint claims a scheme that mpk lacks. Unless its tensors are `quantised`, the
-/// claim is stale, and only the parts that change more than the weights' format count.
-void check_quantisation(const std::filesystem::path& folder, bool quantised);
 
 /// Declares each matrix that the checkpoint holds narrow as it is there, with its scales. So the
 /// layers that its quantiser left alone stay as they are.

@@ -1,15 +1,13 @@
 #include "runtime/checkpoint/checkpoint.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "runtime/checkpoint/adapter.h"
 #include "runtime/checkpoint/quantised_form.h"
 #include "runtime/checkpoint/transforms.h"
-#include "runtime/device/threads.h"
+#include "runtime/io/convert.h"
 #include "runtime/io/fail.h"
-#include "tasks/formats/numbers.h"
 #include "tasks/formats/quantise_job.h"
 
 namespace mpk {
@@ -17,27 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The least magnitude that rounds to infinity.
-constexpr float kF16Overflow = 65520;
-
 Json config_in(const fs::path& folder, const LoadSettings& settings) {
   return effective_config(read_json_object(folder / kModelConfigFile), settings.config_section,
                           settings.defaults);
-}
-
-HostTensor converted(const HostTensor& tensor, const TensorInfo& wanted) {
-  if (tensor.info.dtype == wanted.dtype) return tensor;
-  const std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(wanted.bytes());
-  parallel_for(static_cast<i64>(wanted.elements()), 1 << 18, [&](i64 begin, i64 end) {
-    for (i64 i = begin; i < end; ++i) {
-      const float value = get_element(tensor.info.dtype, tensor.data.get(), i);
-      if (wanted.dtype == DType::f16 && std::abs(value) >= kF16Overflow && std::isfinite(value))
-        fail("tensor {} has the value {}, which f16 cannot hold: use the dtype bf16",
-             quote(wanted.name), value);
-      set_element(wanted.dtype, data.get(), i, value);
-    }
-  });
-  return {wanted, data};
 }
 
 bool is_all_zero(const HostTensor& tensor) {
@@ -75,8 +55,7 @@ Checkpoint::Checkpoint(const fs::path& folder, const fs::path& base, const LoadS
     : folder_(folder.string()) {
   const fs::path source = base_folder(folder, base);
   const TensorFiles files = open_weights(source);
-  const Json scheme =
-      read_json_object(source / kModelConfigFile).value("quantization_config", Json());
+  const Json scheme = quantization_config(source);
   tensors_ = in_context(source.string(), [&] { return in_common_form(files, scheme, settings); });
   size_t halves = 0;
   size_t floats = 0;

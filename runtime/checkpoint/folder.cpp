@@ -3,7 +3,6 @@
 #include <set>
 
 #include "runtime/io/fail.h"
-#include "runtime/io/json.h"
 
 namespace mpk {
 namespace {
@@ -14,12 +13,6 @@ constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr const char* kAdapterFile = "adapter_model.safetensors";
 constexpr std::string_view kIndexEnding = ".safetensors.index.json";
-
-/// A broken link counts, so that reading it gives the error.
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
 
 /// A file that `source` names.
 fs::path file_in(const fs::path& folder, const Json& name, const fs::path& source) {
@@ -83,6 +76,19 @@ fs::path named_base(const fs::path& folder) {
 }
 
 }  // namespace
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+Json outer_or_text_key(const Json& config, const char* key) {
+  return get(config, key, get(get(config, "text_config"), key));
+}
+
+Json quantization_config(const fs::path& folder) {
+  return outer_or_text_key(read_json_object(folder / kModelConfigFile), "quantization_config");
+}
 
 bool has_weights(const fs::path& folder) { return !weights_entry(folder).empty(); }
 

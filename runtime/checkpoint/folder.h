@@ -1,6 +1,7 @@
 // The files of a folder as transformers or PEFT saves it.
 #pragma once
 
+#include "runtime/io/json.h"
 #include "runtime/io/safetensors.h"
 
 namespace mpk {
@@ -12,6 +13,14 @@ constexpr const char* kSchemeFile = "hf_quant_config.json";
 
 /// The file that holds each stored tensor.
 using TensorFiles = std::map<std::string, std::shared_ptr<const Safetensors>>;
+
+/// A broken link counts, so that reading it gives the error.
+bool is_there(const std::filesystem::path& path);
+
+/// A key that transformers looks for at the top of a config, and then in its "text_config".
+Json outer_or_text_key(const Json& config, const char* key);
+/// Of the folder's config.json. Null if it has none.
+Json quantization_config(const std::filesystem::path& folder);
 
 /// Whether the folder has a model's weights in safetensors.
 bool has_weights(const std::filesystem::path& folder);

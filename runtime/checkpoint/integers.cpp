@@ -106,13 +106,12 @@ IntegerMatrix from_compressed_tensors(ModuleTensors module) {
 }
 
 IntegerMatrix from_gptq_or_awq(ModuleTensors module, const Json& scheme) {
-  const auto setting = [&](const char* key) { return scheme.contains(key) ? scheme[key] : Json(); };
-  const bool is_awq = setting("quant_method") == "awq";
-  if (!is_awq && setting("quant_method") != "gptq")
+  const bool is_awq = get(scheme, "quant_method") == "awq";
+  if (!is_awq && get(scheme, "quant_method") != "gptq")
     fail(R"(it has a qweight, but the "quant_method" in its config is not "gptq" or "awq")");
   // GPTQ's first format subtracts 1 from each zero point of a word at once, borrows included.
-  const bool is_first =
-      !is_awq && setting("checkpoint_format") != "gptq_v2" && setting("format") != "gptq_v2";
+  const bool is_first = !is_awq && get(scheme, "checkpoint_format") != "gptq_v2" &&
+                        get(scheme, "format") != "gptq_v2";
   const HostTensor codes = module.take("qweight");
   const HostTensor scales = module.take("scales");
   return {.rows = scales.info.shape[1],
@@ -243,7 +242,7 @@ LazyTensors take_integer_matrices(TensorFiles& files, const Json& scheme,
          file->tensor(name).info.dtype == DType::i32))
       marks.push_back(name);
   }
-  const bool is_symmetric = scheme.contains("sym") && is_true(scheme["sym"]);
+  const bool is_symmetric = is_true(get(scheme, "sym"));
   LazyTensors tensors;
   for (const std::string& mark : marks) {
     const std::string prefix = mark.substr(0, mark.rfind('.') + 1);

@@ -31,19 +31,8 @@ constexpr const char* kDefaultEos = "</s>";
 /// Older Tekken files do not list their special tokens.
 constexpr int kTekkenEosId = 2;
 
-/// A broken link is not absent, so that reading it gives the error.
-bool is_absent(const fs::path& path) {
-  std::error_code ignored;
-  return !fs::exists(fs::symlink_status(path, ignored));
-}
-
 Json object_or_empty(const fs::path& path) {
-  return is_absent(path) ? Json::object() : read_json_object(path);
-}
-
-/// Null if `json` lacks the key, or is not an object.
-Json member_or_null(const Json& json, const std::string& key) {
-  return json.is_object() ? json.value(key, Json()) : Json();
+  return is_there(path) ? read_json_object(path) : Json::object();
 }
 
 bool is_token_id(const Json& id) {
@@ -51,9 +40,7 @@ bool is_token_id(const Json& id) {
 }
 
 /// A token is written as its text, or as an object that has the text as "content".
-Json token_text(const Json& token) {
-  return token.is_object() ? member_or_null(token, "content") : token;
-}
+Json token_text(const Json& token) { return token.is_object() ? get(token, "content") : token; }
 
 /// Finds a token's id in tokenizer.json, vocab.json or tekken.json. Such a file has up to tens of
 /// megabytes, so this keeps none of it, and stops at the first match.
@@ -124,7 +111,7 @@ class TokenFinder final : public Json::json_sax_t {
 };
 
 Json find_in_json(const fs::path& path, const std::string& text) {
-  if (is_absent(path)) return {};
+  if (!is_there(path)) return {};
   const MappedFile file(path);
   TokenFinder finder(text);
   in_context(path.string(), [&] { return Json::sax_parse(file.bytes(), &finder); });
@@ -133,10 +120,10 @@ Json find_in_json(const fs::path& path, const std::string& text) {
 
 /// Looks in the vocabularies that a tokenizer may have in place of tokenizer.json.
 Json find_in_vocabulary(const fs::path& folder, const std::string& text) {
-  if (!is_absent(folder / kTekkenFile)) {
+  if (is_there(folder / kTekkenFile)) {
     return text == kDefaultEos ? Json(kTekkenEosId) : find_in_json(folder / kTekkenFile, text);
   }
-  if (!is_absent(folder / kSentencePieceFile)) {
+  if (is_there(folder / kSentencePieceFile)) {
     const MappedFile file(folder / kSentencePieceFile);
     if (const std::optional<int> id = find_sentencepiece(file.bytes(), text)) return *id;
   }
@@ -146,7 +133,7 @@ Json find_in_vocabulary(const fs::path& folder, const std::string& text) {
 /// Null if no file lists the token.
 Json find_token_id(const fs::path& folder, const Json& tokenizer_config, const std::string& text) {
   if (Json id = find_in_json(folder / kTokenizerFile, text); !id.is_null()) return id;
-  const Json added = member_or_null(tokenizer_config, "added_tokens_decoder");
+  const Json added = get(tokenizer_config, "added_tokens_decoder");
   for (const auto& [id, token] : added.items()) {
     // Any other key could parse as a document of any size.
     const bool is_number = id.find_first_not_of("0123456789") == std::string::npos;
@@ -157,10 +144,7 @@ Json find_token_id(const fs::path& folder, const Json& tokenizer_config, const s
 }
 
 void add_config_ids(const fs::path& path, std::set<int>& ids) {
-  const Json config = object_or_empty(path);
-  Json given = member_or_null(config, "eos_token_id");
-  if (given.is_null())
-    given = member_or_null(member_or_null(config, "text_config"), "eos_token_id");
+  const Json given = outer_or_text_key(object_or_empty(path), "eos_token_id");
   // Iterating over a number visits it, and over null nothing.
   for (const Json& id : given) {
     if (!is_token_id(id)) {
@@ -177,11 +161,11 @@ void add_tokenizer_ids(const fs::path& folder, std::set<int>& ids) {
   if (!config.contains("added_tokens_decoder")) {
     names.update(object_or_empty(folder / kSpecialTokensFile));
   }
-  if (!is_absent(folder / kSentencePieceFile) || !is_absent(folder / kTekkenFile)) {
+  if (is_there(folder / kSentencePieceFile) || is_there(folder / kTekkenFile)) {
     names.emplace("eos_token", kDefaultEos);
   }
   for (const char* key : {"eos_token", "eot_token"}) {
-    const Json text = token_text(member_or_null(names, key));
+    const Json text = token_text(get(names, key));
     if (!text.is_string()) continue;
     const Json id = find_token_id(folder, config, text.get<std::string>());
     if (is_token_id(id)) ids.insert(id.get<int>());

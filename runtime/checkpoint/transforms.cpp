@@ -140,8 +140,12 @@ void tie_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {
   for (const TensorRule& rule : rules) {
     if (rule.kind != TensorRule::tie) continue;
     for (const auto& [one, other] : {std::pair{rule.from, rule.to[0]}, {rule.to[0], rule.from}}) {
-      if (tensors.contains(one) && !tensors.contains(other))
-        add_tensor(tensors, other, tensors.at(one));
+      if (!tensors.contains(one) || tensors.contains(other)) continue;
+      add_tensor(tensors, other, tensors.at(one));
+      for (const Companion& companion : kCompanions) {
+        if (const auto found = tensors.find(one + companion.suffix); found != tensors.end())
+          add_tensor(tensors, other + companion.suffix, found->second);
+      }
     }
   }
 }

@@ -1,8 +1,7 @@
 #include "runtime/executor/bind_file.h"
 
-#include "runtime/device/threads.h"
+#include "runtime/io/convert.h"
 #include "runtime/io/fail.h"
-#include "tasks/formats/numbers.h"
 
 namespace mpk {
 
@@ -14,12 +13,7 @@ HostTensor tensor_as(const Safetensors& file, const TensorInfo& wanted) {
     check_matches("tensor", wanted, found.info);
     return found;
   }
-  const std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(wanted.bytes());
-  parallel_for(static_cast<i64>(wanted.elements()), 1 << 18, [&](i64 begin, i64 end) {
-    for (i64 i = begin; i < end; ++i)
-      set_element(wanted.dtype, data.get(), i, get_element(type, found.data.get(), i));
-  });
-  return {wanted, data};
+  return converted(found, wanted);
 }
 
 std::vector<std::string> bind_file(Session& session, const std::filesystem::path& path,

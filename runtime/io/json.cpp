@@ -110,6 +110,10 @@ Json read_json_object(const std::filesystem::path& path) {
   return json;
 }
 
+Json get(const Json& object, const char* key, const Json& otherwise) {
+  return object.contains(key) && !object[key].is_null() ? object[key] : otherwise;
+}
+
 bool has_reals(const Json& json) {
   return json.is_structured() ? std::any_of(json.begin(), json.end(), has_reals)
                               : json.is_number_float();

@@ -23,6 +23,9 @@ Json parse_json(std::string_view text, size_t max_values = kMaxJsonValues);
 /// Reads a file that must hold an object. Errors name the file.
 Json read_json_object(const std::filesystem::path& path);
 
+/// A key's value. Null counts as absent, and what is not an object has no keys.
+Json get(const Json& object, const char* key, const Json& otherwise = {});
+
 /// Whether it holds a number with a fraction or an exponent. To read one as an integer is undefined
 /// if it is out of range.
 bool has_reals(const Json& json);

@@ -69,6 +69,19 @@ TEST_CASE("a GPTQ matrix with reordered activations gives the logits of its plai
   CHECK(error() > 0.05);
 }
 
+TEST_CASE("a quantization_config may lie in the text_config") {
+  GptqModel model;
+  model.pack();
+  const Reply expected = short_reply(model.folder());
+  Json& scheme = model.config["text_config"]["quantization_config"];
+  scheme.swap(model.config["quantization_config"]);
+  model.save();
+  CHECK((short_reply(model.folder()) == expected));
+  scheme["rotation"] = "hadamard";
+  model.save();
+  check_has(error_of([&] { short_reply(model.folder()); }), "rotation");
+}
+
 TEST_CASE("a faulty matrix of integers is refused by name") {
   const auto refused = [](const std::function<void(GptqModel&)>& spoil, const char* message) {
     GptqModel model;

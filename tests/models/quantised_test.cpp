@@ -84,6 +84,16 @@ TEST_CASE("a layer left alone stays 16-bit, and a missing scale is an error") {
   CHECK(model.error_of_reply(reply_of(model)) < 0.02);
 }
 
+TEST_CASE("a narrow embedding is refused as such, tied or not") {
+  Model model(Json{{"tie_word_embeddings", GENERATE(false, true)}});
+  HostTensor& codes = model.tensor(kEmbeddingName);
+  codes = tensor_of({kEmbeddingName, DType::fp8_e4m3, codes.info.shape}, [](i64) { return 1; });
+  model.tensors.push_back(
+      tensor_of({codes.info.name + kScalesSuffix, DType::f32, {1}}, [](i64) { return 1; }));
+  model.save();
+  check_has(error_of([&] { plan_of(model); }), R"(embed_tokens.weight" is fp8_e4m3, but must be)");
+}
+
 TEST_CASE("other schemes and modes are refused by name") {
   Model model;
   check_has(error_of([&] { plan_of(model, "int3"); }), R"(quantise to "int3")");

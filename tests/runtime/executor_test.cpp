@@ -1,5 +1,6 @@
 #include "mpk/executor.h"
 
+#include "runtime/executor/bind_file.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/plan/ladder.h"
 #include "tasks/formats/numbers.h"
@@ -54,6 +55,17 @@ TEST_CASE("the public interface computes a known answer, and names misuse") {
   executor.bind_file(dir / "w");
   executor.run();
   CHECK(output == std::array{5.5F, 4.5F, 4.5F, 0.5F});
+}
+
+TEST_CASE("a file's floats are converted, unless they overflow f16") {
+  const TempDir dir;
+  const auto as_f16 = [&](double value) {
+    save_safetensors(dir / "w",
+                     std::array{tensor_of({"w", DType::f32, {1}}, [&](i64) { return value; })});
+    return tensor_as(Safetensors(dir / "w"), {"w", DType::f16, {1}});
+  };
+  CHECK(as_f16(65519).bytes() == "\xff\x7b");
+  check_has(error_of([&] { as_f16(65520); }), "which f16 cannot hold");
 }
 
 TEST_CASE("the ladder matches exactly") {

@@ -24,8 +24,8 @@ struct GeneratorOptions {
   Stream stream = nullptr;
   std::function<void(const LoadProgress&)> progress = nullptr;
   std::filesystem::path base = {};  ///< As in CompileOptions.
-  std::string draft =
-      {};  ///< The same. A plan that was compiled with a drafter's folder needs one.
+  /// As in CompileOptions. A plan that was compiled with a drafter's folder needs one.
+  std::string draft = {};
 };
 
 /// One turn of a sequence.
@@ -54,8 +54,8 @@ struct Request {
   int min_new = 0;  ///< No token that ends the reply is chosen before it has this many.
   /// Reports each token's log probability, and that of up to 20 of the likeliest.
   std::optional<int> logprobs = std::nullopt;
-  /// Called once before each token, while the step runs, with the reply's previous token. Bit i %
-  /// 32 of word i / 32 is set, and it clears that to forbid token i. If it throws, the reply ends.
+  /// Called once before each token, while the step runs, with the reply's previous token. To
+  /// forbid token i, it clears bit i % 32 of word i / 32. If it throws, the reply ends.
   std::function<void(std::optional<int> previous, std::span<std::uint32_t> mask)> constraint =
       nullptr;
 };
