@@ -83,18 +83,28 @@ TEST_CASE("the manual's example is the family file that ships") {
         shipped_family("smollm3"));
 }
 
-TEST_CASE("each family that ships runs as its reference does") {
+TEST_CASE("each family that ships runs as its reference does, under any prefix") {
   for (const Family& family : shipped_families()) {
     CAPTURE(family.name);
-    const Model model({{"model_type", family.architectures.front()},
-                       {"num_experts", 4},
-                       {"num_experts_per_tok", 4},
-                       {"moe_intermediate_size", 40},
-                       {"hidden_size_per_layer_input", 24},
-                       {"vocab_size_per_layer_input", 1003},
-                       {"global_head_dim", 128},
-                       {"no_rope_layer_interval", 2}});
-    CHECK(model.error_of_reply(short_reply(model.folder())) < 0.02);
+    Model model({{"model_type", family.architectures.front()},
+                 {"num_experts", 4},
+                 {"num_experts_per_tok", 4},
+                 {"moe_intermediate_size", 40},
+                 {"hidden_size_per_layer_input", 24},
+                 {"vocab_size_per_layer_input", 1003},
+                 {"global_head_dim", 128},
+                 {"no_rope_layer_interval", 2}});
+    const Reply reply = short_reply(model.folder());
+    CHECK(model.error_of_reply(reply) < 0.02);
+    const std::vector<HostTensor> plain = model.tensors;
+    for (const char* prefix : {"", "language_model."}) {
+      model.tensors = plain;
+      for (HostTensor& tensor : model.tensors) {
+        if (tensor.info.name.starts_with("model.")) tensor.info.name.replace(0, 6, prefix);
+      }
+      model.save();
+      CHECK((short_reply(model.folder()) == reply));
+    }
   }
 }
 
@@ -125,6 +135,15 @@ TEST_CASE("a borrowing layer's stored key and value matrices are skipped") {
   CHECK(removed == 3);
   model.save();
   CHECK((short_reply(model.folder()) == with_them));
+}
+
+TEST_CASE("a family's own head must give f32") {
+  const Model model;
+  Json family = shipped_family("qwen3");
+  family["layers"].back() = {
+      {"op", "linear"}, {"input", "n"}, {"weight", kEmbeddingName}, {"output", "logits"}};
+  check_has(error_of([&] { import_model(model.folder(), with_family(model, family)); }),
+            R"(family.json: its "logits" are bf16)");
 }
 
 TEST_CASE("a bad family file is refused with its cause") {
