@@ -91,8 +91,9 @@ Mapped joined(const Layer& layer, const std::vector<Value>& values) {
     Shape shape = shape_of(part);
     const i64 size = axis < shape.size() ? std::exchange(shape[axis], result.shape[axis]) : 0;
     if (values[part].dtype != first.dtype || shape != result.shape) {
-      fail("{} is {} and {} is {}, but they may differ only in their size {}", quote(first.name),
-           type_and_shape(first), quote(values[part].name), type_and_shape(values[part]), axis);
+      fail("{} is {} and {} is {}, but they need one type, and may differ only along axis {}",
+           quote(first.name), type_and_shape(first), quote(values[part].name),
+           type_and_shape(values[part]), axis);
     }
     result.shape[axis] += size;
   }
