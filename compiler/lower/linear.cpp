@@ -1,10 +1,12 @@
 #include "compiler/lower/linear.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "compiler/lower/convert.h"
 #include "compiler/lower/formula.h"
 #include "compiler/lower/norm.h"
+#include "tasks/gemm/grouped/params.h"
 
 namespace mpk {
 namespace {
