@@ -105,12 +105,16 @@ def plain_paths() -> Iterator[None]:
 
     The shortcuts run a whole transformer layer as one op, or leave out a mask that is causal.
     """
-    with (
-        patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False),
-        patch.object(transformer, "_detect_is_causal_mask", lambda _, hint, *__: hint is True),
-        patch.object(torch.distributions.Distribution, "_validate_args", False),
-    ):
-        yield
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with (
+            patch.object(transformer, "_detect_is_causal_mask", lambda _, hint, *__: hint is True),
+            patch.object(torch.distributions.Distribution, "_validate_args", False),
+        ):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
 
 
 def derived_attributes(module: Any) -> set[str]:
