@@ -18,9 +18,11 @@ Inbox::Inbox() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
 Inbox::~Inbox() { ::close(descriptor_); }
 
 void Inbox::post(u64 key) {
-  const std::scoped_lock lock(mutex_);
-  if (keys_.empty()) eventfd_write(descriptor_, 1);
+  std::unique_lock lock(mutex_);
   keys_.push_back(key);
+  if (keys_.size() > 1) return;
+  lock.unlock();
+  eventfd_write(descriptor_, 1);
 }
 
 std::vector<u64> Inbox::drain() {
@@ -38,9 +40,12 @@ bool Job::has_news() const {
   return !news_.tokens.empty() || news_.finish != Finish::not_yet || reported_error_;
 }
 
-void Job::announce() {
+void Job::announce(std::unique_lock<std::mutex> lock) {
+  const auto inbox = std::exchange(inbox_, nullptr);
+  const u64 key = key_;
+  lock.unlock();
   changed_.notify_all();
-  if (const auto inbox = std::exchange(inbox_, nullptr)) inbox->post(key_);
+  if (inbox) inbox->post(key);
 }
 
 News Job::take(std::chrono::milliseconds wait) {
@@ -60,10 +65,10 @@ News Job::take(std::chrono::milliseconds wait) {
 }
 
 void Job::watch(std::shared_ptr<Inbox> inbox, u64 key) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   inbox_ = std::move(inbox);
   key_ = key;
-  if (has_news()) announce();
+  if (has_news()) announce(std::move(lock));
 }
 
 void Job::report_start() {
@@ -73,7 +78,7 @@ void Job::report_start() {
 }
 
 void Job::report(const Token& token) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!news_.first_token_seconds) {
     news_.first_token_seconds = age();
     news_.prompt_logprobs = prompt_logprobs;
@@ -84,13 +89,13 @@ void Job::report(const Token& token) {
   news_.finish = has_reply_ ? token.finish : Finish::length;
   if (has_reply_) news_.tokens.push_back(token.id);
   if (has_reply_ && token.logprobs != nullptr) news_.logprobs.push_back(*token.logprobs);
-  announce();
+  announce(std::move(lock));
 }
 
 void Job::report_error() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   reported_error_ = error;
-  announce();
+  announce(std::move(lock));
 }
 
 }  // namespace mpk

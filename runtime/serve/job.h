@@ -18,7 +18,7 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   Inbox& operator=(const Inbox&) = delete;
   ~Inbox();
 
-  /// Readable while a key is posted.
+  /// Readable once a key is posted. It may then be so once more, with none.
   [[nodiscard]] int descriptor() const { return descriptor_; }
   void post(u64 key);
   std::vector<u64> drain();
@@ -60,7 +60,8 @@ class Job : public Sequence {
  private:
   [[nodiscard]] double age() const;
   [[nodiscard]] bool has_news() const;
-  void announce();
+  /// It unlocks first, or the thread that it wakes would go back to sleep on the mutex.
+  void announce(std::unique_lock<std::mutex> lock);
 
   bool has_reply_;
   std::chrono::steady_clock::time_point made_ = std::chrono::steady_clock::now();
