@@ -71,8 +71,9 @@ Heard hear(Conversations& sequences, int number, const Request& request, size_t 
   Heard heard;
   Replies replies;
   std::map<int, int> rounds;
+  int drafted = 0;
   sequences.submit(number, request);
-  while (sequences.run([&, drafted = 0](const Token& token) mutable {
+  while (sequences.run([&](const Token& token) {
     add_to(replies)(token);
     if (token.logprobs != nullptr) heard.logprobs.push_back(token.logprobs->logprob);
     const Passes& passes = sequences.passes(number);
