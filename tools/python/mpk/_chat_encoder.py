@@ -51,12 +51,7 @@ class ChatEncoder:
         yield text[start:]
 
     def _encode(self, part: str) -> list[int]:
-        """transformers takes a quarter longer, as it also finds each token's place in the text.
-        But it undoes the settings that a user's own call of the tokenizer has left."""
-        own = self._backend.backend_tokenizer if self._backend.is_fast else None
-        if own is None or own.truncation or own.padding or own.encode_special_tokens:
-            return list(self._backend.encode(part, add_special_tokens=False, verbose=False))
-        return list(own.encode_batch_fast([part], add_special_tokens=False)[0].ids)
+        return list(self._backend.encode(part, add_special_tokens=False, verbose=False))
 
     def _recall(self, part: str, salt: str) -> "array[int]":
         key = (part, salt)

@@ -81,8 +81,6 @@ class Tokenizer:
         arguments = inspect.signature(self.backend.apply_chat_template).parameters
         self.not_variables = arguments.keys() - {"tools", "documents"}  # Of the chat template.
         self._bytes = {id: text.encode() for id, text in self.specials.items()}
-        # SentencePiece drops the space at the start of a text, and a byte-level tokenizer does not.
-        self._keeps_space = self._join(self.backend.tokenize("a b")[1:]) == " b"
         self.encode_chat = ChatEncoder(self.backend).encode
 
     def encode_raw(self, text: str) -> list[int]:
@@ -99,9 +97,9 @@ class Tokenizer:
         return self._bytes[token]
 
     def first_bytes(self, token: int) -> bytes:
-        """What the token adds at the start of a text."""
+        """What the token adds at the start of a text, where SentencePiece drops a space."""
         data = self.token_bytes(token)
-        if self._keeps_space or not data.startswith(b" "):
+        if not data.startswith(b" "):
             return data
         piece = self.backend.convert_ids_to_tokens(token)
         return data if self._join([piece]) == self._join(["a", piece])[1:] else data[1:]
