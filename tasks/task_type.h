@@ -21,12 +21,17 @@ struct Footprint {
   /// The instructions that it uses where they exist. Its Task then has `mma_agrees`.
   NarrowMma narrow_mma = NarrowMma::none;
   WorkerShape shape = WorkerShape::any;
+  /// It is done with each stage before it waits for the next, so the ring needs one fewer.
+  bool holds_one_stage = false;
 
+  [[nodiscard]] int ring_bytes(TaskSet set) const {
+    return stage_bytes * (least_stages(set) - (holds_one_stage ? 1 : 0));
+  }
   [[nodiscard]] bool suits(const Config& config) const {
     return shape != (config.wide ? WorkerShape::narrow : WorkerShape::wide);
   }
   [[nodiscard]] bool fits(const Config& config) const {
-    return stage_bytes * least_stages(config.task_set) <= config.ring_bytes &&
+    return ring_bytes(config.task_set) <= config.ring_bytes &&
            scratch_bytes <= config.scratch_bytes && note_floats <= config.note_floats;
   }
 };

@@ -38,6 +38,7 @@ struct Value : TensorInfo {
   ValueId tensor_scale = kNoValue;
   ValueId zero_points = kNoValue;  ///< Of an int4 weight. They are subtracted from its codes.
   ValueId order = kNoValue;  ///< Of an int4 weight: the input's column that each of its own meets.
+  bool lossless = false;     ///< A bf16 matrix may be packed in 12 bits a value.
   bool is_scale = false;     ///< Its random values are positive, and lie around `spread`.
 
   /// The axis that counts its rows, or kNoAxis.

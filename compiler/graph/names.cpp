@@ -29,6 +29,8 @@ Value Names::read_tensor(const std::string& name, const Json& json, Value::Kind 
   }
   if (json.contains("dtype")) value.dtype = as_dtype(json["dtype"]);
   check_size(value);
+  value.lossless = json.contains("lossless") && as_flag(json["lossless"], "\"lossless\"");
+  if (value.lossless && kind != Value::weight) fail("only a weight can be packed losslessly");
   if (value.dtype == DType::int4 && kind != Value::weight) fail("only a weight can be int4");
   if (is_narrow(value.dtype) && value.dtype != DType::fp8_e4m3 && kind == Value::state) {
     fail("state cannot be {}", to_string(value.dtype));
@@ -48,7 +50,7 @@ void Names::declare(const Json& tensors, Value::Kind kind) {
     in_context(fmt::format("{} {}", to_string(kind), quote(name)), [&] {
       allow_keys(as_object(json, "a tensor"),
                  {"shape", "dtype", "std", "scales", "tensor_scale", "zero_points", "order",
-                  "row_starts", "if", "unless"});
+                  "row_starts", "lossless", "if", "unless"});
       if (latest_.contains(name) || patterns_.contains(name))
         fail("another tensor has the same name");
       if (!dims_.allow(json)) {

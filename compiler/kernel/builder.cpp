@@ -79,6 +79,8 @@ std::string kernel_source(const PlanData& plan) {
   }
   if (std::ranges::count(plan.table.packings, Packing::matrix, &Packing::layout) > 0)
     includes.insert("#include \"runtime/kernel/pack_entry.cuh\"\n");
+  if (std::ranges::any_of(plan.table.packings, &linear::Format::is_lossless, &Packing::format))
+    includes.insert("#include \"runtime/kernel/lossless_entry.cuh\"\n");
   if (may_quantise(plan)) includes.insert("#include \"runtime/kernel/quantise_entry.cuh\"\n");
   const std::string source =
       fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}{}using namespace mpk;\n{}",

@@ -67,7 +67,7 @@ std::optional<DenseWork> product_behind(ValueId id, const Lowering& lowering) {
   if (const auto* work = lowering.absorbable<DenseWork>(id)) return *work;
   const auto* linear = lowering.absorbable<LinearWork>(id);
   if (linear == nullptr || linear->gated() || linear->gain != kNoValue ||
-      linear->groups != kNoValue || linear->types.weights != kAbsent)
+      linear->groups != kNoValue || is_narrow(linear->types.weights))
     return std::nullopt;
   DenseWork work = plain_product(linear->input, linear->main, linear->residual, lowering);
   work.label += (work.label.empty() ? "" : " + ") + linear->label;

@@ -93,18 +93,27 @@ LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine)
       problem.rows, problem.types.gathers ? linear::kMaxGatheredRows : linear::kMaxBatchTile))));
   LinearTiling best{};
   double best_ns = std::numeric_limits<double>::infinity();
+  const auto try_slices = [&](const linear::Variant& v) {
+    for (int slices = 1; slices <= most_slices; ++slices) {
+      LinearTiling tiling{v, slices, ceil_div(problem.blocks, slices), 0};
+      if (ceil_div(problem.blocks, tiling.slice_blocks) != slices) continue;
+      if (!size_stage(tiling.variant, tiling.slice_blocks, machine)) continue;
+      if (const double ns = estimate(tiling, problem, machine); ns < best_ns) {
+        best = tiling;
+        best_ns = ns;
+      }
+    }
+  };
   linear::Variant v = problem.types;
-  for (v.batch_tile = std::min(widest, kStagerLines / v.format().sections());
+  for (v.batch_tile =
+           lesser<int>(widest, std::bit_floor<u32>(kStagerLines / v.format().sections()));
        v.batch_tile <= widest; v.batch_tile *= 2) {
-    for (v.weight_rows = group; v.fits_registers(); v.weight_rows += group) {
-      for (int slices = 1; slices <= most_slices; ++slices) {
-        LinearTiling tiling{v, slices, ceil_div(problem.blocks, slices), 0};
-        if (ceil_div(problem.blocks, tiling.slice_blocks) != slices) continue;
-        if (!size_stage(tiling.variant, tiling.slice_blocks, machine)) continue;
-        if (const double ns = estimate(tiling, problem, machine); ns < best_ns) {
-          best = tiling;
-          best_ns = ns;
-        }
+    const bool may_take_turns = v.batch_tile > 8 && v.batch_tile <= linear::kMaxTurnRows &&
+                                v.weights != kAbsent && is_half(v.type);
+    for (v.takes_turns = 0; v.takes_turns <= (may_take_turns ? 1 : 0); ++v.takes_turns) {
+      for (v.weight_rows = group; v.weight_rows <= 4 * linear::kMmaRows; v.weight_rows += group) {
+        if (v.fits_registers() && (!v.takes_turns || v.scratch_bytes() <= kLinearScratchBytes))
+          try_slices(v);
       }
     }
   }

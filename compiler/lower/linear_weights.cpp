@@ -2,6 +2,7 @@
 
 #include "compiler/graph/scales.h"
 #include "runtime/io/fail.h"
+#include "tasks/gemm/linear/lossless.h"
 
 namespace mpk {
 namespace {
@@ -63,12 +64,24 @@ DType product_type(const Value& input, const Value& weight) {
   return is_half(staged) ? staged : DType::bf16;
 }
 
+// It follows from K alone, so that products of one input can still share their tasks.
+int lossless_block(const Value& weight) {
+  if (!weight.lossless || weight.dtype != DType::bf16) return 0;
+  const i64 depth = columns_of(weight);
+  const int block = round_up(depth, 192) < round_up(depth, 128) ? 192 : 128;
+  const i64 bytes = ceil_div(depth, block) * linear::lossless::format_with(block).line_bytes();
+  const i64 plain_bytes = ceil_div(depth, linear::kBlockK) * linear::kLineBytes;
+  return 10 * bytes <= 9 * plain_bytes ? block : 0;
+}
+
 linear::Variant linear_types(std::span<const Value> values, ValueId input_id, ValueId weight_id) {
   const Value& input = values[input_id];
   const Value& weight = values[weight_id];
   linear::Variant types{.type = input.dtype,
                         .weights = is_narrow(weight.dtype) ? weight.dtype : kAbsent,
                         .zero_points = weight.zero_points != kNoValue};
+  types.group = lossless_block(weight);
+  if (types.group != 0) types.weights = DType::bf16;
   for (const ValueId id : scales_of(weight)) {
     if (const int group = packed_group(weight, id, values[id]); group == 0) {
       ++types.line_scales;

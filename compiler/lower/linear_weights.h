@@ -16,6 +16,9 @@ DType staged_type(const Value& input, const Value& weight);
 /// Of the product, where a layer names none.
 DType product_type(const Value& input, const Value& weight);
 
+/// The values in a block if the weight is packed losslessly, or else 0.
+int lossless_block(const Value& weight);
+
 /// A variant with only the types and scales of these operands set.
 linear::Variant linear_types(std::span<const Value> values, ValueId input, ValueId weight);
 

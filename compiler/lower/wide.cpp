@@ -1,6 +1,7 @@
 // Linears on a wide worker.
 #include "compiler/lower/cost.h"
 #include "compiler/lower/linear.h"
+#include "tasks/gemm/linear/host.h"
 #include "tasks/gemm/wide/params.h"
 
 namespace mpk {
@@ -24,7 +25,7 @@ std::optional<linear::Variant> wide_variant(const LinearWork& work, i64 rows,
   v.stage_blocks = 1;
   v.batch_tile =
       static_cast<int>(lesser(round_up(rows, 32), linear::kMaxWideRows / (has_wgmma ? 1 : 2)));
-  while (v.stage_bytes() * least_stages(rung.task_set) > rung.shared_bytes - kWideReservedBytes)
+  while (linear::footprint(v).ring_bytes(rung.task_set) > rung.shared_bytes - kWideReservedBytes)
     v.batch_tile -= has_wgmma ? 32 : 16;
   return v;
 }

@@ -7,6 +7,7 @@
 #include "compiler/model/config.h"
 #include "compiler/model/fp8_cache.h"
 #include "compiler/model/layer_tensors.h"
+#include "compiler/model/lossless.h"
 #include "compiler/model/narrow.h"
 #include "compiler/model/scheme.h"
 #include "compiler/model/slice.h"
@@ -191,6 +192,7 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
         return LoadSettings(settings);
       });
   set_window_cache(options.dims, window, graph["dims"]);
+  if (options.lossless) declare_lossless(graph["weights"]);
 
   if (has_weights(base) || claims_quantisation(base)) {
     const Checkpoint checkpoint = open_checkpoint(folder, options.base, loading);
@@ -198,6 +200,7 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
     if (checkpoint.is_quantised() && !options.quantize.empty())
       fail("{} is quantised already", base.string());
     consult_weights(checkpoint, graph);
+    if (options.lossless) keep_bad_matrices_plain(checkpoint, graph);
   }
   if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
   if (!options.kv_cache_dtype.empty())
@@ -206,6 +209,7 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   ImportedModel imported{to_text(graph), settings};
   imported.drafter = choose_drafter(family, folder, base, options.draft, imported.graph);
   if (imported.drafter) {
+    if (options.lossless) declare_lossless(imported.drafter->declarations["weights"]);
     Json both = parse_json(settings);
     both[kDraftSettings] = imported.drafter->settings;
     imported.settings = to_text(both);

@@ -54,6 +54,17 @@ std::string name_in_layer(std::string name, i64 layer) {
   return name;
 }
 
+std::string pattern_of(const std::string& name, const Json& weights, i64 layers) {
+  for (size_t at = name.find('.'); at != std::string::npos; at = name.find('.', at + 1)) {
+    const i64 index = std::strtol(name.c_str() + at + 1, nullptr, 10);
+    const std::string part = fmt::format(".{}.", index);
+    if (index < 0 || index >= layers || name.compare(at, part.size(), part) != 0) continue;
+    std::string pattern = std::string(name).replace(at, part.size(), ".{i}.");
+    if (weights.contains(pattern)) return pattern;
+  }
+  return name;
+}
+
 void declare_layer_tensors(Json& graph) {
   Dims dims(graph["dims"], {});
   PassesByName uses = find_uses(graph["layers"], dims);

@@ -15,4 +15,7 @@ std::string name_in_layer(std::string name, i64 layer);
 /// that is a list once for every layer that uses it. It also drops the state that no layer uses.
 void declare_layer_tensors(Json& graph);
 
+/// The family's name for a tensor, which has {i} for the number of one of its layers.
+std::string pattern_of(const std::string& name, const Json& weights, i64 layers);
+
 }  // namespace mpk

@@ -25,18 +25,6 @@ constexpr std::array<Mode, 5> kModes{{{"fp8", DType::fp8_e4m3, DType::f32, 0},
                                       {"mxfp4", DType::fp4_e2m1, DType::ue8m0, 32},
                                       {"int4", DType::int4, kAbsent, 64}}};
 
-/// The family's name for a tensor, which has {i} for the number of one of its layers.
-std::string pattern_of(const std::string& name, const Json& weights, i64 layers) {
-  for (size_t at = name.find('.'); at != std::string::npos; at = name.find('.', at + 1)) {
-    const i64 index = std::strtol(name.c_str() + at + 1, nullptr, 10);
-    const std::string part = fmt::format(".{}.", index);
-    if (index < 0 || index >= layers || name.compare(at, part.size(), part) != 0) continue;
-    std::string pattern = std::string(name).replace(at, part.size(), ".{i}.");
-    if (weights.contains(pattern)) return pattern;
-  }
-  return name;
-}
-
 void declare_scale(Json& weights, const std::string& matrix, const char* key,
                    const std::string& name, DType type, const Json& shape) {
   weights[name] = {{"shape", shape}};

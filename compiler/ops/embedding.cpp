@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compiler/lower/formula.h"
+#include "compiler/lower/linear_weights.h"
 #include "compiler/ops/op.h"
 #include "runtime/io/fail.h"
 #include "tasks/formats/numbers.h"
@@ -55,14 +56,18 @@ struct EmbeddingWork final : Work {
     const Variant variant{.table = builder.value(table).dtype,
                           .output = output.type,
                           .unaligned = columns_of(shape) % 8 != 0,
-                          .exact_output = exact != kNoBuffer};
+                          .exact_output = exact != kNoBuffer,
+                          .lossless_block = lossless_block(builder.value(table))};
+    const int packed = builder.packed({{.layout = Packing::matrix,
+                                        .weight = table,
+                                        .count = table_rows,
+                                        .codes = variant.format().codes,
+                                        .group = variant.format().group}});
     builder.add_operation({.label = label,
                            .variant = TaskVariant(variant),
                            .shape_of = result,
                            .operands = {{kIds, builder.stored(ids).buffer},
-                                        {kTable, builder.packed({{.layout = Packing::matrix,
-                                                                  .weight = table,
-                                                                  .count = table_rows}})},
+                                        {kTable, packed},
                                         {kOutput, output.buffer},
                                         {kExactOutput, exact}},
                            .scalars = {{kTableRows, table_rows}}});

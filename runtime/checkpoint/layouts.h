@@ -34,9 +34,10 @@ constexpr std::array<Companion, 4> kCompanions{{{kScalesSuffix, "scales"},
 struct LazyTensor {
   TensorInfo info;
   std::function<std::shared_ptr<const char[]>()> data;
+  bool is_as_stored = false;  ///< So reading a part of it costs only that part.
 
   static LazyTensor of(const HostTensor& tensor) {
-    return {tensor.info, [data = tensor.data] { return data; }};
+    return {tensor.info, [data = tensor.data] { return data; }, true};
   }
   [[nodiscard]] HostTensor read() const { return {info, data()}; }
 };

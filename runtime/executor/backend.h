@@ -4,9 +4,11 @@
 #include <optional>
 
 #include "mpk/executor.h"
+#include "runtime/device/memory.h"
 #include "runtime/kernel/launch.h"
 #include "runtime/plan/plan_data.h"
 #include "tasks/formats/quantise_job.h"
+#include "tasks/gemm/linear/lossless_job.h"
 #include "tasks/gemm/linear/pack.h"
 
 namespace mpk {
@@ -23,6 +25,9 @@ class Backend {
 
   /// The job's source may be host memory. It is complete on return.
   virtual void pack(const linear::PackJob& job, Stream stream) = 0;
+  /// The same, in both passes. Adds the memory that it spills into to `spills`.
+  virtual void pack(const linear::lossless::PackJob& job, std::vector<Memory>& spills,
+                    Stream stream) = 0;
   /// All of the job's memory is the device's. It is complete on return. On a GPU, the plan must be
   /// the first table of a model with narrow weights.
   virtual void quantise(const QuantiseJob& job, Stream stream) = 0;

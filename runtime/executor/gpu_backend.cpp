@@ -139,25 +139,23 @@ class GpuBackend final : public Backend {
   }
 
   void pack(const linear::PackJob& job, Stream stream) override {
-    check_device();
-    cudaKernel_t kernel = find_kernel(library_, "mpk_pack");
-    const i64 row_bytes = job.source_pitch();
-    const int step = static_cast<int>(std::min<i64>(job.rows, kStagingBytes / row_bytes));
-    if (staging_.size() < static_cast<size_t>(step * row_bytes)) {
-      staging_ = Memory(Device::gpu, step * row_bytes);
-    }
-    for (int row = 0; row < job.rows; row += step) {
-      linear::PackJob piece = job;
-      piece.source = staging_.data();
-      piece.first_row += row;
-      piece.rows = std::min(step, job.rows - row);
-      copy_bytes(Device::gpu, staging_.data(), job.source + row * row_bytes, piece.rows * row_bytes,
-                 stream);
-      void* arguments[] = {&piece};
-      check_cuda(cudaLaunchKernel(kernel, dim3(8 * gpu_.sms), dim3(256), arguments, 0, stream),
-                 "pack a weight");
-    }
-    check_cuda(cudaStreamSynchronize(stream), "pack a weight");
+    for_each_staged(job, stream,
+                    [&](const linear::PackJob& rows) { launch_packer("mpk_pack", rows, stream); });
+  }
+
+  void pack(const linear::lossless::PackJob& job, std::vector<Memory>& spills,
+            Stream stream) override {
+    if (spill_count_.size() == 0) spill_count_ = Memory(Device::gpu, sizeof(u32));
+    for_each_staged(job, stream, [&](linear::lossless::PackJob rows) {
+      rows.spill_count = reinterpret_cast<u32*>(spill_count_.data());
+      check_cuda(cudaMemsetAsync(rows.spill_count, 0, sizeof(u32), stream), "pack a weight");
+      launch_packer("mpk_pack_losslessly", rows, stream);
+      u32 count = 0;
+      copy_bytes(Device::gpu, &count, rows.spill_count, sizeof count, stream);
+      if (count == 0) return;
+      rows.spills = spills.emplace_back(Device::gpu, count * rows.spill_bytes()).data();
+      launch_packer("mpk_pack_losslessly", rows, stream);
+    });
   }
 
   void quantise(const QuantiseJob& job, Stream stream) override {
@@ -224,6 +222,37 @@ class GpuBackend final : public Backend {
   }
 
  private:
+  /// Calls `pack` with a job for each run of rows, once those are on the GPU, and waits for all.
+  template <class Job, class Pack>
+  void for_each_staged(const Job& job, Stream stream, const Pack& pack) {
+    check_device();
+    const i64 row_bytes = job.source_pitch();
+    const i64 most_rows = round_up(ceil_div(kStagingBytes, row_bytes), linear::kRowGroup);
+    const int step = static_cast<int>(std::min<i64>(job.rows, most_rows));
+    if (staging_.size() < static_cast<size_t>(step * row_bytes)) {
+      staging_ = Memory(Device::gpu, step * row_bytes);
+    }
+    for (int row = 0; row < job.rows; row += step) {
+      Job piece = job;
+      piece.source = staging_.data();
+      piece.first_row += row;
+      piece.rows = std::min(step, job.rows - row);
+      copy_bytes(Device::gpu, staging_.data(), job.source + row * row_bytes, piece.rows * row_bytes,
+                 stream);
+      pack(piece);
+    }
+    check_cuda(cudaStreamSynchronize(stream), "pack a weight");
+  }
+
+  /// Small blocks spread a job of few pieces over all SMs.
+  template <class Job>
+  void launch_packer(const char* name, Job job, Stream stream) const {
+    void* arguments[] = {&job};
+    check_cuda(cudaLaunchKernel(find_kernel(library_, name), dim3(32 * gpu_.sms), dim3(64),
+                                arguments, 0, stream),
+               "pack a weight");
+  }
+
   [[nodiscard]] std::span<Fault> faults() const {
     return {reinterpret_cast<Fault*>(faults_.data()), static_cast<size_t>(table_->workers)};
   }
@@ -259,7 +288,7 @@ class GpuBackend final : public Backend {
   int flag_worker_ = 0;
   cudaKernel_t worker_ = nullptr;
   cudaLibrary_t library_ = nullptr;
-  Memory faults_, tasks_, signals_, counters_, times_, staging_;
+  Memory faults_, tasks_, signals_, counters_, times_, staging_, spill_count_;
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Runs the real table on CPU threads, with the tasks' host twins.
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -114,6 +115,19 @@ class HostBackend final : public Backend {
     parallel_for(job.pieces(), 1 << 16, [&](i64 begin, i64 end) {
       for (i64 i = begin; i < end; ++i) job.move(i);
     });
+  }
+
+  void pack(const linear::lossless::PackJob& job, std::vector<Memory>& spills,
+            Stream /*stream*/) override {
+    std::atomic<u32> count = 0;
+    linear::lossless::PackJob pass = job;
+    const auto run = [&](i64 begin, i64 end) {
+      for (i64 i = begin; i < end; ++i) pass.run(i, [&] { return count++; });
+    };
+    parallel_for(job.pieces(), 1 << 9, run);
+    if (count == 0) return;
+    pass.spills = spills.emplace_back(Device::cpu, count * job.spill_bytes()).data();
+    parallel_for(job.pieces(), 1 << 9, run);
   }
 
   void quantise(const QuantiseJob& job, Stream /*stream*/) override {

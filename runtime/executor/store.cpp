@@ -60,15 +60,26 @@ u64 Store::address(const PlanData& plan, int buffer) const {
          offsets_.at(&plan)[buffer];
 }
 
-void Store::place_rows(const Packing& packing, const TensorInfo& tensor, const RowRange& rows,
-                       char* target, Backend& backend, Stream stream) const {
+void Store::place_rows(Target& place, const TensorInfo& tensor, const RowRange& rows, char* target,
+                       Backend& backend, Stream stream) const {
+  const Packing& packing = place.packing;
   if (packing.layout == Packing::plain) {
     const i64 pitch = row_bytes(tensor);
     copy_bytes(device_, target + rows.first * pitch, rows.data, rows.count * pitch, stream);
     return;
   }
-  for (const linear::PackJob& job : matrix_jobs(packing, tensor, rows, target))
-    backend.pack(job, stream);
+  // The rows point to the old spills until all are packed again.
+  const auto old_spills = std::ssize(place.spills);
+  for (const linear::PackJob& job : matrix_jobs(packing, tensor, rows, target)) {
+    if (job.format.is_lossless()) {
+      backend.pack({job.source, job.packed, job.pitch, job.first_row, job.rows, job.depth,
+                    job.interleave, job.format.block_k()},
+                   place.spills, stream);
+    } else {
+      backend.pack(job, stream);
+    }
+  }
+  place.spills.erase(place.spills.begin(), place.spills.begin() + old_spills);
 }
 
 void Store::place_vector(const Packing& packing, const TensorInfo& tensor, const void* data,
@@ -95,10 +106,10 @@ void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, 
     return std::as_const(copy).data();
   };
   for (auto [at, end] = home.targets.equal_range(index); at != end; ++at) {
-    const auto& [packing, offset] = at->second;
+    const auto& [packing, offset, spills] = at->second;
     char* target = home.memory.data() + offset;
     if (packing.layout == Packing::plain || packing.layout == Packing::matrix) {
-      place_rows(packing, tensor, {static_cast<const char*>(data), 0, rows_of(tensor)}, target,
+      place_rows(at->second, tensor, {static_cast<const char*>(data), 0, rows_of(tensor)}, target,
                  backend, stream);
     } else if (packing.is_among_codes()) {
       std::vector<char> rows;
@@ -117,10 +128,10 @@ void Store::bind_finite_rows(const TensorInfo& tensor, const RowRange& rows, Bac
   const size_t index = weights_.role.find(tensor, rows.data);
   const bool are_last = rows.first + rows.count == rows_of(tensor);
   for (auto [at, end] = weights_.targets.equal_range(index); at != end; ++at) {
-    const auto& [packing, offset] = at->second;
+    const auto& [packing, offset, spills] = at->second;
     char* target = weights_.memory.data() + offset;
     if (packing.layout == Packing::plain || packing.layout == Packing::matrix) {
-      place_rows(packing, tensor, rows, target, backend, stream);
+      place_rows(at->second, tensor, rows, target, backend, stream);
     } else if (packing.layout != Packing::nan_marks) {
       fail("weight {} serves as scales, so it cannot be quantised", quote(tensor.name));
     } else if (are_last) {

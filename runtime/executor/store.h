@@ -34,6 +34,7 @@ class Store {
   struct Target {
     Packing packing;
     u64 offset;
+    std::vector<Memory> spills = {};  ///< What a lossless matrix points to.
   };
 
   struct Part {
@@ -52,8 +53,8 @@ class Store {
   }
   void add(const PlanData& plan, std::map<Contents, u64>& placed);
   /// For the layouts `plain` and `matrix`.
-  void place_rows(const Packing& packing, const TensorInfo& tensor, const RowRange& rows,
-                  char* target, Backend& backend, Stream stream) const;
+  void place_rows(Target& place, const TensorInfo& tensor, const RowRange& rows, char* target,
+                  Backend& backend, Stream stream) const;
   /// For the layouts of `pack_vector`.
   void place_vector(const Packing& packing, const TensorInfo& tensor, const void* data,
                     char* target, Stream stream) const;

@@ -106,6 +106,7 @@ bool packing_fits(const Packing& packing, const TensorInfo& weight, const Buffer
   if (!within(packing.padded_run, linear::kLineBytes) || !within(packing.run, packing.padded_run) ||
       columns_of(weight) % packing.run != 0 || (packing.padded_run > 1 && packing.codes != kAbsent))
     return false;
+  if (packing.format().is_lossless() && packing.layout != Packing::matrix) return false;
   if (moves_scales(packing)) {
     if (!scales_fit(packing, weight)) return false;
   } else if (packing.layout == Packing::matrix) {

@@ -13,12 +13,15 @@ namespace mpk {
 
 namespace {
 
-/// Sets each word of a struct from the JSON object of its fields.
+/// Sets each word of a struct from the JSON object of its fields. A field that is newer than the
+/// plan is 0, which for every field means what held before it.
 VariantFields read_fields(const Json& json, const std::vector<std::string>& names) {
-  if (json.size() != names.size()) fail("the plan is damaged: a struct has other fields");
   VariantFields fields;
   fields.reserve(names.size());
-  for (const std::string& name : names) fields.push_back(json.at(name));
+  for (const std::string& name : names) fields.push_back(json.value(name, 0));
+  if (std::ranges::count_if(names, [&](const std::string& name) { return json.contains(name); }) !=
+      std::ssize(json))
+    fail("the plan is damaged, or from a later mpk: a struct has other fields");
   return fields;
 }
 

@@ -10,9 +10,11 @@
 #define MPK_DEVICE __attribute__((device)) inline __attribute__((always_inline))
 /// For a large lambda, which the compiler might otherwise call.
 #define MPK_INLINED __attribute__((always_inline))
+#define MPK_UNROLLED _Pragma("unroll")
 #define MPK_NOT_UNROLLED _Pragma("unroll 1")
 #else
 #define MPK_HOST_DEVICE
+#define MPK_UNROLLED
 #define MPK_NOT_UNROLLED
 #endif
 

@@ -41,6 +41,8 @@ struct CompileOptions {
   std::string draft = {};
   /// For a model: "fp8" halves its KV cache. The default is the model's `dtype`.
   std::string kv_cache_dtype = {};
+  /// For a model: whether bf16 matrices are packed in 12 bits a value, which changes none of them.
+  bool lossless = true;
 };
 
 /// Compiles a JSON graph. It needs no GPU. The sources of its own ops are found from the file's

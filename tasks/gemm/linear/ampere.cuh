@@ -10,7 +10,7 @@ namespace mpk::linear {
 template <Config C, Variant V>
 struct Product<Method::warp, C, V> : SynchronousProduct<C, V> {
   /// Adds this warp's share of a stage.
-  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int /*lines*/, Thread me) {
     const u32 inputs = stage + V.stage_weight_bytes() + first_input_line<V>(me) * kLineBytes;
 #pragma unroll
     for (int step = 0; step < V.steps(); ++step) {

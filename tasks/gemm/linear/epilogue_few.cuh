@@ -10,8 +10,8 @@ namespace mpk::linear {
 template <Config C, Variant V>
 class Epilogue<true, C, V> {
   using Pipe = Pipeline<C>;
-  static constexpr bool kWgmma = method_of(C.task_set, V) == Method::warpgroup ||
-                                 method_of(C.task_set, V) == Method::warpgroup_fp8;
+  static constexpr bool kWgmma =
+      method_of(C.task_set, V) != Method::warp && method_of(C.task_set, V) != Method::warp_narrow;
   static constexpr int kSides = V.gated ? 2 : 1;
   static constexpr u32 kColumns = V.weight_rows / kSides;
   static constexpr int kOwn = ceil_div<int>(kColumns * V.batch_tile, kMathThreads);

@@ -15,6 +15,9 @@ constexpr int kRowGroup = 8;
 /// Of each row, a thread holds this many registers for the four MMAs over one line of inputs.
 constexpr int kLineRegisters = 8;
 
+/// What eight lines of lossless codes share in each block: see lossless.h.
+constexpr int kHeaderBytes = 16;
+
 /// Scales of a byte, and those of integers, stay as they are. Others become f32.
 MPK_HOST_DEVICE constexpr DType stored_scale(DType type, DType codes = kAbsent) {
   return type == kAbsent || is_narrow(type) || codes == DType::int4 ? type : DType::f32;
@@ -33,11 +36,13 @@ MPK_HOST_DEVICE constexpr bool are_scales(DType type, int group) {
 }
 
 struct Format {
-  DType codes{};        ///< Absent for 16-bit weights.
+  DType codes{};        ///< Absent for plain 16-bit weights, and bf16 for lossless ones.
   int lane_bits = 16;   ///< That a value takes in an MMA's register: 16, 8 or 4.
   DType scales{};       ///< Of those that vary along K, as stored,
-  int group = 0;        ///< and the values that share one.
+  int group = 0;        ///< and the values that share one. A lossless block is one group.
   int zero_points = 0;  ///< Whether integers have one beside each of those scales.
+
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool is_lossless() const { return codes == DType::bf16; }
 
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool is_valid() const {
     if (codes == DType::int4) {
@@ -46,14 +51,20 @@ struct Format {
              (scales == kAbsent ? group == 0 && !zero_points : is_float(scales) && has_groups);
     }
     if (zero_points) return false;
-    if (codes == kAbsent) return lane_bits == 16 && scales == kAbsent && group == 0;
+    if (codes == kAbsent || is_lossless()) {
+      return lane_bits == 16 && scales == kAbsent &&
+             (is_lossless() ? group == 128 || group == 192 : group == 0);
+    }
     return is_code(codes) &&
            (lane_bits == 16 || lane_bits == 8 || (lane_bits == 4 && bits() == 4)) &&
            are_scales(scales, group) && scales == stored_scale(scales);
   }
 
-  [[nodiscard]] MPK_HOST_DEVICE constexpr int bits() const { return bits_of(codes); }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int bits() const {
+    return is_lossless() ? 12 : bits_of(codes);
+  }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int block_k() const {
+    if (is_lossless()) return group;
     return codes == kAbsent ? kBlockK : bits() == 4 ? 256 : 128;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int code_bytes() const { return block_k() * bits() / 8; }
@@ -72,7 +83,8 @@ struct Format {
     return zero_points ? bytes_for(codes, group) : 0;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int line_bytes() const {
-    return code_bytes() + scale_bytes() + zero_bytes();
+    return code_bytes() + scale_bytes() + zero_bytes() +
+           (is_lossless() ? kHeaderBytes / kRowGroup : 0);
   }
 
   /// A section is the part of a block that meets one 128-byte line of inputs.
@@ -134,6 +146,7 @@ MPK_HOST_DEVICE constexpr Deal deal_of(const Format& format) {
   const u32 lane = (1U << format.lane_bits) - 1;
   u32 taken[kLineRegisters] = {};
   Deal deal{};
+  if (format.is_lossless()) return deal;  // See lossless::placed.
   for (int r = 0; r < kLineRegisters; ++r) {
     for (u32 needed = format.placed((1U << format.bits()) - 1); needed != 0;) {
       Deal::Term best{};

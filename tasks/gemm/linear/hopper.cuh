@@ -3,7 +3,8 @@
 
 #include "tasks/gemm/linear/product.cuh"
 #include "tasks/gemm/linear/span_scales.cuh"
-#include "tasks/ptx/wgmma.cuh"
+#include "tasks/gemm/linear/widen.cuh"
+#include "tasks/ptx/wide_wgmma.cuh"
 
 namespace mpk::linear {
 
@@ -13,7 +14,7 @@ struct Product<Method::warpgroup, C, V> {
   static MPK_DEVICE void publish_inputs() { ptx::fence_async_shared(); }
 
   /// Starts to add this warp's share of a stage. On return its earlier stages have been read.
-  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int /*lines*/, Thread me) {
     u32 weights = ptx::swizzled_matrix(stage);
     // Only after a real shuffle does the assembler keep the descriptors in uniform registers. With
     // few rows, the shuffle's delay costs more than that saves.
@@ -49,13 +50,62 @@ struct Product<Method::warpgroup, C, V> {
   static constexpr bool kAsynchronous = true;
 };
 
+/// Narrow weights go to WGMMA from registers. Each section is widened while the one before is
+/// multiplied.
+template <Config C, Variant V>
+struct Product<Method::warpgroup_widened, C, V> : SynchronousProduct<C, V> {
+  static MPK_DEVICE void publish_inputs() { ptx::fence_async_shared(); }
+
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int lines, Thread me) {
+    const u32 line = me.warp % 4 * 16;
+    const u32 inputs = ptx::swizzled_matrix(
+        uniform(stage + V.stage_weight_bytes() + first_input_line<V>(me) * kLineBytes));
+#pragma unroll 1
+    for (int step = 0; step < V.steps(); ++step) {
+#pragma unroll
+      for (int tile = 0; tile < V.mma_tiles(); ++tile) {
+        const u32 weights =
+            stage + kFormat.code_offset(step * V.step_weight_lines() + tile * kMmaRows, 0);
+        Widener<V> widen(weights, line + me.lane / 4, me.lane,
+                         live_lines<V>(tile * kMmaRows + line, lines));
+#pragma unroll
+        for (int section = 0; section < kFormat.sections(); ++section) {
+          Fragments own = fragments_of(Words<V>(weights, line, me.lane, section), widen, section);
+          ptx::pin(own.step);
+          ptx::wgmma_wait<0>();
+          start(sums[tile], own,
+                ptx::advance_matrix(
+                    inputs, constant<V>().input_line(step * V.fold(), section, 0) * kLineBytes));
+        }
+      }
+    }
+    ptx::wgmma_wait<0>();
+#pragma unroll
+    for (auto& tile : sums) ptx::pin(tile);
+    Pipeline<C>::done_reading();
+  }
+
+ private:
+  static constexpr Format kFormat = V.format();
+
+  static MPK_DEVICE void start(float (&sums)[V.mma_blocks()][4], const Fragments& weights,
+                               u32 inputs) {
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < 4; ++k)
+      ptx::wide_wgmma<V.type, V.mma_blocks()>(sums, weights.step[k],
+                                              ptx::advance_matrix(inputs, 32 * k));
+    ptx::wgmma_commit();
+  }
+};
+
 /// FP8 by FP8. WGMMA's FP8 sums keep fewer bits than f32, so each block is summed on its own, as
 /// its scales need anyway.
 template <Config C, Variant V>
 struct Product<Method::warpgroup_fp8, C, V> : SynchronousProduct<C, V> {
   static MPK_DEVICE void publish_inputs() { ptx::fence_async_shared(); }
 
-  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int /*lines*/, Thread me) {
 #pragma unroll 1
     for (int step = 0; step < V.steps(); ++step) {
 #pragma unroll

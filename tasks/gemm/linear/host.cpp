@@ -8,9 +8,9 @@ namespace {
 bool has_valid_types(const Variant& v) {
   const bool inputs = is_half(v.type) ? v.input_scales == kAbsent
                                       : is_code(v.type) && v.weights != kAbsent && !v.norm;
-  return inputs && v.format().is_valid() && are_scales(v.input_scales, v.input_group) &&
-         v.line_scales >= 0 && v.line_scales <= kMaxLineScales && is_float_or_absent(v.residual) &&
-         is_float(v.output);
+  return inputs && v.format().is_valid() && (!v.format().is_lossless() || v.type == DType::bf16) &&
+         are_scales(v.input_scales, v.input_group) && v.line_scales >= 0 &&
+         v.line_scales <= kMaxLineScales && is_float_or_absent(v.residual) && is_float(v.output);
 }
 
 bool exists_wide(const Variant& v) {
@@ -22,6 +22,7 @@ bool exists_wide(const Variant& v) {
 
 bool exists(const Variant& v) {
   if (!has_valid_types(v) || v.gathers < 0 || !v.gate.is_valid()) return false;
+  if (v.takes_turns && (v.wide || !is_half(v.type) || v.batch_tile > kMaxTurnRows)) return false;
   if (v.wide) return exists_wide(v);
   return !v.packed_input && !v.packed_output &&
          within(v.batch_tile, v.gathers ? kMaxGatheredRows : kMaxBatchTile) &&
@@ -56,7 +57,10 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
 }
 
 Footprint footprint(const Variant& v) {
-  if (v.wide) return {.stage_bytes = v.stage_bytes(), .shape = WorkerShape::wide};
+  if (v.wide)
+    return {.stage_bytes = v.stage_bytes(),
+            .shape = WorkerShape::wide,
+            .holds_one_stage = v.weights != kAbsent};
   return {v.stage_bytes(), v.scratch_bytes(), v.norms_sums() ? v.batch_tile : 0, v.narrow_mma(),
           WorkerShape::narrow};
 }

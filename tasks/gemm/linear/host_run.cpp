@@ -4,6 +4,7 @@
 #include "tasks/common/dot.h"
 #include "tasks/formats/numbers.h"
 #include "tasks/gemm/linear/host.h"
+#include "tasks/gemm/linear/lossless.h"
 #include "tasks/rowwise/formula/rows.h"
 
 namespace mpk::linear {
@@ -80,7 +81,7 @@ class Unpacker {
         format_(v.format()),
         task_(task),
         row_(static_cast<size_t>(task.tile.depth) * format_.block_k()) {
-    if (format_.codes == kAbsent) return;
+    if (format_.codes == kAbsent || format_.is_lossless()) return;
     deal_ = deal_of(format_);
     for (u32 code = 0; code < 1U << format_.bits(); ++code)
       values_[format_.placed(code) >> (is_integer() || format_.lane_bits < 16 ? 0 : kUnusedBits)] =
@@ -95,6 +96,8 @@ class Unpacker {
         unpack_halves<from_bf16>(block, line, to);
       } else if (format_.codes == kAbsent) {
         unpack_halves<from_f16>(block, line, to);
+      } else if (format_.is_lossless()) {
+        restore(block, line, to);
       } else if (is_integer()) {
         unpack_codes<16>(block, line, to);
       } else if (format_.lane_bits == 16) {
@@ -120,6 +123,14 @@ class Unpacker {
     for (int chunk = 0; chunk < 8; ++chunk)
       std::memcpy(&bits[8 * chunk], block + chunk_offset(line, chunk), 16);
     for (int i = 0; i < 64; ++i) to[i] = Widen(bits[i]);
+  }
+
+  void restore(const char* block, int line, float* to) const {
+    for (int column = 0; column < block_k_; column += 8) {
+      float values[8];
+      lossless::restore_eight(lossless::format_with(block_k_), block, line, column, values);
+      std::memcpy(to + column, values, sizeof values);
+    }
   }
 
   [[nodiscard]] bool is_integer() const { return format_.codes == DType::int4; }

@@ -13,13 +13,13 @@ MPK_HOST_DEVICE constexpr ptx::MmaForm mma_form(const Variant& v) {
 
 template <Config C, Variant V>
 struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
-  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, Thread me) {
+  static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int lines, Thread me) {
 #pragma unroll 1
     for (int step = 0; step < V.steps(); ++step) {
       constexpr int kFull = V.step_weight_lines() / kMmaRows;
-      if constexpr (kFull > 0) add_tiles<kFull>(sums, {stage, step, 0, me});
+      if constexpr (kFull > 0) add_tiles<kFull>(sums, {stage, step, 0, me}, lines);
       if (kFull < V.mma_tiles() && has_rows<V>(kFull, me.warp % 4 * 16))
-        add_tiles<1>(sums, {stage, step, V.mma_tiles() - 1, me});
+        add_tiles<1>(sums, {stage, step, V.mma_tiles() - 1, me}, lines);
     }
     Pipeline<C>::done_reading();
   }
@@ -69,16 +69,20 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
 
   /// The tiles from `first.tile` on. They share each section's inputs, so they take it together.
   template <int Count>
-  static MPK_DEVICE void add_tiles(Sums<V>& sums, const Place& first) {
+  static MPK_DEVICE void add_tiles(Sums<V>& sums, const Place& first, int lines) {
     // One chain of sums alone would make each MMA wait for the one before.
     constexpr bool kAlternates = V.mma_tiles() * V.mma_blocks() == 1 && !kSumsSpans;
     TileSums others = {};
     Widener<V> wideners[Count];
 #pragma unroll
-    for (int t = 0; t < Count; ++t)
-      wideners[t] = {first.after(t).weights(), first.line() + first.me.lane / 4, first.me.lane};
+    for (int t = 0; t < Count; ++t) {
+      wideners[t] = {first.after(t).weights(), first.line() + first.me.lane / 4, first.me.lane,
+                     live_lines<V>((first.tile + t) * kMmaRows + first.line(), lines)};
+    }
     // The assembler would start the loads of all sections at once, and spill the sums.
-    constexpr bool kRolls = Count * V.mma_blocks() > 1 && (kSumsSpans || V.mma_blocks() > 1);
+    // Each copy of a lossless section has its own code for patches.
+    constexpr bool kRolls =
+        kFormat.is_lossless() || (Count * V.mma_blocks() > 1 && (kSumsSpans || V.mma_blocks() > 1));
 #pragma unroll kRolls ? 1 : kFormat.sections()
     for (int i = 0; i < kFormat.sections(); ++i) {
 #pragma unroll
@@ -94,18 +98,12 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
   /// Its two halves go to these sums.
   static MPK_DEVICE void add_section(TileSums& early, TileSums& late, Widener<V>& widen,
                                      int section, const Place& place) {
-    const Words<V> words(place.weights(), place.line(), place.me.lane, section);
-    widen.start(section);
+    const Fragments all = fragments_of(
+        Words<V>(place.weights(), place.line(), place.me.lane, section), widen, section);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int k = section * kFormat.section_k() + half * 2 * kMmaK;
-      ptx::Bits128 a[2];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const u32 lanes = words.lanes(i % 2, 4 * half + i / 2);
-        a[i / 4].word[i % 4] = is_narrow(V.type) ? lanes : widen(lanes, i % 2, k + i / 4 * kMmaK);
-      }
-      add_pair(half == 0 ? early : late, a, k, place);
+      add_pair(half == 0 ? early : late, {all.step[2 * half], all.step[2 * half + 1]},
+               section * kFormat.section_k() + half * 2 * kMmaK, place);
     }
   }
 

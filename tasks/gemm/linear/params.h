@@ -38,6 +38,7 @@ enum Scalars {
 
 constexpr int kMmaRows = 64;
 constexpr int kMaxBatchTile = 128;
+constexpr int kMaxTurnRows = 32;
 constexpr int kMaxGatheredRows = 64;
 constexpr int kMaxAccumulators = 64;
 constexpr int kMaxStageBlocks = 16;
@@ -61,10 +62,11 @@ struct Variant {
   DType residual;
   DType output;
   int exact_output;  ///< Also writes the result in f32.
-  DType weights;     ///< If they are narrow. Otherwise they have the input's type.
-  DType scales;      ///< Those that lie among the weights,
-  int group;         ///< one for this many values.
-  int line_scales;   ///< Vectors with an f32 for each packed row.
+  DType
+      weights;   ///< If they are narrow, or bf16 if lossless. Otherwise they have the input's type.
+  DType scales;  ///< Those that lie among the weights,
+  int group;     ///< one for this many values.
+  int line_scales;  ///< Vectors with an f32 for each packed row.
   DType input_scales;
   int input_group;
   int scaled;  ///< A constant multiplies the product.
@@ -78,6 +80,7 @@ struct Variant {
   int plus_one;     ///< The norm multiplies by 1 + gain.
   int zero_points;  ///< Integer weights have one beside each of their `scales`.
   Gate gate;        ///< If it is gated.
+  int takes_turns;  ///< See `splits_k`.
 
   /// A fused norm's scale, 1 / RMS, is known only once the whole row has been read. In bf16 it
   /// multiplies the finished sums. In f16 a small input times its gain would underflow, so the
@@ -121,8 +124,11 @@ struct Variant {
   }
 
   /// With few activation rows the two warpgroups take the stages in turn. With many they
-  /// take half of the rows, and need no sum at the end.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr bool splits_k() const { return batch_tile <= 8; }
+  /// take half of the rows, and need no sum at the end. But then both widen all the weights, so up
+  /// to kMaxTurnRows they may still take turns.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool splits_k() const {
+    return batch_tile <= 8 || takes_turns;
+  }
 
   /// A tile of 8, 16 or 32 rows fills the tensor core's 64 with several blocks of K. The inputs of
   /// those blocks sit side by side, and only the diagonal of the product is kept.
@@ -210,7 +216,7 @@ struct Variant {
 MPK_FIELDS(Variant, type, batch_tile, weight_rows, stage_blocks, unaligned, norm, bias, gated,
            residual, output, exact_output, weights, scales, group, line_scales, input_scales,
            input_group, scaled, gathers, wide, packed_input, packed_output, odd_width, plus_one,
-           zero_points, gate);
+           zero_points, gate, takes_turns);
 
 /// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
 /// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.

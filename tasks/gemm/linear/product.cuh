@@ -6,7 +6,7 @@
 
 namespace mpk::linear {
 
-enum class Method { warp, warpgroup, warp_narrow, warpgroup_fp8 };
+enum class Method { warp, warpgroup, warp_narrow, warpgroup_widened, warpgroup_fp8 };
 
 /// The longest run of K over which no scale of either operand changes.
 MPK_HOST_DEVICE constexpr int scale_span(const Variant& v) {
@@ -17,12 +17,16 @@ MPK_HOST_DEVICE constexpr int scale_span(const Variant& v) {
 MPK_HOST_DEVICE constexpr Method method_of(TaskSet set, const Variant& v) {
   const bool has_wgmma = set == TaskSet::hopper;
   if (v.weights == kAbsent) return has_wgmma ? Method::warpgroup : Method::warp;
+  // From 32 rows on, mma.sync is bound by each warp's loads of the inputs. WGMMA shares those.
+  if (has_wgmma && v.mma_blocks() > 2 && v.batch_tile >= 32 && is_half(v.type) &&
+      (v.scales == kAbsent || v.scales_as_it_widens()))
+    return Method::warpgroup_widened;
   const bool fp8 = bits_of(v.type) == 8 && bits_of(v.weights) == 8 && scale_span(v) >= 32;
   return has_wgmma && fp8 ? Method::warpgroup_fp8 : Method::warp_narrow;
 }
 
-/// `add` takes this warp's share of a stage into the sums, and `finish` completes them. A stager
-/// calls `publish_inputs` after its stores.
+/// `add` takes this warp's share of a stage, whose blocks have `lines` lines, into the sums, and
+/// `finish` completes them. A stager calls `publish_inputs` after its stores.
 template <Method M, Config C, Variant V>
 struct Product;
 
@@ -47,13 +51,22 @@ MPK_DEVICE bool has_rows(int tile, int line) {
          tile * kMmaRows + line < V.step_weight_lines();
 }
 
+/// How many of the 16 weight lines from `line` of a step on hold weights, as a multiple of eight.
+template <Variant V>
+MPK_DEVICE int live_lines(u32 line, int lines) {
+  const auto is_live = [&](u32 own) {
+    return own < V.step_weight_lines() && own % V.weight_rows < lines;
+  };
+  return is_live(line + 8) ? 16 : is_live(line) ? 8 : 0;
+}
+
 /// Whether input lines [8 block, 8 block + 8) meet weight lines [line, line + 16) on the diagonal
 /// of a fold.
 template <Variant V>
 MPK_DEVICE bool on_diagonal(int line, int block) {
   if constexpr (V.fold() == 1 || V.mma_blocks() == 1) return true;
   return block >= line / V.weight_rows * V.batch_tile / 8 &&
-         block <= (line + 15) / V.weight_rows * V.batch_tile / 8;
+         block <= (line + 15) / V.weight_rows * V.batch_tile / 8 + (V.batch_tile - 1) / 8;
 }
 
 }  // namespace mpk::linear

@@ -95,7 +95,9 @@ class Stager<false, C, V> {
   };
 
   // Lines count rows first and then sections. A lane's chunk c lies in line 4 c + lane / 8, and
-  // each of these functions of that line is the sum of its values at those two terms.
+  // each of these functions of that line is the sum of its values at those two terms. Only
+  // `staged_line` is not, if four lines can cross from one block to the next at different places.
+  static constexpr bool kLinesAdd = kRows >= 4 || kSections != 3;
   static MPK_DEVICE constexpr int row_of(int line) { return line % kRows; }
   static MPK_DEVICE constexpr int column_of(int line) { return line / kRows * kBlockK; }
   static MPK_DEVICE constexpr int staged_line(int line) {
@@ -158,8 +160,10 @@ class Stager<false, C, V> {
         apply_gain(chunks.values[i], chunks.gains[i], squares[row_of(line) / 4]);
       if constexpr (V.norms_inputs())
         normalise(chunks.values[i], chunks.gains[i], scales_[row_of(line) / 4]);
-      const u32 offset = staged_line(line) / 8 * 8 * kLineBytes +
-                         chunk_offset(staged_line(line) % 8 + staged_line(own_line()), lane_ % 8);
+      const u32 offset =
+          kLinesAdd ? staged_line(line) / 8 * 8 * kLineBytes +
+                          chunk_offset(staged_line(line) % 8 + staged_line(own_line()), lane_ % 8)
+                    : chunk_offset(staged_line(line + own_line()), lane_ % 8);
       if (exists(line)) ptx::store_shared128(target + offset, chunks.values[i]);
     }
   }

@@ -62,6 +62,7 @@ struct Task {
     const int count = stage_count(task);
     const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
     const int first = V.splits_k() ? me.warp / 4 : 0;
+    const int lines = task.tile.columns;
     const LineScales<V> line_scales(task, me);
     Epilogue<V.splits_k(), C, V> epilogue(pipe, task, me);
     Sums<V> sums = {};
@@ -72,7 +73,7 @@ struct Task {
       const Stage stage = stages[index];
       Pipe::await_stage(stage);
       const float noted = V.norms_sums() ? Pipe::notes(stage)[me.index() % V.batch_tile] : 0;
-      Mma::add(sums, stage.address, me);
+      Mma::add(sums, stage.address, lines, me);
       squares += noted;
       if constexpr (!Mma::kAsynchronous) {
         release(stage);

@@ -3,6 +3,7 @@
 // A NaN comes out finite here, so the packer marks its row: see Packing::nan_marks.
 #pragma once
 
+#include "tasks/gemm/linear/lossless.h"
 #include "tasks/gemm/linear/product.cuh"
 #include "tasks/ptx/mma.cuh"
 #include "tasks/ptx/narrow_mma.cuh"
@@ -16,6 +17,14 @@ constexpr int kWidenedHeadroom = 8;
 /// These make an integer plus 8 the mantissa of a float whose last bit is worth 1.
 template <DType T>
 constexpr u32 kIntegerFlips = T == DType::bf16 ? 0x43084308 : 0x64086408;
+
+/// Sixteen lines of a section, for four MMAs.
+struct Fragments {
+  ptx::Bits128 step[4];
+
+  /// A thread's register r of its row h.
+  MPK_DEVICE u32& at(int h, int r) { return step[r / 2].word[r % 2 * 2 + h]; }
+};
 
 /// A thread's words of one section, for its two rows of the 16 from `line` on.
 template <Variant V>
@@ -41,7 +50,10 @@ class Words {
   /// Register `target` of row h.
   template <int Term = 0>
   [[nodiscard]] MPK_DEVICE u32 lanes(int h, int target) const {
-    if constexpr (Term == kDeal.count) {
+    if constexpr (kFormat.is_lossless()) {
+      const u32* words = at_[h] + target / 4 * 3;
+      return lossless::placed(words[0], words[1], words[2], target % 4);
+    } else if constexpr (Term == kDeal.count) {
       return 0;
     } else {
       constexpr Deal::Term kTerm = kDeal.terms[Term];
@@ -57,8 +69,9 @@ class Words {
   u32 at_[2][round_up(kFormat.chunks(), 2)];
 };
 
-/// For one thread, the two rows of a 16-row MMA tile in one step.
-template <Variant V, bool Integers = V.weights == DType::int4>
+/// For one thread, the two rows of a 16-row MMA tile in one step. Only the first `live` of those 16
+/// lines hold weights.
+template <Variant V, DType Codes = V.weights>
 class Widener {
   static constexpr Format kFormat = V.format();
   static constexpr int kExponent = 127 - format_of(V.weights).bias();
@@ -66,7 +79,7 @@ class Widener {
  public:
   Widener() = default;
   /// Thread t of a quad prepares the factors for the rows' scales 4 t to 4 t + 3.
-  MPK_DEVICE Widener(u32 weights, u32 line, int lane) {
+  MPK_DEVICE Widener(u32 weights, u32 line, int lane, int /*live*/) {
 #pragma unroll
     for (int h = 0; h < (V.scales_as_it_widens() ? 2 : 0); ++h) {
       const u32 codes =
@@ -112,13 +125,13 @@ class Widener {
 /// `Words` has made each integer a float, by kIntegerFlips. Its zero point becomes one in the same
 /// way, and their difference is exact.
 template <Variant V>
-class Widener<V, true> {
+class Widener<V, DType::int4> {
   static constexpr Format kFormat = V.format();
   static constexpr int kZeroWords = kFormat.zero_bytes() / 4;
 
  public:
   Widener() = default;
-  MPK_DEVICE Widener(u32 weights, u32 line, int /*lane*/) {
+  MPK_DEVICE Widener(u32 weights, u32 line, int /*lane*/, int /*live*/) {
 #pragma unroll
     for (int i = 0; i < 2 * kZeroWords; ++i) {
       zeros_[i % 2][i / 2] = ptx::load_shared<4>(weights + kFormat.zero_offset(line) +
@@ -141,5 +154,79 @@ class Widener<V, true> {
  private:
   u32 zeros_[2][greater(kZeroWords, 1)] = {};
 };
+
+template <Variant V>
+class Widener<V, DType::bf16> {
+  static constexpr Format kFormat = V.format();
+  using Header = lossless::Header;
+
+ public:
+  Widener() = default;
+  /// A line past the live ones may hold anything, and its patches would only take time.
+  MPK_DEVICE Widener(u32 weights, u32 line, int lane, int live) : lane_(lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const auto header = __builtin_bit_cast(
+          Header, ptx::load_shared128(weights + lossless::header_offset(constant<kFormat>(), line) +
+                                      kFormat.code_offset(8 * h, 0)));
+      factors_[h] = header.factor(line) * 0x00800080U;
+      patches_[h] = 8 * h < live && header.is_valid() ? header.patches : 0;
+    }
+  }
+
+  MPK_DEVICE void start(int /*section*/) {}
+
+  [[nodiscard]] MPK_DEVICE u32 operator()(u32 placed, int h, int /*k*/) const {
+    return ptx::multiply_pairs<DType::bf16>(placed, factors_[h]);
+  }
+
+  /// Puts a section's outliers in place. All lanes take the same branches.
+  MPK_DEVICE void patch(Fragments& values, const Words<V>& words, int section) const {
+    if ((patches_[0] | patches_[1]) == 0) return;
+    const u32 line = lane_ / 4;
+    const u32 column = section * kBlockK + lane_ % 4 * 2;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      if (patches_[h] >= Header::kSpilled) {
+        const u16* row = lossless::spilled_row(patches_[h], V.group, line) + column;
+#pragma unroll
+        for (int r = 0; r < kLineRegisters; ++r) values.at(h, r) = ptx::load32(row + 8 * r);
+        continue;
+      }
+#pragma unroll 1
+      for (u64 patches = patches_[h]; patches != 0; patches >>= 16) {
+        const auto patch = static_cast<u32>(patches);
+        const u32 ahead = (patch & 0x7fe) - lossless::place_of(line, column);
+        const u32 missing = (patch & lossless::kPatchBits) * 0x10001;
+        const u32 half = patch % 2 == 0 ? 0x3254 : 0x7610;
+#pragma unroll
+        for (int r = 0; r < kLineRegisters; ++r) {
+          u32& pair = values.at(h, r);
+          pair = ahead == 8 * r ? __byte_perm(pair, words.lanes(h, r) | missing, half) : pair;
+        }
+      }
+    }
+  }
+
+ private:
+  u32 lane_ = 0;
+  u32 factors_[2] = {};
+  u64 patches_[2] = {};
+};
+
+/// A section as its MMAs take it: widened, unless the inputs are narrow too.
+template <Variant V>
+MPK_DEVICE Fragments fragments_of(const Words<V>& words, Widener<V>& widen, int section) {
+  widen.start(section);
+  Fragments result;
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    const u32 lanes = words.lanes(i % 2, i / 2);
+    result.at(i % 2, i / 2) =
+        is_narrow(V.type) ? lanes : widen(lanes, i % 2, section * kBlockK + i / 4 * 16);
+  }
+  if constexpr (V.format().is_lossless()) widen.patch(result, words, section);
+  return result;
+}
 
 }  // namespace mpk::linear

@@ -56,18 +56,20 @@ struct Item {
 #pragma unroll
     for (auto& tile : sums) ptx::pin(tile);  // Or each loop would have its own zeros.
     const int depth = uniform(task.tile.depth);
-    if (depth > 0) multiply<V.row_step()>(sums, pipe, uniform(task.tile.rows), depth, me);
+    if (depth > 0)
+      multiply<V.row_step()>(sums, pipe, uniform(task.tile.rows), depth, task.tile.columns, me);
     epilogue.run(sums);
   }
 
  private:
   /// Each number of rows has a loop of its own.
   template <int Rows>
-  static MPK_DEVICE void multiply(Sums<C, V>& sums, Pipe& pipe, int rows, int depth, Thread me) {
+  static MPK_DEVICE void multiply(Sums<C, V>& sums, Pipe& pipe, int rows, int depth, int lines,
+                                  Thread me) {
     if constexpr (Rows < V.batch_tile) {
-      if (rows > Rows) return multiply<Rows + V.row_step()>(sums, pipe, rows, depth, me);
+      if (rows > Rows) return multiply<Rows + V.row_step()>(sums, pipe, rows, depth, lines, me);
     }
-    Product<C, V, lesser(Rows, V.batch_tile)>::run(sums, pipe, depth, me);
+    Product<C, V, lesser(Rows, V.batch_tile)>::run(sums, pipe, depth, lines, me);
   }
 
   static MPK_DEVICE void copy_block(const Descriptor& task, const Stage& stage, int block) {

@@ -16,13 +16,13 @@ class Product {
   static constexpr int kSections = V.format().sections();
 
  public:
-  static MPK_DEVICE void run(Sums<C, V>& sums, Pipe& pipe, int depth, Thread me) {
+  static MPK_DEVICE void run(Sums<C, V>& sums, Pipe& pipe, int depth, int lines, Thread me) {
     __builtin_assume(depth > 0);
     if constexpr (kWgmma && V.weights == kAbsent) {
       run_from_shared(sums[0], pipe, depth, me);
     } else {
 #pragma unroll 1
-      for (int block = 0; block < depth; ++block) add_block(sums, pipe, me);
+      for (int block = 0; block < depth; ++block) add_block(sums, pipe, lines, me);
     }
   }
 
@@ -62,13 +62,13 @@ class Product {
   }
 
   /// On WGMMA, the next section is widened while this one is multiplied.
-  static MPK_DEVICE void add_block(Sums<C, V>& sums, Pipe& pipe, Thread me) {
+  static MPK_DEVICE void add_block(Sums<C, V>& sums, Pipe& pipe, int lines, Thread me) {
     Stage stage = next_stage(pipe);
     Weights<V> weights[kTiles];
     Fragments fragments[kSections][kTiles];
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      weights[tile].load(stage.address, Split<C>::first_line(me, tile), me.lane);
+      weights[tile].load(stage.address, Split<C>::first_line(me, tile), me.lane, lines);
       fragments[0][tile] = weights[tile].section(0);
     }
 #pragma unroll

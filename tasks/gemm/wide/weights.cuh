@@ -6,15 +6,12 @@
 
 namespace mpk::wide {
 
-/// Sixteen lines of a stage, for four MMAs.
-struct Fragments {
-  ptx::Bits128 step[4];
-};
+using linear::Fragments;
 
 template <linear::Variant V, bool Narrow = V.weights != kAbsent>
 class Weights {
  public:
-  MPK_DEVICE void load(u32 stage, u32 line, int lane) {
+  MPK_DEVICE void load(u32 stage, u32 line, int lane, int /*lines*/) {
 #pragma unroll
     for (int k = 0; k < 4; ++k)
       own_.step[k] =
@@ -34,10 +31,11 @@ class Weights<V, true> {
   static constexpr int kScaleWords = V.rounds_scaled_weights() ? kFormat.scale_bytes() / 4 : 0;
 
  public:
-  MPK_DEVICE void load(u32 stage, u32 line, int lane) {
+  /// The stage has this many `lines`.
+  MPK_DEVICE void load(u32 stage, u32 line, int lane, int lines) {
 #pragma unroll
     for (int s = 0; s < kFormat.sections(); ++s) words_[s] = {stage, line, lane, s};
-    widen_ = {stage, line + lane / 4, lane};
+    widen_ = {stage, line + lane / 4, lane, lines - static_cast<int>(line)};
 #pragma unroll
     for (int i = 0; i < 2 * kScaleWords; ++i) {
       scales_[i % 2][i / 2] = ptx::load_shared<4>(stage + kFormat.scale_offset(line + lane / 4) +
@@ -46,13 +44,11 @@ class Weights<V, true> {
   }
 
   MPK_DEVICE Fragments section(int index) {
-    widen_.start(index);
-    Fragments result;
+    Fragments result = linear::fragments_of(words_[index], widen_, index);
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const int k = index * linear::kBlockK + i / 4 * 16;
-      result.step[i / 4].word[i % 4] =
-          scaled(widen_(words_[index].lanes(i % 2, i / 2), i % 2, k), i % 2, k);
+      u32& pair = result.at(i % 2, i / 2);
+      pair = scaled(pair, i % 2, index * linear::kBlockK + i / 4 * 16);
     }
     return result;
   }

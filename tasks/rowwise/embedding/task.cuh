@@ -14,8 +14,15 @@ struct Task : MathOnly<C> {
     for_each_eight(task.tile, me, [&](int row, int column, int count) {
       const int id = Pipeline<C>::checked_index(task, load_integer(task.operands[kIds], row),
                                                 task.scalars[kTableRows]);
-      const Eight values = Eight::load<V.table, false>(
-          linear::packed_chunk(task.operands[kTable], id, column / 8), 0, 8);
+      const Operand table = task.operands[kTable];
+      Eight values;
+      if constexpr (V.lossless_block != 0) {
+        linear::lossless::restore_eight(constant<V.format()>(),
+                                        table.row(column / V.lossless_block), id,
+                                        column % V.lossless_block, values.at);
+      } else {
+        values = Eight::load<V.table, false>(linear::packed_chunk(table, id, column / 8), 0, 8);
+      }
       values.store<V.output, V.unaligned>(task.operands[kOutput].row(row), column, count);
       if constexpr (V.exact_output)
         values.store<DType::f32, V.unaligned>(task.operands[kExactOutput].row(row), column, count);

@@ -15,6 +15,13 @@ GraphCase random_case(int seed);
 /// The same, with state that layers read and store, and attention over ragged rows.
 GraphCase random_stateful_case(int seed);
 
+/// The same case, with each weight that is a matrix marked as lossless.
+GraphCase losslessly(GraphCase graph);
+/// Linears, embeddings and experts whose weights are lossless,
+std::vector<GraphCase> lossless_cases();
+/// and those on a wide worker.
+std::vector<GraphCase> wide_lossless_cases();
+
 struct AttentionShape {
   int head_size, group, key_heads;
   int sequences, rows;  ///< Rows of each sequence.
