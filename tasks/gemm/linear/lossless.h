@@ -2,8 +2,8 @@
 //
 // A code is a bf16 without the top four bits of its exponent. One exact multiplication, by a power
 // of two for each line of a block, makes it the weight. That covers zero, and the 15 powers of two
-// up to the line's largest. Any other value is an outlier. Its code keeps its own bits, and a patch
-// in the header of its eight lines has the missing four.
+// up to the line's largest. Any other value is an outlier. Its code gives all but the top five bits
+// of its exponent, and a patch in the header of its eight lines says which of those to flip.
 //
 // Eight lines with more outliers than their header holds are spilled: they lie elsewhere as plain
 // rows, and the header has their address. So any matrix is exact, and only a usual one is fast.
@@ -14,7 +14,6 @@
 namespace mpk::linear::lossless {
 
 constexpr u32 kCodeBits = 0x87ff;
-constexpr u32 kPatchBits = 0x7800;
 constexpr int kMostPatches = 4;
 /// The powers of two that a line's codes span.
 constexpr int kWindow = 15;
@@ -33,29 +32,37 @@ MPK_HOST_DEVICE constexpr u32 placed(u32 a, u32 b, u32 c, int pair) {
 /// Word `index` of the three that `placed` reads.
 MPK_HOST_DEVICE constexpr u32 dealt(const u32 (&pairs)[4], int index) {
   const u32 last = index == 0 ? pairs[3] >> 4 | pairs[3] << 28 : pairs[3] << (index == 1 ? 8 : 4);
-  return pairs[index] | (last & kPatchBits * 0x10001);
+  return pairs[index] | (last & ~(kCodeBits * 0x10001));
 }
 
-/// The part of a patch that says which value it is for. It is never 0.
+/// A patch has 16 bits. The lowest say which value it is for, and are never all 0.
+constexpr int kPlaceBits = 11;
+constexpr u32 kPlaceMask = (1U << kPlaceBits) - 1;
+
 MPK_HOST_DEVICE constexpr u32 place_of(u32 line, u32 column) {
   return (column / kBlockK + 1) << 9 | line % kRowGroup << 6 | column % kBlockK;
+}
+/// The bits that a patch flips in a bf16.
+MPK_HOST_DEVICE constexpr u32 flips_of(u32 patch) { return patch >> 1 & 0x7c00; }
+
+/// Of a header's patches that are not 0. They then hold an address, where a first patch has no
+/// place.
+MPK_HOST_DEVICE constexpr bool is_spilled(u64 patches) {
+  return (static_cast<u32>(patches) & kPlaceMask) == 0;
 }
 
 struct alignas(16) Header {
   u64 factors;  ///< A byte for each line: the exponent of a bf16.
-  u64 patches;  ///< 16 bits each, from the lowest on.
-
-  /// No patch has this bit.
-  static constexpr u64 kSpilled = u64{1} << 63;
+  u64 patches;  ///< From the lowest bits on.
 
   static MPK_HOST_DEVICE Header spilled_to(const char* rows) {
-    const u64 address = reinterpret_cast<u64>(rows) | kSpilled;
+    const u64 address = reinterpret_cast<u64>(rows) << kPlaceBits;
     return {~address, address};
   }
   /// After a missed deadline a stage may hold anything, so an address counts only if it is there
   /// twice.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr bool is_valid() const {
-    return patches < kSpilled || factors == ~patches;
+  [[nodiscard]] MPK_HOST_DEVICE constexpr u64 checked_patches() const {
+    return !is_spilled(patches) || factors == ~patches ? patches : 0;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr u32 factor(u32 line) const {
     return factors >> line % kRowGroup * 8 & 0xff;
@@ -68,9 +75,9 @@ MPK_HOST_DEVICE constexpr u32 header_offset(const Format& format, u32 line) {
   return format.scale_offset(line / kRowGroup * kRowGroup);
 }
 
-/// A line's values, if these are the patches of a header that is valid and spilled.
+/// A spilled line's values.
 MPK_HOST_DEVICE inline const u16* spilled_row(u64 patches, int block_k, u32 line) {
-  return reinterpret_cast<const u16*>(patches - Header::kSpilled) + line % kRowGroup * block_k;
+  return reinterpret_cast<const u16*>(patches >> kPlaceBits) + line % kRowGroup * block_k;
 }
 
 /// Gives the values of a block's line from `column` on, which is a multiple of eight.
@@ -90,20 +97,21 @@ MPK_HOST_DEVICE inline void restore_eight(const Format& format, const char* bloc
   const float factor = as_float(header.factor(line) << 7);
   MPK_UNROLLED
   for (int i = 0; i < 8; ++i) values[i] = as_float(code(i)) * factor;
-  if (header.patches == 0 || !header.is_valid()) return;
-  if (header.patches >= Header::kSpilled) {
+  u64 patches = header.checked_patches();
+  if (patches != 0 && is_spilled(patches)) {
     MPK_UNROLLED
     for (int i = 0; i < 8; ++i)
-      values[i] = as_float(spilled_row(header.patches, format.block_k(), line)[column + i]);
+      values[i] = as_float(spilled_row(patches, format.block_k(), line)[column + i]);
     return;
   }
   MPK_NOT_UNROLLED
-  for (u64 patches = header.patches; patches != 0; patches >>= 16) {
-    const u32 index = (patches & 0x7ff) - place_of(line, column);
-    if (index >= 8) continue;
-    const float outlier = as_float(code(index) | (patches & kPatchBits));
+  for (; patches != 0; patches >>= 16) {
+    const auto patch = static_cast<u32>(patches);
     MPK_UNROLLED
-    for (u32 i = 0; i < 8; ++i) values[i] = i == index ? outlier : values[i];
+    for (int i = 0; i < 8; ++i) {
+      if ((patch & kPlaceMask) == place_of(line, column) + i)
+        values[i] = as_float(__builtin_bit_cast(u32, values[i]) >> 16 ^ flips_of(patch));
+    }
   }
 }
 

@@ -38,15 +38,15 @@ struct PackJob {
                   format.code_offset(packed_row(first_row + row, interleave), 0);
     Header& header = *reinterpret_cast<Header*>(lines + header_offset(format, 0));
     if (spills != nullptr) {
-      if (header.patches >= Header::kSpilled)
-        header = spill(row, block, header.patches - Header::kSpilled);
+      if (header.patches != 0 && is_spilled(header.patches))
+        header = spill(row, block, (header.patches >> kPlaceBits) - 1);
       return;
     }
     Header own{};
     int outliers = 0;
     for (int line = 0; line < kRowGroup; ++line)
       pack_line(line_of(row + line, block), line, lines, own, outliers);
-    header = outliers <= kMostPatches ? own : Header{0, Header::kSpilled | count_spill()};
+    header = outliers <= kMostPatches ? own : Header{0, (u64{count_spill()} + 1) << kPlaceBits};
   }
 
  private:
@@ -106,8 +106,10 @@ struct PackJob {
         const u32 value = values[column];
         u32 code = code_of(value, shift);
         if (code == kOutlier) {
-          code = value & kCodeBits;
-          header.patches = header.patches << 16 | (value & kPatchBits) | place_of(line, column);
+          const int exponent = 1 + ((exponent_of(value) - shift - 1) & 7);
+          const u32 flips = (exponent_of(value) ^ (exponent + shift)) / 8;
+          code = (value & 0x807f) | exponent << 7;
+          header.patches = header.patches << 16 | flips << kPlaceBits | place_of(line, column);
           ++outliers;
         }
         pairs[v / 2] |= code << v % 2 * 16;

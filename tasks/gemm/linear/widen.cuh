@@ -170,7 +170,7 @@ class Widener<V, DType::bf16> {
           Header, ptx::load_shared128(weights + lossless::header_offset(constant<kFormat>(), line) +
                                       kFormat.code_offset(8 * h, 0)));
       factors_[h] = header.factor(line) * 0x00800080U;
-      patches_[h] = 8 * h < live && header.is_valid() ? header.patches : 0;
+      patches_[h] = 8 * h < live ? header.checked_patches() : 0;
     }
   }
 
@@ -181,30 +181,32 @@ class Widener<V, DType::bf16> {
   }
 
   /// Puts a section's outliers in place. All lanes take the same branches.
-  MPK_DEVICE void patch(Fragments& values, const Words<V>& words, int section) const {
+  MPK_DEVICE void patch(Fragments& values, int section) const {
     if ((patches_[0] | patches_[1]) == 0) return;
-    const u32 line = lane_ / 4;
-    const u32 column = section * kBlockK + lane_ % 4 * 2;
+    const u32 lane = ptx::opaque(lane_);  // Or what follows from it would be held in registers.
+    const u32 line = lane / 4;
+    const u32 column = section * kBlockK + lane % 4 * 2;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      if (patches_[h] >= Header::kSpilled) {
-        const u16* row = lossless::spilled_row(patches_[h], V.group, line) + column;
+      u64 patches = patches_[h];
+      if (patches == 0) continue;
+      if (lossless::is_spilled(patches)) {
+        const u16* row = lossless::spilled_row(patches, V.group, line) + column;
 #pragma unroll
         for (int r = 0; r < kLineRegisters; ++r) values.at(h, r) = ptx::load32(row + 8 * r);
         continue;
       }
 #pragma unroll 1
-      for (u64 patches = patches_[h]; patches != 0; patches >>= 16) {
+      do {
         const auto patch = static_cast<u32>(patches);
-        const u32 ahead = (patch & 0x7fe) - lossless::place_of(line, column);
-        const u32 missing = (patch & lossless::kPatchBits) * 0x10001;
-        const u32 half = patch % 2 == 0 ? 0x3254 : 0x7610;
+        const u32 ahead = (patch & lossless::kPlaceMask & ~1U) - lossless::place_of(line, column);
+        const u32 flips = lossless::flips_of(patch) << patch % 2 * 16;
 #pragma unroll
         for (int r = 0; r < kLineRegisters; ++r) {
-          u32& pair = values.at(h, r);
-          pair = ahead == 8 * r ? __byte_perm(pair, words.lanes(h, r) | missing, half) : pair;
+          if (ahead == 8 * r) values.at(h, r) ^= flips;
         }
-      }
+        patches >>= 16;
+      } while (patches != 0);
     }
   }
 
@@ -225,7 +227,7 @@ MPK_DEVICE Fragments fragments_of(const Words<V>& words, Widener<V>& widen, int 
     result.at(i % 2, i / 2) =
         is_narrow(V.type) ? lanes : widen(lanes, i % 2, section * kBlockK + i / 4 * 16);
   }
-  if constexpr (V.format().is_lossless()) widen.patch(result, words, section);
+  if constexpr (V.format().is_lossless()) widen.patch(result, section);
   return result;
 }
 
