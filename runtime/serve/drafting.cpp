@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "runtime/serve/rules.h"
 #include "tasks/sampling/lookup/params.h"
@@ -13,6 +14,8 @@ namespace {
 constexpr double kUnmodelledCost = 0.1;
 /// The tokens that lookup gains, on average, once it has drafted one rightly.
 constexpr double kTokensPerHit = 2;
+/// Rounds of up to this many plain steps go on for a while after lookup has missed.
+constexpr double kCheapRound = 1.25;
 /// A drafter is judged after this many rounds. If it has lost, it rests for this many tokens.
 constexpr int kJudgedRounds = 16;
 constexpr int kRestTokens = 256;
@@ -52,6 +55,14 @@ bool Drafting::lookup_pays(Step& step, double cost) const {
   const auto sequences = static_cast<double>(step.parts.size());
   step.least_hits =
       static_cast<int>(std::min(sequences + 1, std::ceil(sequences * (cost - 1) / kTokensPerHit)));
+  const auto steps_left = [](const Step::Part& part) {
+    return part.sequence->repeats_until - part.sequence->passes.steps;
+  };
+  if (const int steps = std::ranges::min(step.parts | std::views::transform(steps_left));
+      steps > 0 && cost <= kCheapRound) {
+    step.least_hits = 0;
+    step.steps = std::min(step.steps, steps);
+  }
   return std::ranges::count_if(step.parts, is_hit) >= step.least_hits;
 }
 

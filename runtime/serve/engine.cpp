@@ -201,7 +201,7 @@ bool Engine::pass_on(const Chooser& chooser, int step, int row, int id, const On
     ++sequence.passes.steps;
     sequence.passes.drafted += chooser.rows - 1;
   } else {
-    ++sequence.passes.accepted;
+    sequence.count_accepted();
   }
   sequence.marked = tokens_under_marks(sequence) > 1 ? sequence.length() + 1 : -1;
   on_token(sequence, {0, id, sequence.accept(id), logits, logprobs ? &*logprobs : nullptr});

@@ -13,7 +13,7 @@ void Sequence::begin(ServiceRequest turn, int context) {
   request.prompt = std::vector<int>();
   passes = judged = {};
   anchor = length() - 2;
-  plain_until = 0;
+  plain_until = repeats_until = 0;
   cancelled = false;
   error = nullptr;
 }
@@ -24,6 +24,16 @@ Finish Sequence::accept(int token) {
   const bool stops = std::ranges::count(request.stop_tokens, token) > 0;
   left = stops ? 0 : left - 1;
   return stops ? Finish::eos : left == 0 ? Finish::length : Finish::not_yet;
+}
+
+// An edited text goes on a few tokens after each change. Rounds that wait for that cost less than
+// going back to plain steps, which find the text again only one token late.
+void Sequence::count_accepted() {
+  constexpr int kStepsPerToken = 2;
+  constexpr int kMostSteps = 8;
+  ++passes.accepted;
+  repeats_until =
+      std::min(std::max(repeats_until, passes.steps) + kStepsPerToken, passes.steps + kMostSteps);
 }
 
 void Sequence::end_with(std::exception_ptr cause) {

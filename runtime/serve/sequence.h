@@ -49,6 +49,7 @@ struct Sequence {
   int anchor = 0;       ///< The position of the first row that its latest step chose a token after.
   Passes judged;        ///< Those that had been made when its drafter's success was last judged,
   int plain_until = 0;  ///< and the length up to which that keeps it from drafting.
+  int repeats_until = 0;  ///< Up to this many steps, its accepted drafts suggest that more will be.
 
   // The scheduler's.
   int cached = 0;  ///< How many of the tokens have their keys and values in the pages.
@@ -83,6 +84,8 @@ struct Sequence {
   void begin(ServiceRequest turn, int context);
   /// Adds the token that a step chose, and ends the reply if it is the last.
   Finish accept(int token);
+  /// Counts a token that was drafted rightly.
+  void count_accepted();
   void end_with(std::exception_ptr cause);
 };
 

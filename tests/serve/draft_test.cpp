@@ -144,6 +144,15 @@ TEST_CASE_METHOD(Counting, "drafts of every accepted length leave the reply as i
   CHECK(both({.prompt = right, .max_new = 12, .bad_words = {{105, 106}}}).accepted.empty());
 }
 
+TEST_CASE_METHOD(Counting, "rounds go on for a while after a miss, and then stop", "[draft]") {
+  Conversations drafting = load("lookup");
+  // The reply has left the prompt's text for good after 19 tokens.
+  const Heard heard =
+      hear(drafting, drafting.open(), {.prompt = flawed_count(100, {20}), .max_new = 60});
+  CHECK(heard.reply.tokens.back() == 161);
+  CHECK(heard.accepted.count(0) == 8);
+}
+
 TEST_CASE_METHOD(Counting, "several requests draft together in a cache that is too small",
                  "[draft]") {
   const Plan own = plan("");

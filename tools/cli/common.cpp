@@ -47,8 +47,9 @@ void add_model_flags(CLI::App& app, CompileOptions& options) {
   app.add_option("--kv-cache-dtype", options.kv_cache_dtype,
                  "Keep a model's KV cache in half the memory")
       ->type_name("fp8");
-  app.add_flag("!--no-lossless", options.lossless,
-               "Keep a model's bf16 matrices in 16 bits a value, not 12");
+  app.add_flag_callback(
+      "--no-lossless", [&options] { options.lossless = false; },
+      "Keep a model's bf16 matrices in 16 bits a value, not 12");
   app.add_option("--family", options.family, "Read the model's layers from your own family file")
       ->type_name("FILE");
   app.add_option("--base", options.base, "The base checkpoint of a folder with only a LoRA adapter")

@@ -86,6 +86,7 @@ void define_compiler(nb::module_& module) {
            })
       .def_rw("cc", &CompileOptions::cc)
       .def_rw("dims", &CompileOptions::dims)
+      .def_rw("lossless", &CompileOptions::lossless)
       .def_rw("kv_cache_dtype", &CompileOptions::kv_cache_dtype)
       .def_rw("quantize", &CompileOptions::quantize)
       .def_rw("dtype", &CompileOptions::dtype)

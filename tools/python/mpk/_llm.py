@@ -58,6 +58,7 @@ class LLM:
         draft: str | os.PathLike[str] | None = None,
         dtype: Literal["bf16", "f16"] | DType | None = None,
         quantize: Literal["fp8", "fp6", "nvfp4", "mxfp4", "int4"] | None = None,
+        lossless: bool | None = None,
         batch: int | None = None,
         context: int | None = None,
         cache: int | None = None,
@@ -71,7 +72,7 @@ class LLM:
         place = find_device(device)
         sizes = {"batch": batch, "context": context, "cache": cache}
         choices = sizes | {"family": family, "dtype": dtype, "quantize": quantize, "cc": cc}
-        choices |= {"kv_cache_dtype": kv_cache_dtype}
+        choices |= {"kv_cache_dtype": kv_cache_dtype, "lossless": lossless}
         if plan is not None and (fixed := [k for k, v in choices.items() if v is not None]):
             raise InputError(f"a plan has its {fixed[0]} built in, so give only one of the two")
         if not isinstance(memory, int | float) or not 0 < memory <= 1:
@@ -79,6 +80,7 @@ class LLM:
         dims = {"batch": _BATCH} | {name: size for name, size in sizes.items() if size is not None}
         options = options_for(place, dims, cc)
         options.kv_cache_dtype = str(kv_cache_dtype or "")
+        options.lossless = lossless is None or bool(lossless)
         options.quantize = str(quantize or "")
         options.dtype = dtype.name if isinstance(dtype, DType) else str(dtype or "")
         if family is not None:
