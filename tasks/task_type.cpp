@@ -12,6 +12,7 @@ namespace mpk {
   X(attention) \
   X(cast) \
   X(choose) \
+  X(clear) \
   X(combine) \
   X(copy) \
   X(custom) \

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <typeinfo>
@@ -48,7 +49,14 @@ struct Access {
   bool sparse = false;
   /// The task reads these bytes ahead of its event, so no earlier task of the table may write them.
   bool early = false;
+  /// The task reads these bytes of a mailbox ahead of its event. Or it writes them ahead of it, so
+  /// no earlier task may touch them.
+  bool polled = false;
+  bool clears = false;  ///< It writes what an empty mailbox holds.
 };
+
+/// With more rows, polls would bring too many bytes from L2.
+constexpr int kMostPolledRows = 8;
 
 struct TaskType {
   /// Its device code is `mpk::NAME::Task` in tasks/FOLDER/task.cuh.
@@ -66,6 +74,20 @@ struct TaskType {
   void (*run)(const VariantFields&, const Descriptor&);
   /// What the indices that it reads from memory are, for the error when one is out of range.
   std::string_view index_name = "index";
+  /// The variant that does the same but polls its inputs, if there is one.
+  std::optional<VariantFields> (*polling_variant)(const VariantFields&) = nullptr;
+
+  /// For a Variant with a field `polls`, which `CanPoll` allows.
+  template <class Variant, auto CanPoll>
+  [[nodiscard]] consteval TaskType polling() const {
+    TaskType type = *this;
+    type.polling_variant = [](const VariantFields& fields) -> std::optional<VariantFields> {
+      auto variant = from_fields<Variant>(fields);
+      variant.polls = 1;
+      return CanPoll(variant) ? std::optional(to_fields(variant)) : std::nullopt;
+    };
+    return type;
+  }
 };
 
 /// A task type from functions that take its Variant.

@@ -5,6 +5,8 @@ namespace mpk::cost {
 
 /// A hand-off between SMs under load: store, release, poll, load.
 constexpr double kHandOffNs = 2500;
+/// What a reader saves of that by polling the data itself.
+constexpr double kPollingGainNs = 800;
 /// A task's descriptor, first barrier and epilogue.
 constexpr double kTaskNs = 600;
 /// What one SM draws from L2 while all others do too.

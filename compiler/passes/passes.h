@@ -20,6 +20,9 @@ Fused fuse(const Graph& graph, const Machine& machine);
 /// Cuts each wave into tasks.
 Tiled tile(const Graph& graph, const Fused& fused, Machine machine);
 
+/// Lets tasks poll their inputs where that pays, and empties those mailboxes at the table's end.
+Tiled open_mailboxes(Tiled tiled);
+
 struct Placed {
   Table table;
   double estimate_us;

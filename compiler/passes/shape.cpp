@@ -47,7 +47,7 @@ Placed place_fastest(const Graph& graph, const Machine& machine) {
   std::optional<Placed> wide = rows > kNarrowRows ? place_wide(graph, machine) : std::nullopt;
   if (wide && rows >= kSurelyWideRows && 4 * wide->few_rows_us < wide->estimate_us)
     return std::move(*wide);
-  Placed narrow = place(tile(graph, fused, machine));
+  Placed narrow = place(open_mailboxes(tile(graph, fused, machine)));
   return std::move(wide && wide->estimate_us < narrow.estimate_us ? *wide : narrow);
 }
 

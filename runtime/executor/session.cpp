@@ -6,6 +6,7 @@
 #include "runtime/device/capture.h"
 #include "runtime/device/gpu.h"
 #include "runtime/io/fail.h"
+#include "tasks/rowwise/clear/params.h"
 
 namespace mpk {
 namespace {
@@ -31,7 +32,7 @@ Session::Session(Plan plan, const SessionOptions& options, std::shared_ptr<Store
     held_->store = std::make_shared<Store>(std::array{&data});
     check_room(device_,
                held_->store->bytes_of(Buffer::weight) + held_->store->bytes_of(Buffer::state) +
-                   data.table.bytes_of(Buffer::workspace),
+                   data.table.activation_bytes(),
                "the model");
     held_->store->allocate(device_);
   }
@@ -60,6 +61,8 @@ void Session::allocate() {
   held_->constants = lay_out(Buffer::constant);
   held_->counters = lay_out(Buffer::counters);
   held_->workspace = lay_out(Buffer::workspace);
+  held_->mailboxes = lay_out(Buffer::mailbox);
+  held_->mailboxes.fill(clear::kEmpty);
   for (int b = 0; b < std::ssize(buffers_); ++b) {
     const Buffer& buffer = table.buffers[b];
     Operand& operand = buffers_[b];
@@ -127,13 +130,14 @@ void Session::check_no_overlap() const {
   }
 }
 
-/// A run that failed may have left counters halfway.
+/// A run that failed may have left counters halfway, and mailboxes full.
 template <class Action>
 void Session::recovering(const Action& action) try {
   action();
 } catch (const RunError& cause) {
   try {
     held_->counters.fill(0);
+    held_->mailboxes.fill(clear::kEmpty);
   } catch (const RunError&) {
     throw RunError(cause.what());  // After a kernel has been ended by force, every call fails.
   }

@@ -56,7 +56,7 @@ class Session {
     Plan plan;
     std::unique_ptr<Backend> backend;
     std::shared_ptr<Store> store;
-    Memory constants, counters, workspace;
+    Memory constants, counters, workspace, mailboxes;
   };
 
   std::shared_ptr<Resources> held_;

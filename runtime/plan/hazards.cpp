@@ -111,7 +111,9 @@ class Tracker {
     for (const Access& a : table_.accesses_of(task)) {
       const int buffer = table_.operations[task.operation].operands[a.operand];
       const Buffer::Kind kind = table_.buffers[buffer].kind;
-      if (kind != Buffer::output && kind != Buffer::workspace && kind != Buffer::state) continue;
+      if (kind != Buffer::output && kind != Buffer::workspace && kind != Buffer::state &&
+          kind != Buffer::mailbox)
+        continue;
       visit(Region{a.write, buffer, a.row_begin, a.row_end, a.byte_begin, a.byte_end, a.sparse,
                    a.early});
     }

@@ -20,8 +20,9 @@ constexpr int kBufferAlign = 1024;
 struct Buffer {
   /// State is packed as a weight is, but tasks may write it, and it lasts from run to run.
   /// Counters belong to one operation, which finds them at zero and leaves them so, but for
-  /// a tally that only the host reads.
-  enum Kind : int { input, output, weight, workspace, state, constant, counters };
+  /// a tally that only the host reads. A mailbox is an activation that a run finds empty and leaves
+  /// so, which lets its readers see when it has been written: see mailboxes.h.
+  enum Kind : int { input, output, weight, workspace, state, constant, counters, mailbox };
   Kind kind = workspace;
   int tensor = 0;  ///< For an input, an output or a constant, its index among the plan's.
   i64 rows = 0;
@@ -121,6 +122,9 @@ struct Table {
 
   [[nodiscard]] std::vector<Access> accesses_of(const Task& task) const;
   [[nodiscard]] double bytes_of(Buffer::Kind kind) const;
+  [[nodiscard]] double activation_bytes() const {
+    return bytes_of(Buffer::workspace) + bytes_of(Buffer::mailbox);
+  }
   /// The state that is KV caches.
   [[nodiscard]] double cache_bytes() const;
   /// The weights that a run reads whole, which leaves out tables that it only looks rows up in.

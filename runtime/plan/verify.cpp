@@ -6,6 +6,7 @@
 #include "runtime/io/tensor.h"
 #include "runtime/plan/hazards.h"
 #include "runtime/plan/ladder.h"
+#include "runtime/plan/mailboxes.h"
 #include "runtime/plan/packing.h"
 
 namespace mpk {
@@ -57,7 +58,7 @@ void check_buffers(const PlanData& plan) {
   const Table& table = plan.table;
   for (const Buffer& b : table.buffers) {
     bool valid = within(b.rows, 1, kMaxSize) && within(b.pitch, 1, 0xffffffff) &&
-                 within(b.kind, Buffer::input, Buffer::counters);
+                 within(b.kind, Buffer::input, Buffer::mailbox);
     if (b.kind == Buffer::input || b.kind == Buffer::output) {
       const auto& tensors = b.kind == Buffer::input ? plan.inputs : plan.outputs;
       valid = indexes(b.tensor, tensors) && b.rows == rows_of(tensors[b.tensor]) &&
@@ -216,6 +217,7 @@ void verify(const PlanData& plan) {
     check_counter_owners(plan.table);
     check_finishes(plan.table);
     check_order(plan.table);
+    check_mailboxes(plan.table);
   });
 }
 

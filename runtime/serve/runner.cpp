@@ -30,8 +30,8 @@ std::shared_ptr<Store> make_store(const Model& model, Device device, LoadProgres
   double activations = 4.0 * model.limits.samples() * model.limits.vocabulary;
   for (const ModelTable& each : model.tables) {
     const Table& table = plans.emplace_back(&PlanData::of(each.plan))->table;
-    activations += table.bytes_of(Buffer::workspace) +
-                   static_cast<double>(table.tasks.size() * sizeof(Descriptor));
+    activations +=
+        table.activation_bytes() + static_cast<double>(table.tasks.size() * sizeof(Descriptor));
   }
   auto store = std::make_shared<Store>(plans);
   const double weights = store->bytes_of(Buffer::weight);

@@ -36,6 +36,26 @@ MPK_DEVICE u32 load32(const void* address) {
   return value;
 }
 
+/// For memory that another SM may be writing. Each of its values is the old one or the new.
+MPK_DEVICE Bits128 poll128(const void* address) {
+  Bits128 v;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(address)
+               : "memory");
+  return v;
+}
+
+template <int Bytes>
+MPK_DEVICE u32 poll_value(const void* address) {
+  u32 value = 0;
+  asm volatile("ld.relaxed.gpu.global.u%2 %0, [%1];"
+               : "=r"(value)
+               : "l"(address), "n"(8 * Bytes)
+               : "memory");
+  return value;
+}
+
 MPK_DEVICE u32 load16(const void* address) {
   u32 value = 0;
   asm volatile("ld.global.u16 %0, [%1];" : "=r"(value) : "l"(address) : "memory");

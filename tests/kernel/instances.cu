@@ -18,6 +18,7 @@
 #include "tasks/moe/dispatch/task.cuh"
 #include "tasks/moe/route/task.cuh"
 #include "tasks/rowwise/cast/task.cuh"
+#include "tasks/rowwise/clear/task.cuh"
 #include "tasks/rowwise/copy/task.cuh"
 #include "tasks/rowwise/delay/task.cuh"
 #include "tasks/rowwise/embedding/task.cuh"
@@ -158,5 +159,6 @@ using PlanWorker = AllTasks<kPlanConfig>;
 using EmulatingWorker =
     AllTasks<Config{TaskSet::ampere, 0, 81920, 49152, 0, 8192, 64, 3, 1, 0, NarrowMma::all}>;
 #include "runtime/kernel/emulated_entry.cuh"
+#include "runtime/kernel/lossless_entry.cuh"
 #include "runtime/kernel/pack_entry.cuh"
 #include "runtime/kernel/quantise_entry.cuh"

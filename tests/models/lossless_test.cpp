@@ -44,7 +44,7 @@ TEST_CASE("a model packs into three quarters of its bytes, and gives the same lo
 
 TEST_CASE("a matrix that packs badly stays plain", "[lossless]") {
   Model model(kPackableSizes);
-  const std::string name = "model.layers.1.mlp.up_proj.weight";
+  const std::string name = "model.layers.1.self_attn.o_proj.weight";
   HostTensor& matrix = model.tensor(name);
   const Doubles values = to_doubles(matrix);
   matrix =

@@ -47,6 +47,20 @@ TEST_CASE("the verifier rejects bad regions") {
   check_has(verdict([](PlanData& p) { p.config.scratch_bytes = 0; }), "more shared memory");
 }
 
+TEST_CASE("the verifier rejects a poll that could see an old value") {
+  const Plan plan = compile_text(mailbox_cases().front().json, host_options(5));
+  const auto verdict_on = [&](const std::function<void(Table&)>& change) {
+    return error_of(
+        [&] { verify(PlanData::of(altered(plan, [&](PlanData& p) { change(p.table); }))); });
+  };
+  check_has(verdict_on([](Table& table) { --table.tasks.back().tile.columns; }),
+            "is not left empty");
+  check_has(verdict_on([](Table& table) {
+              table.buffers[table.operations.back().operands[0]].kind = Buffer::workspace;
+            }),
+            "it is no mailbox");
+}
+
 TEST_CASE("the verifier rejects unknown kinds") {
   check_has(verdict([](PlanData& p) { p.table.buffers.back().kind = Buffer::Kind{32}; }),
             "malformed");

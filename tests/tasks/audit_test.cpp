@@ -54,6 +54,7 @@ std::vector<GraphCase> every_type_cases() {
           wide_product_cases().front(),
           prompt_attention_cases().front(),
           small_layer_cases()[1],
+          mailbox_cases().front(),
           mqa_cases().front()};
 }
 

@@ -25,20 +25,19 @@ double read_limit_us(const PlanData& plan) {
 
 void print_json(const PlanData& plan) {
   const Table& table = plan.table;
-  fmt::print("{}\n",
-             to_text({{"name", plan.name},
-                      {"cc", plan.cc},
-                      {"sms", table.workers},
-                      {"task_set", to_string(plan.config.task_set)},
-                      {"shared_memory_bytes", shared_bytes(plan.config)},
-                      {"steps", table.operations.size()},
-                      {"tasks", table.tasks.size()},
-                      {"events", table.events.size()},
-                      {"weight_bytes", static_cast<i64>(table.bytes_of(Buffer::weight))},
-                      {"state_bytes", static_cast<i64>(table.bytes_of(Buffer::state))},
-                      {"activation_bytes", static_cast<i64>(table.bytes_of(Buffer::workspace))},
-                      {"estimate_us", plan.estimate_us},
-                      {"read_limit_us", read_limit_us(plan)}}));
+  fmt::print("{}\n", to_text({{"name", plan.name},
+                              {"cc", plan.cc},
+                              {"sms", table.workers},
+                              {"task_set", to_string(plan.config.task_set)},
+                              {"shared_memory_bytes", shared_bytes(plan.config)},
+                              {"steps", table.operations.size()},
+                              {"tasks", table.tasks.size()},
+                              {"events", table.events.size()},
+                              {"weight_bytes", static_cast<i64>(table.bytes_of(Buffer::weight))},
+                              {"state_bytes", static_cast<i64>(table.bytes_of(Buffer::state))},
+                              {"activation_bytes", static_cast<i64>(table.activation_bytes())},
+                              {"estimate_us", plan.estimate_us},
+                              {"read_limit_us", read_limit_us(plan)}}));
 }
 
 void print_summary(const PlanData& plan) {
@@ -52,7 +51,7 @@ void print_summary(const PlanData& plan) {
   fmt::print("events         {}\n", table.events.size());
   fmt::print("memory         {} of weights, {} of state, {} of activations\n",
              byte_count(table.bytes_of(Buffer::weight)), byte_count(table.bytes_of(Buffer::state)),
-             byte_count(table.bytes_of(Buffer::workspace)));
+             byte_count(table.activation_bytes()));
   fmt::print("read limit     {:.1f} us at this rung's typical {} GB/s\n", read_limit_us(plan),
              rung.gigabytes_per_second);
 }

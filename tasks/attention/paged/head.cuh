@@ -10,6 +10,8 @@ namespace mpk::attention {
 
 struct Part {
   ptx::Bits128 half[2];
+
+  [[nodiscard]] MPK_DEVICE const auto& polled() const { return half; }
 };
 
 template <Variant V>
@@ -43,9 +45,11 @@ class HeadLanes {
   /// Among those of one pass.
   [[nodiscard]] MPK_DEVICE int own_head() const { return own_head_; }
 
+  template <bool Polls = false>
   [[nodiscard]] MPK_DEVICE Part load(const char* head, bool exists) const {
     if (!exists || !has_chunk()) return {};
     const auto load_half = [&](const char* first) {
+      if constexpr (Polls) return ptx::poll128(first);
       return V.padded() ? ptx::load_some(first, own_values()) : ptx::load128(first);
     };
     if constexpr (V.rotary_size != 0)

@@ -52,17 +52,23 @@ void add_cache_accesses(const Variant& v, bool write, bool early, i64 first, i64
                                        first * v.width(), end * v.width()));
     access.sparse = true;
     access.early = early;
+    access.polled = v.polls && write;
   }
 }
 
 namespace {
+
+bool can_poll(const Variant& v) {
+  return i64{v.sequences} * v.sequence_rows <= kMostPolledRows && !v.ragged_rows && !v.waits &&
+         !v.padded();
+}
 
 bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
   const Share share = Share::of(tile);
   return accepts_shape(v, share.heads, scalars) && within(v.least_pages, 1 << 23) &&
          within(v.most_splits, kMaxSplits) && share.first_sequence < v.sequences &&
          tile.row == share.tile(v).row && tile.rows == share.tile(v).rows &&
-         share.turn < share.turns && share.head < share.heads;
+         share.turn < share.turns && share.head < share.heads && (!v.polls || can_poll(v));
 }
 
 Footprint footprint(const Variant& v) {
@@ -78,6 +84,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
     Access access = tile_access(operand, write, type, tile, head * count * v.head_size,
                                 (head + 1) * count * v.head_size, !v.padded());
     access.sparse = write;
+    access.polled = v.polls && !write;
     return access;
   };
   const i64 first = share.first_sequence;
@@ -165,6 +172,7 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, run>(
-    "attention", "attention/paged", "position, page or row start");
+                                      "attention", "attention/paged", "position, page or row start")
+                                      .polling<Variant, can_poll>();
 
 }  // namespace mpk::attention

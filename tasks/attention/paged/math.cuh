@@ -54,6 +54,7 @@ class Math {
       release<kTeams>(stage);
     }
     softmax.finish();
+    if constexpr (V.polls) pipe.await_inputs();  // Others may have been reading what it overwrites.
     if constexpr (kSumsAlone) {
       store_own(softmax, task, me);
     } else {

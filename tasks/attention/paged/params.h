@@ -91,6 +91,7 @@ struct Variant {
   int rotary_size;  ///< If it is not 0, RoPE turns only this many values of a head.
   int cache_only;   ///< It has no new keys: the caches hold those of its rows already.
   int fp8_cache;    ///< kKeyCache holds the codes of both keys and values: see fp8.cuh.
+  int polls;        ///< Its queries, keys and values are mailboxes.
 
   /// Whether a query at `position` attends to the key at `token`.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool sees(int position, int token, u32 window) const {
@@ -205,7 +206,7 @@ struct Variant {
 };
 MPK_FIELDS(Variant, type, head_size, group, sequence_rows, sequences, ragged_rows, waits,
            least_pages, most_splits, norm, rope, output, both_ways, skips_first, scale_bits, sinks,
-           plus_one, value_norm, rotary_size, cache_only, fp8_cache);
+           plus_one, value_norm, rotary_size, cache_only, fp8_cache, polls);
 
 /// The rows of one sequence that are live.
 struct Run {

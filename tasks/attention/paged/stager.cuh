@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tasks/attention/paged/head.cuh"
+#include "tasks/pipeline/mailbox.cuh"
 
 namespace mpk::attention {
 
@@ -26,18 +27,16 @@ class Stager {
     constexpr int kPasses = ceil_div(V.shared_queries(), kPassHeads);
     constexpr int kBatch = lesser(kPasses, 2);
     Pipe::wait(Pipe::control().granted, stage);
-    pipe.await_inputs();
+    if constexpr (!V.polls) pipe.await_inputs();
 #pragma unroll 1
     for (int pass = 0; pass < kPasses; pass += kBatch) {
       const auto line = [&](int i) { return (pass + i) * kPassHeads + lanes_.own_head(); };
       const auto query = [&](int i) { return item_.first_query + first + line(i); };
       Part parts[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        parts[i] = lanes_.load(
-            head_of(kQueries, query(i) / V.group, item_.head * V.group + query(i) % V.group),
-            first + line(i) < item_.queries(constant<V>()));
-      }
+      receive<V.polls != 0>(pipe, task_, parts, [&](int i) {
+        return load(kQueries, query(i) / V.group, item_.head * V.group + query(i) % V.group,
+                    first + line(i) < item_.queries(constant<V>()));
+      });
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         lanes_.put(transform(parts[i], query(i) / V.group), stage.address, kWarpQueries, line(i),
@@ -58,9 +57,12 @@ class Stager {
       const int page = appends ? load_integer(task_.operands[kPages],
                                               item_.table_row(task_.scalars[kTablePages], token))
                                : 0;
-      if (start == 0) pipe.await_inputs();
-      Part key = lanes_.load(head_of(kKeys, first + line, item_.head), line < count);
-      Part value = lanes_.load(head_of(kValues, first + line, item_.head), line < count);
+      if (!V.polls && start == 0) pipe.await_inputs();
+      Part parts[2];
+      receive<V.polls != 0>(pipe, task_, parts, [&](int i) {
+        return load(i == 0 ? kKeys : kValues, first + line, item_.head, line < count);
+      });
+      auto& [key, value] = parts;
       key = transform(key, first + line);
       if constexpr (V.value_norm) value = lanes_.normalise_value(value);
       lanes_.move_nan_to_key(key, value);
@@ -78,8 +80,9 @@ class Stager {
   }
 
  private:
-  [[nodiscard]] MPK_DEVICE const char* head_of(int operand, int row, int head) const {
-    return task_.operands[operand].row(item_.row + row) + head * V.head_size * 2;
+  [[nodiscard]] MPK_DEVICE Part load(int operand, int row, int head, bool exists) const {
+    return lanes_.template load<V.polls != 0>(
+        task_.operands[operand].row(item_.row + row) + head * V.head_size * 2, exists);
   }
 
   [[nodiscard]] MPK_DEVICE Part transform(const Part& part, int row) const {

@@ -4,6 +4,7 @@
 
 #include "tasks/gemm/linear/epilogue.cuh"
 #include "tasks/gemm/linear/product.cuh"
+#include "tasks/pipeline/mailbox.cuh"
 
 namespace mpk::linear {
 
@@ -22,14 +23,14 @@ class Epilogue<true, C, V> {
     char* output;
     char* exact;
     float bias[kSides];
+    const char* residual_address;
     float residual;
   };
 
  public:
   MPK_DEVICE Epilogue(const Pipe& pipe, const Descriptor& task, Thread me)
-      : me_(me), scale_(task), rows_(kWgmma ? task.tile.rows : V.batch_tile) {
+      : pipe_(pipe), me_(me), scale_(task), rows_(kWgmma ? task.tile.rows : V.batch_tile) {
     const Tile tile = task.tile;
-    const char* residuals[kOwn] = {};
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       Result& result = results_[i];
@@ -47,7 +48,8 @@ class Epilogue<true, C, V> {
       };
       result.output = address(kOutput, V.output, tile.slice * task.scalars[kSliceStride]);
       if constexpr (V.exact_output) result.exact = address(kExactOutput, DType::f32, 0);
-      if constexpr (V.residual != kAbsent) residuals[i] = address(kResidual, V.residual, 0);
+      if constexpr (V.residual != kAbsent)
+        result.residual_address = address(kResidual, V.residual, 0);
 #pragma unroll
       for (int side = 0; side < (V.bias ? kSides : 0); ++side) {
         const int line = tile.column + result.line + side * kRowGroup;
@@ -56,10 +58,10 @@ class Epilogue<true, C, V> {
       }
     }
     if constexpr (V.residual != kAbsent) {
-      pipe.await_inputs();
+      if constexpr (!V.polls) pipe.await_inputs();
 #pragma unroll
-      for (int i = 0; i < kOwn; ++i) {
-        if (results_[i].exists) results_[i].residual = load_element<V.residual>(residuals[i], 0);
+      for (Result& result : results_) {
+        if (result.exists) result.residual = load_residual(result);
       }
     }
   }
@@ -69,6 +71,8 @@ class Epilogue<true, C, V> {
       shared_squares(me_.warp / 4, me_.lane) = squares;
     share(sums);
     Pipe::sync_math();
+    if constexpr (V.polls)
+      pipe_.await_inputs();  // Others may have been reading what it overwrites.
 #pragma unroll
     for (const Result& result : results_) {
       if (!result.exists) continue;
@@ -78,13 +82,24 @@ class Epilogue<true, C, V> {
       const auto side = [&](int s) {
         return gather(result.row, result.line + s * kRowGroup) * scale + result.bias[s];
       };
-      const float value = finish<V>(side(0), side(kSides - 1), result.residual);
+      const bool was_late = V.polls && V.residual != kAbsent && isnan(result.residual);
+      const float value =
+          finish<V>(side(0), side(kSides - 1), was_late ? load_residual(result) : result.residual);
       store_element<V.output>(result.output, 0, value);
       if constexpr (V.exact_output) store_element<DType::f32>(result.exact, 0, value);
     }
   }
 
  private:
+  static MPK_DEVICE float load_residual(const Result& result) {
+    if constexpr (V.residual == kAbsent) {
+      return 0;
+    } else {
+      return V.polls ? poll_element<V.residual>(result.residual_address)
+                     : load_element<V.residual>(result.residual_address, 0);
+    }
+  }
+
   static MPK_DEVICE float& partial(u32 group, u32 row, u32 line) {
     return Pipe::scratch()[(group * V.batch_tile + row) * V.partial_pitch() + line];
   }
@@ -115,6 +130,7 @@ class Epilogue<true, C, V> {
     return sums[0] + sums[1];
   }
 
+  const Pipe& pipe_;
   Thread me_;
   NormScale<V> scale_;
   u32 rows_;

@@ -20,7 +20,13 @@ bool exists_wide(const Variant& v) {
          (v.gathers == 0 || (!v.packed_input && !v.packed_output));
 }
 
+bool can_poll(const Variant& v) {
+  return is_half(v.type) && v.batch_tile <= kMostPolledRows && !v.wide && !v.unaligned &&
+         !v.norms_inputs() && v.gathers == 0;
+}
+
 bool exists(const Variant& v) {
+  if (v.polls && !can_poll(v)) return false;
   if (!has_valid_types(v) || v.gathers < 0 || !v.gate.is_valid()) return false;
   if (v.takes_turns && (v.wide || !is_half(v.type) || v.batch_tile > kMaxTurnRows)) return false;
   if (v.wide) return exists_wide(v);
@@ -96,6 +102,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   for (Access& access : all) {
     const bool in_pairs = access.operand == kResidual || (access.write && access.alignment < 16);
     if (v.wide && !v.odd_width && in_pairs) access.alignment *= 2;
+    access.polled = v.polls && (access.operand == kInput || access.operand == kResidual);
   }
   return all;
 }
@@ -106,6 +113,7 @@ constexpr auto kAcceptsAlone = [](const Variant& v, const Tile& tile,
 };
 
 extern const TaskType kTaskType =
-    task_type_of<Variant, kAcceptsAlone, footprint, accesses, run_on_host>("linear", "gemm/linear");
+    task_type_of<Variant, kAcceptsAlone, footprint, accesses, run_on_host>("linear", "gemm/linear")
+        .polling<Variant, can_poll>();
 
 }  // namespace mpk::linear

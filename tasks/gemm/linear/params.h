@@ -81,6 +81,7 @@ struct Variant {
   int zero_points;  ///< Integer weights have one beside each of their `scales`.
   Gate gate;        ///< If it is gated.
   int takes_turns;  ///< See `splits_k`.
+  int polls;        ///< Its input and its residual are mailboxes.
 
   /// A fused norm's scale, 1 / RMS, is known only once the whole row has been read. In bf16 it
   /// multiplies the finished sums. In f16 a small input times its gain would underflow, so the
@@ -216,7 +217,7 @@ struct Variant {
 MPK_FIELDS(Variant, type, batch_tile, weight_rows, stage_blocks, unaligned, norm, bias, gated,
            residual, output, exact_output, weights, scales, group, line_scales, input_scales,
            input_group, scaled, gathers, wide, packed_input, packed_output, odd_width, plus_one,
-           zero_points, gate, takes_turns);
+           zero_points, gate, takes_turns, polls);
 
 /// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
 /// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.

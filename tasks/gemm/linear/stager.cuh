@@ -6,6 +6,7 @@
 
 #include "tasks/common/elements.cuh"
 #include "tasks/gemm/linear/rows.cuh"
+#include "tasks/pipeline/mailbox.cuh"
 
 namespace mpk::linear {
 
@@ -28,7 +29,8 @@ class Stager<false, C, V> {
 
  public:
   MPK_DEVICE Stager(const Descriptor& task, int lane)
-      : lane_(lane),
+      : task_(task),
+        lane_(lane),
         input_(task.operands[kInput].row(V.gathers ? 0 : task.tile.row)),
         gain_(task.operands[kGain].row(0)),
         pitch_(task.operands[kInput].pitch),
@@ -57,9 +59,9 @@ class Stager<false, C, V> {
                       int first, int count, Publish publish) const {
     if constexpr (kAtOnce > 1) {
       Chunks chunks[kAtOnce];
-      pipe.await_inputs();
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) chunks[i] = fetch(first + i * kStagerWarps, 0, 0);
+      if constexpr (!V.polls) pipe.await_inputs();
+      receive<V.polls != 0>(pipe, task_, chunks,
+                            [&](int i) { return fetch(first + i * kStagerWarps, 0, 0); });
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         if (i > 0 && first + i * kStagerWarps >= count) break;
@@ -72,15 +74,17 @@ class Stager<false, C, V> {
       }
     } else {
       const Stage stage = stages[first];
-      pipe.await_inputs();
+      if constexpr (!V.polls) pipe.await_inputs();
 #pragma unroll 1
       for (int row = 0; row < V.batch_tile; row += kRows) {
         float squares[kRowsPerLane] = {};
 #pragma unroll
         for (int chunk = 0; chunk < kChunks; chunk += kBatch) {
-          Chunks chunks = fetch(first, row, chunk);
+          Chunks chunks[1];
+          receive<V.polls != 0>(pipe, task_, chunks,
+                                [&](int /*i*/) { return fetch(first, row, chunk); });
           if (chunk == 0) Pipe::wait(Pipe::control().granted, stage);
-          put(chunks, stage, row, chunk, squares);
+          put(chunks[0], stage, row, chunk, squares);
         }
         note_squares(stage, row, squares);
       }
@@ -92,6 +96,8 @@ class Stager<false, C, V> {
   struct Chunks {
     ptx::Bits128 values[kBatch];
     ptx::Bits128 gains[kBatch];
+
+    [[nodiscard]] MPK_DEVICE const auto& polled() const { return values; }
   };
 
   // Lines count rows first and then sections. A lane's chunk c lies in line 4 c + lane / 8, and
@@ -127,7 +133,7 @@ class Stager<false, C, V> {
     const char* source = input_ + u64{row} * pitch_ + i64{column} * 2;
     // Otherwise every chunk's offset is computed ahead of the loop, and held in registers.
     const u32 pitch = ptx::opaque(pitch_);
-    Chunks chunks;
+    Chunks chunks{};
 #pragma unroll
     for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
       const int line = 4 * (first + i);
@@ -137,11 +143,11 @@ class Stager<false, C, V> {
         from =
             input_ + u64{gathered(row + row_of(line))} * pitch + i64{column + column_of(line)} * 2;
       chunks.values[i] = inside && row_of(line) < rows_left
-                             ? load(from, columns_left - column_of(line))
+                             ? load_values(from, columns_left - column_of(line))
                              : ptx::Bits128{};
       if (V.norm && (i == 0 || row_of(line) == 0)) {
-        chunks.gains[i] = inside ? load(gain_ + i64{column} * 2 + column_of(line) * 2,
-                                        columns_left - column_of(line))
+        chunks.gains[i] = inside ? load_gains(gain_ + i64{column} * 2 + column_of(line) * 2,
+                                              columns_left - column_of(line))
                                  : ptx::Bits128{};
       } else if (V.norm) {
         chunks.gains[i] = chunks.gains[i - 1];
@@ -170,6 +176,12 @@ class Stager<false, C, V> {
 
   static MPK_DEVICE ptx::Bits128 load(const char* first, int count) {
     return V.unaligned ? ptx::load_some(first, count) : ptx::load128(first);
+  }
+  static MPK_DEVICE ptx::Bits128 load_values(const char* first, int count) {
+    return V.polls ? ptx::poll128(first) : load(first, count);
+  }
+  static MPK_DEVICE ptx::Bits128 load_gains(const char* first, int count) {
+    return V.polls ? ptx::load128_cached(first) : load(first, count);
   }
 
   static MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains,
@@ -206,6 +218,7 @@ class Stager<false, C, V> {
     }
   }
 
+  const Descriptor& task_;
   int lane_;
   const char* input_;
   const char* gain_;

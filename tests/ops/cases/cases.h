@@ -22,6 +22,9 @@ std::vector<GraphCase> lossless_cases();
 /// and those on a wide worker.
 std::vector<GraphCase> wide_lossless_cases();
 
+/// Chains of layers that are long enough for their tasks to poll.
+std::vector<GraphCase> mailbox_cases();
+
 struct AttentionShape {
   int head_size, group, key_heads;
   int sequences, rows;  ///< Rows of each sequence.
