@@ -14,8 +14,6 @@ namespace {
 constexpr double kUnmodelledCost = 0.1;
 /// The tokens that lookup gains, on average, once it has drafted one rightly.
 constexpr double kTokensPerHit = 2;
-/// Rounds of up to this many plain steps go on for a while after lookup has missed.
-constexpr double kCheapRound = 1.25;
 /// A drafter is judged after this many rounds. If it has lost, it rests for this many tokens.
 constexpr int kJudgedRounds = 16;
 constexpr int kRestTokens = 256;
@@ -58,8 +56,10 @@ bool Drafting::lookup_pays(Step& step, double cost) const {
   const auto steps_left = [](const Step::Part& part) {
     return part.sequence->repeats_until - part.sequence->passes.steps;
   };
-  if (const int steps = std::ranges::min(step.parts | std::views::transform(steps_left));
-      steps > 0 && cost <= kCheapRound) {
+  // Rounds that find nothing may cost one plain step in all.
+  const int too_dear = std::max(0, kMostRoundsAfterMiss - static_cast<int>(1 / (cost - 1)));
+  if (const int steps = std::ranges::min(step.parts | std::views::transform(steps_left)) - too_dear;
+      steps > 0) {
     step.least_hits = 0;
     step.steps = std::min(step.steps, steps);
   }

@@ -30,10 +30,9 @@ Finish Sequence::accept(int token) {
 // going back to plain steps, which find the text again only one token late.
 void Sequence::count_accepted() {
   constexpr int kStepsPerToken = 2;
-  constexpr int kMostSteps = 8;
   ++passes.accepted;
-  repeats_until =
-      std::min(std::max(repeats_until, passes.steps) + kStepsPerToken, passes.steps + kMostSteps);
+  repeats_until = std::min(std::max(repeats_until, passes.steps) + kStepsPerToken,
+                           passes.steps + kMostRoundsAfterMiss);
 }
 
 void Sequence::end_with(std::exception_ptr cause) {

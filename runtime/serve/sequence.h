@@ -18,6 +18,9 @@ struct ServiceRequest : Request {
   std::string cache_salt = {};  ///< Only requests with the same one share pages.
 };
 
+/// With lookup, that follow the last accepted draft.
+constexpr int kMostRoundsAfterMiss = 8;
+
 /// What a reply has cost.
 struct Passes {
   int steps = 0;  ///< Of the model, the prompt's included.

@@ -58,6 +58,23 @@ constexpr linear::Variant kIntegers{.type = f16,
                                     .group = 128,
                                     .zero_points = 1};
 
+constexpr linear::Variant kLossless{.type = bf16,
+                                    .batch_tile = 2,
+                                    .weight_rows = 32,
+                                    .stage_blocks = 2,
+                                    .residual = f32,
+                                    .output = bf16,
+                                    .weights = bf16,
+                                    .group = 192,
+                                    .polls = 1};
+constexpr linear::Variant kManyLossless{.type = bf16,
+                                        .batch_tile = 64,
+                                        .weight_rows = 64,
+                                        .stage_blocks = 1,
+                                        .output = bf16,
+                                        .weights = bf16,
+                                        .group = 128};
+
 constexpr linear::Variant kGated{
     .type = bf16,
     .batch_tile = 1,
@@ -80,7 +97,8 @@ template <Config C>
 using AllTasks = Worker<
     C, linear::Task<C, linear::Variant{bf16, 1, 32, 4, 0, 1, 1, 1, f32, bf16, 1}>,
     linear::Task<C, linear::Variant{f16, 64, 96, 1, 1, 0, 0, 0, f16, f32, 0}>,
-    linear::Task<C, kBlockScaled>, linear::Task<C, kIntegers>,
+    linear::Task<C, kBlockScaled>, linear::Task<C, kIntegers>, linear::Task<C, kLossless>,
+    linear::Task<C, kManyLossless>, clear::Task<C, clear::Variant{}>,
     grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 2, 64, 4, 4, kWidened}>,
     grouped::Task<C, grouped::Variant{grouped::kScheduled, 8, 32, 64, 4, 2, kFp8}>,
     grouped::Task<C, grouped::Variant{grouped::kRouted, 8, 2, 64, 4, 4, kGated, f32, 1}>,

@@ -114,6 +114,7 @@ TEST_CASE("the audit catches a narrowed declaration, in every task type", "[audi
     for (const GraphCase& graph : every_type_cases()) audit.add(graph);
     for (const std::string& type : types_with_twins()) {
       CAPTURE(type, write);
+      if (!write && type == "clear") continue;  // It reads nothing.
       check_has(audit.faults[type], write ? "writes bytes" : "reads ");
     }
   }
