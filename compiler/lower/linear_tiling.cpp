@@ -34,6 +34,13 @@ bool size_stage(linear::Variant& v, int depth, const Machine& machine) {
   return true;
 }
 
+bool fits(const linear::Variant& v) {
+  // Beside weights that are being widened, the registers hold no more of a fold's sums.
+  const bool spills = v.weights != kAbsent && is_half(v.type) && v.fold() > 1 && v.mma_blocks() > 4;
+  return v.fits_registers() && !spills &&
+         (!v.takes_turns || v.scratch_bytes() <= kLinearScratchBytes);
+}
+
 /// The time that a worker's math takes for one step of a stage.
 double step_ns(const linear::Variant& v) {
   const linear::Format format = v.format();
@@ -112,8 +119,7 @@ LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine)
                                 v.weights != kAbsent && is_half(v.type);
     for (v.takes_turns = 0; v.takes_turns <= (may_take_turns ? 1 : 0); ++v.takes_turns) {
       for (v.weight_rows = group; v.weight_rows <= 4 * linear::kMmaRows; v.weight_rows += group) {
-        if (v.fits_registers() && (!v.takes_turns || v.scratch_bytes() <= kLinearScratchBytes))
-          try_slices(v);
+        if (fits(v)) try_slices(v);
       }
     }
   }

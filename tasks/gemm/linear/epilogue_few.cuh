@@ -23,13 +23,16 @@ class Epilogue<true, C, V> {
     char* output;
     char* exact;
     float bias[kSides];
-    const char* residual_address;
     float residual;
   };
 
  public:
   MPK_DEVICE Epilogue(const Pipe& pipe, const Descriptor& task, Thread me)
-      : pipe_(pipe), me_(me), scale_(task), rows_(kWgmma ? task.tile.rows : V.batch_tile) {
+      : pipe_(pipe),
+        task_(task),
+        me_(me),
+        scale_(task),
+        rows_(kWgmma ? task.tile.rows : V.batch_tile) {
     const Tile tile = task.tile;
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
@@ -48,8 +51,6 @@ class Epilogue<true, C, V> {
       };
       result.output = address(kOutput, V.output, tile.slice * task.scalars[kSliceStride]);
       if constexpr (V.exact_output) result.exact = address(kExactOutput, DType::f32, 0);
-      if constexpr (V.residual != kAbsent)
-        result.residual_address = address(kResidual, V.residual, 0);
 #pragma unroll
       for (int side = 0; side < (V.bias ? kSides : 0); ++side) {
         const int line = tile.column + result.line + side * kRowGroup;
@@ -60,8 +61,8 @@ class Epilogue<true, C, V> {
     if constexpr (V.residual != kAbsent) {
       if constexpr (!V.polls) pipe.await_inputs();
 #pragma unroll
-      for (Result& result : results_) {
-        if (result.exists) result.residual = load_residual(result);
+      for (int i = 0; i < kOwn; ++i) {
+        if (results_[i].exists) results_[i].residual = load_residual(me.index() + i * kMathThreads);
       }
     }
   }
@@ -74,7 +75,8 @@ class Epilogue<true, C, V> {
     if constexpr (V.polls)
       pipe_.await_inputs();  // Others may have been reading what it overwrites.
 #pragma unroll
-    for (const Result& result : results_) {
+    for (int i = 0; i < kOwn; ++i) {
+      const Result& result = results_[i];
       if (!result.exists) continue;
       const float scale =
           V.norms_sums() ? scale_(shared_squares(0, result.row) + shared_squares(1, result.row))
@@ -83,20 +85,23 @@ class Epilogue<true, C, V> {
         return gather(result.row, result.line + s * kRowGroup) * scale + result.bias[s];
       };
       const bool was_late = V.polls && V.residual != kAbsent && isnan(result.residual);
-      const float value =
-          finish<V>(side(0), side(kSides - 1), was_late ? load_residual(result) : result.residual);
+      const float value = finish<V>(
+          side(0), side(kSides - 1),
+          was_late ? load_residual(ptx::opaque(me_.index()) + i * kMathThreads) : result.residual);
       store_element<V.output>(result.output, 0, value);
       if constexpr (V.exact_output) store_element<DType::f32>(result.exact, 0, value);
     }
   }
 
  private:
-  static MPK_DEVICE float load_residual(const Result& result) {
+  [[nodiscard]] MPK_DEVICE float load_residual(u32 index) const {
     if constexpr (V.residual == kAbsent) {
       return 0;
     } else {
-      return V.polls ? poll_element<V.residual>(result.residual_address)
-                     : load_element<V.residual>(result.residual_address, 0);
+      const u32 column = static_cast<u32>(task_.tile.column) / kSides + index % kColumns;
+      const char* address = task_.operands[kResidual].row(output_row<V>(task_, index / kColumns)) +
+                            u64{column} * size_of(V.residual);
+      return V.polls ? poll_element<V.residual>(address) : load_element<V.residual>(address, 0);
     }
   }
 
@@ -131,6 +136,7 @@ class Epilogue<true, C, V> {
   }
 
   const Pipe& pipe_;
+  const Descriptor& task_;
   Thread me_;
   NormScale<V> scale_;
   u32 rows_;
