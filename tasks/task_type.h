@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <optional>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <typeinfo>
@@ -74,17 +74,17 @@ struct TaskType {
   void (*run)(const VariantFields&, const Descriptor&);
   /// What the indices that it reads from memory are, for the error when one is out of range.
   std::string_view index_name = "index";
-  /// The variant that does the same but polls its inputs, if there is one.
-  std::optional<VariantFields> (*polling_variant)(const VariantFields&) = nullptr;
+  /// The variant that would do the same but poll its inputs. `accepts` says whether it exists.
+  VariantFields (*polling_variant)(const VariantFields&) = nullptr;
 
-  /// For a Variant with a field `polls`, which `CanPoll` allows.
-  template <class Variant, auto CanPoll>
+  /// `Polls` gives the field of a Variant that makes it poll.
+  template <class Variant, auto Polls = &Variant::polls>
   [[nodiscard]] consteval TaskType polling() const {
     TaskType type = *this;
-    type.polling_variant = [](const VariantFields& fields) -> std::optional<VariantFields> {
+    type.polling_variant = [](const VariantFields& fields) {
       auto variant = from_fields<Variant>(fields);
-      variant.polls = 1;
-      return CanPoll(variant) ? std::optional(to_fields(variant)) : std::nullopt;
+      std::invoke(Polls, variant) = 1;
+      return to_fields(variant);
     };
     return type;
   }

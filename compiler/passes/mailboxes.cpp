@@ -29,15 +29,16 @@ Polling find_polling(const Table& table) {
   for (const auto& [number, operations] : users) {
     TaskVariant variant = table.variants[number];
     const TaskType& type = *variant.type;
-    const auto fields =
-        type.polling_variant != nullptr ? type.polling_variant(variant.fields) : std::nullopt;
-    if (!fields) continue;
+    if (type.polling_variant == nullptr) continue;
+    variant.fields = type.polling_variant(variant.fields);
     std::set<int> mailboxes;
     bool is_safe = true;
     for (const int index : operations) {
       const Operation& operation = table.operations[index];
-      for (const Access& access :
-           type.accesses(*fields, table.tasks[operation.first_task].tile, operation.scalars)) {
+      const Tile& tile = table.tasks[operation.first_task].tile;
+      is_safe &= type.accepts(variant.fields, tile, operation.scalars);
+      if (!is_safe) break;
+      for (const Access& access : type.accesses(variant.fields, tile, operation.scalars)) {
         if (!access.polled) continue;
         is_safe &= histories.may_poll(index, access);
         const int buffer = operation.operands[access.operand];
@@ -46,7 +47,6 @@ Polling find_polling(const Table& table) {
       }
     }
     if (!is_safe || mailboxes.empty()) continue;
-    variant.fields = *fields;
     polling.variants[number] = variant;
     polling.mailboxes.merge(mailboxes);
     polling.operations += static_cast<int>(operations.size());

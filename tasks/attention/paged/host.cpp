@@ -173,6 +173,6 @@ void run(const Variant& v, const Descriptor& task) {
 
 extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, run>(
                                       "attention", "attention/paged", "position, page or row start")
-                                      .polling<Variant, can_poll>();
+                                      .polling<Variant>();
 
 }  // namespace mpk::attention

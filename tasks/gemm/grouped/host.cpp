@@ -15,7 +15,7 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          v.lines % (p.gated ? 16 : 8) == 0 && (v.form == kScheduled) == (p.gathers != 0) &&
          (v.form == kRouted ? v.choice().is_valid() && !p.wide : !v.shares_input) &&
          !p.packed_input && !p.packed_output && (!p.wide || v.slices() == 1) &&
-         scalars[linear::kLastRow] == v.rows - 1 && !v.product.polls &&
+         scalars[linear::kLastRow] == v.rows - 1 && (!p.polls || v.form == kRouted) &&
          linear::accepts(p, {.depth = v.blocks}, scalars) && within(v.slices(), 64) &&
          v.most_items() < kMaxItems && linear::covers_width(p, v.lines, scalars);
 }
@@ -71,9 +71,12 @@ void run(const Variant& v, const Descriptor& task) {
   }
 }
 
+int& polls(Variant& v) { return v.product.polls; }
+
 }  // namespace
 
 extern const TaskType kTaskType = task_type_of<Variant, accepts, footprint, accesses, run>(
-    "grouped", "gemm/grouped", "a group's count or end of");
+                                      "grouped", "gemm/grouped", "a group's count or end of")
+                                      .polling<Variant, polls>();
 
 }  // namespace mpk::grouped

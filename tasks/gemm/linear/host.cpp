@@ -114,6 +114,6 @@ constexpr auto kAcceptsAlone = [](const Variant& v, const Tile& tile,
 
 extern const TaskType kTaskType =
     task_type_of<Variant, kAcceptsAlone, footprint, accesses, run_on_host>("linear", "gemm/linear")
-        .polling<Variant, can_poll>();
+        .polling<Variant>();
 
 }  // namespace mpk::linear

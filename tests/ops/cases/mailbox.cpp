@@ -17,7 +17,8 @@ std::vector<GraphCase> mailbox_cases() {
   };
   return {deep_case("mlp_stack", stack(3), 5, 2),
           losslessly(deep_case("mlp_stack", stack(1), 132, 1)),
-          deep_case("mlp_stack", stack(8), 7, 8), deep_case("qwen3", {{"layers", 4}}, 7, 2)};
+          deep_case("mlp_stack", stack(8), 7, 8), deep_case("qwen3", {{"layers", 4}}, 7, 2),
+          deep_case("qwen3_moe", {{"layers", 4}, {"batch", 1}, {"sequences", 1}}, 7, 1)};
 }
 
 }  // namespace mpk::test
