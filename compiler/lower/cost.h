@@ -19,6 +19,8 @@ constexpr double kBarrierNs = 50;
 /// Preparing narrow weights for a warpgroup's MMA, and each 8 rows of inputs that they then meet.
 constexpr double kWidenNs = 10;
 constexpr double kMmaNs = 1.5;
+/// How much longer that takes where both warpgroups widen the same weights, from NVFP4 at 16 rows.
+constexpr double kWidenedTwice = 4;
 /// Issuing one asynchronous copy, whatever its size.
 constexpr double kCopyNs = 50;
 /// How far above its even share of the bandwidth one SM can get, with its bytes in flight capped.

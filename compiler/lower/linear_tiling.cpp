@@ -35,8 +35,11 @@ bool size_stage(linear::Variant& v, int depth, const Machine& machine) {
 }
 
 bool fits(const linear::Variant& v) {
-  // Beside weights that are being widened, the registers hold no more of a fold's sums.
-  const bool spills = v.weights != kAbsent && is_half(v.type) && v.fold() > 1 && v.mma_blocks() > 4;
+  // Beside weights that are being widened, the registers hold no more sums of a fold, and no more
+  // tiles' headers.
+  const bool spills =
+      (v.weights != kAbsent && is_half(v.type) && v.fold() > 1 && v.mma_blocks() > 4) ||
+      (v.format().is_lossless() && v.mma_tiles() > 3);
   return v.fits_registers() && !spills &&
          (!v.takes_turns || v.scratch_bytes() <= kLinearScratchBytes);
 }
@@ -44,13 +47,13 @@ bool fits(const linear::Variant& v) {
 /// The time that a worker's math takes for one step of a stage.
 double step_ns(const linear::Variant& v) {
   const linear::Format format = v.format();
-  const double warpgroups = v.splits_k() ? 1 : 2;
   if (format.codes == kAbsent) {
+    const double warpgroups = v.splits_k() ? 1 : 2;
     // Each warpgroup reads both operands of each of its MMAs from shared memory.
     const double lines = v.mma_tiles() * (linear::kMmaRows + 8.0 * v.mma_blocks());
     return warpgroups * lines * linear::kLineBytes / cost::kSharedBytesPerNs;
   }
-  return warpgroups * v.mma_tiles() * format.sections() * 4 *
+  return (v.splits_k() ? 1 : cost::kWidenedTwice) * v.mma_tiles() * format.sections() * 4 *
          (cost::kWidenNs + cost::kMmaNs * v.mma_blocks());
 }
 
