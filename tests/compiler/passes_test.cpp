@@ -44,7 +44,13 @@ TEST_CASE("each all-to-all dependency is one event") {
   CHECK(table_of("mlp").events.size() == 1);
   CHECK(table_of("diamond").events.size() == 1);
   CHECK(table_of("mlp_gate_up").events.empty());
-  CHECK(table_of("mlp_stack").events.size() == 71);
+  // The other events are those of the tasks that empty its mailboxes.
+  const Table stack = table_of("mlp_stack");
+  std::set<int> waits;
+  for (const Task& task : stack.tasks) {
+    if (task.operation < 72 && task.wait != kNoEvent) waits.insert(task.wait);
+  }
+  CHECK(waits.size() == 71);
 }
 
 TEST_CASE("activation memory does not grow with depth") {

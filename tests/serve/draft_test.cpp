@@ -151,7 +151,7 @@ TEST_CASE_METHOD(Counting, "rounds go on for a while after a miss, and then stop
       hear(drafting, drafting.open(), {.prompt = flawed_count(100, {20}), .max_new = 60});
   CHECK(heard.reply.tokens.back() == 161);
   CAPTURE(heard.accepted);
-  CHECK(heard.accepted.count(0) > 0);
+  CHECK(heard.accepted.contains(0));
   CHECK(heard.accepted.count(0) <= kMostRoundsAfterMiss);
 }
 
