@@ -202,9 +202,7 @@ class Widener<V, DType::bf16> {
         const u32 ahead = (patch & lossless::kPlaceMask & ~1U) - lossless::place_of(line, column);
         const u32 flips = lossless::flips_of(patch) << patch % 2 * 16;
 #pragma unroll
-        for (int r = 0; r < kLineRegisters; ++r) {
-          if (ahead == 8 * r) values.at(h, r) ^= flips;
-        }
+        for (int r = 0; r < kLineRegisters; ++r) values.at(h, r) ^= ahead == 8 * r ? flips : 0;
         patches >>= 16;
       } while (patches != 0);
     }
