@@ -19,7 +19,7 @@ class Stager<false, C, V> {
   static constexpr int kSections = V.format().sections();
   /// Moved in one pass. Unaligned rows take eight times the loads, and their addresses as
   /// registers.
-  static constexpr int kRows = lesser(V.batch_tile, V.unaligned ? 8 : 64 >> kSections / 2);
+  static constexpr int kRows = lesser(V.batch_tile, V.unaligned ? 8 : kSections == 1 ? 64 : 16);
   static constexpr int kWeightK = V.format().block_k();
   static constexpr int kLines = V.stage_blocks * kSections * kRows;
   static constexpr int kChunks = ceil_div(kLines, 4);  // For each lane.
