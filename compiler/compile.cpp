@@ -42,6 +42,8 @@ Target choose_target(const CompileOptions& options) {
 void refuse_model_options(const CompileOptions& options) {
   if (!options.quantize.empty() || !options.kv_cache_dtype.empty())
     fail("only a checkpoint can be quantised; a graph declares its own types");
+  if (options.lossless.has_value())
+    fail(R"(only a checkpoint takes --lossless; a graph's weights each declare "lossless")");
   if (!options.dtype.empty() || !options.family.empty() || !options.base.empty() ||
       !options.draft.empty())
     fail(

@@ -85,7 +85,17 @@ std::string without_sampler(const Recipe& recipe) {
   return to_text(graph);
 }
 
+/// From version 2 on, a plan has the same tables as today's, and all that tuning chose.
+Plan compile_again(const PlanRecord& record) {
+  StoredTable table(record);
+  table.description.at("stage_weight_bytes").get_to(table.recipe.target.rung.stage_weight_bytes);
+  return compile(table.recipe);
+}
+
 Plan upgrade(const PlanRecords& plan) {
+  if (plan.version > 1)
+    return plan.records.size() == 1 ? compile_again(plan.records[0])
+                                    : read_model(plan.records, compile_again);
   const std::vector<StoredTable> tables(plan.records.begin(), plan.records.end());
   const StoredTable& first = tables.front();
   if (tables.size() == 1) return compile(first.tuned());

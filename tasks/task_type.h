@@ -22,8 +22,9 @@ struct Footprint {
   /// The instructions that it uses where they exist. Its Task then has `mma_agrees`.
   NarrowMma narrow_mma = NarrowMma::none;
   WorkerShape shape = WorkerShape::any;
-  /// It is done with each stage before it waits for the next, so the ring needs one fewer.
+  /// It holds no stage while it waits for one past the next, so the ring needs one fewer.
   bool holds_one_stage = false;
+  bool keeps_registers = false;  ///< Its stagers would spill if they gave some to the math.
 
   [[nodiscard]] int ring_bytes(TaskSet set) const {
     return stage_bytes * (least_stages(set) - (holds_one_stage ? 1 : 0));

@@ -65,11 +65,10 @@ std::string worker_source(std::string_view name, Config config,
 }
 
 /// A model's weights load through its first table, which chooses one token for each slot of marks.
-bool may_quantise(const PlanData& plan) {
+bool loads_a_model(const PlanData& plan) {
   const auto marks = std::ranges::find(plan.states, port::kMarks, &TensorInfo::name);
   return plan.config.loops != 0 && marks != plan.states.end() && marks->shape[0] == plan.batch() &&
-         plan.outputs.front().shape.size() == 1 &&
-         std::ranges::any_of(plan.weights, is_narrow, &TensorInfo::dtype);
+         plan.outputs.front().shape.size() == 1;
 }
 
 std::string kernel_source(const PlanData& plan) {
@@ -79,9 +78,12 @@ std::string kernel_source(const PlanData& plan) {
   }
   if (std::ranges::count(plan.table.packings, Packing::matrix, &Packing::layout) > 0)
     includes.insert("#include \"runtime/kernel/pack_entry.cuh\"\n");
-  if (std::ranges::any_of(plan.table.packings, &linear::Format::is_lossless, &Packing::format))
+  // A drafter's weights may be lossless where the model's are not.
+  if (loads_a_model(plan) ||
+      std::ranges::any_of(plan.table.packings, &linear::Format::is_lossless, &Packing::format))
     includes.insert("#include \"runtime/kernel/lossless_entry.cuh\"\n");
-  if (may_quantise(plan)) includes.insert("#include \"runtime/kernel/quantise_entry.cuh\"\n");
+  if (loads_a_model(plan) && std::ranges::any_of(plan.weights, is_narrow, &TensorInfo::dtype))
+    includes.insert("#include \"runtime/kernel/quantise_entry.cuh\"\n");
   const std::string source =
       fmt::format("#include \"runtime/kernel/worker.cuh\"\n{}{}using namespace mpk;\n{}",
                   fmt::join(includes, ""), custom_source(plan.custom),

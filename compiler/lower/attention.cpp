@@ -53,7 +53,10 @@ void add_tasks(const attention::Variant& v, int key_heads, double item_ns, Table
                                      .heads = key_heads,
                                      .turn = turn,
                                      .turns = turns};
-        builder.add_task(share.tile(v), item_ns * static_cast<double>(ceil_div(blocks, turns)));
+        // Turns past the blocks have work only when a history is split. So that the others' SMs
+        // are the last to get the next operation's tasks, those count for more.
+        const double rounds = turn < blocks ? static_cast<double>(ceil_div(blocks, turns)) : 0.5;
+        builder.add_task(share.tile(v), item_ns * rounds);
       }
     }
   }
@@ -95,13 +98,22 @@ i64 AttentionWork::sharing_rows(std::span<const Value> values) const {
   return sequence_rows(values[result], values[positions]);
 }
 
+int AttentionWork::key_heads(std::span<const Value> values) const {
+  return static_cast<int>(columns_of(values[key_cache])) / query.head_size /
+         (value_cache == kNoValue ? 2 : 1);
+}
+
+int AttentionWork::eager_tasks(std::span<const Value> values) const {
+  // Each loads its history and works out its rotation while it waits.
+  return static_cast<int>(rows_of(values[positions])) * key_heads(values);
+}
+
 void AttentionWork::tile(std::span<const Work* const> /*wave*/, TableBuilder& builder) const {
   const Value& shape = builder.value(result);
   const auto rows = static_cast<int>(rows_of(shape));
   const auto heads = static_cast<int>(columns_of(shape)) / query.head_size;
   const bool is_fp8 = value_cache == kNoValue;
-  const auto key_heads =
-      static_cast<int>(columns_of(builder.value(key_cache))) / query.head_size / (is_fp8 ? 2 : 1);
+  const int key_heads = this->key_heads(builder.values());
   const ValueId starts = builder.value(positions).row_starts;
   const auto is_written = [&](ValueId id) {
     return id != kNoValue && !builder.value(id).is_settled();

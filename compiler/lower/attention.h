@@ -23,6 +23,8 @@ struct AttentionWork final : Work {
     return present({query.input, key.input, value, key_cache, value_cache, positions, pages});
   }
   [[nodiscard]] i64 sharing_rows(std::span<const Value> values) const override;
+  [[nodiscard]] int eager_tasks(std::span<const Value> values) const override;
+  [[nodiscard]] int key_heads(std::span<const Value> values) const;
   void tile(std::span<const Work* const> wave, TableBuilder& builder) const override;
 };
 

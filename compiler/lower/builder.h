@@ -19,6 +19,7 @@ constexpr i64 kNarrowRows = 128;
 struct Uses {
   bool added = false;     ///< Some work adds it as its residual.
   bool packable = false;  ///< All its readers would have it packed.
+  int eager_tasks = 0;    ///< Of its readers.
 };
 
 struct Tiled {
@@ -52,6 +53,8 @@ class TableBuilder {
   [[nodiscard]] const Value& value(ValueId id) const { return values_[id]; }
 
   [[nodiscard]] std::span<const Value> values() const { return values_; }
+
+  [[nodiscard]] const Uses& uses(ValueId id) const { return uses_[id]; }
 
   /// A value in its own type, to read or write. Absent for kNoValue.
   Stored stored(ValueId id);

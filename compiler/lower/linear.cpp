@@ -11,6 +11,8 @@
 namespace mpk {
 namespace {
 
+constexpr int kMostFusedNormRows = 32;
+
 void add_tasks(const LinearProblem& problem, const LinearTiling& tiling, int lines,
                TableBuilder& builder) {
   const linear::Variant& v = tiling.variant;
@@ -42,11 +44,13 @@ LinearWork LinearWork::of(const Layer& layer, Lowering& lowering) {
   work.input = layer["input"];
   work.main = {layer["weight"], layer["bias"], 0};
   work.residual = layer["residual"];
-  // A fused norm costs no hand-off, even where other layers need the normalised values too. In f16
-  // each task reads its rows twice, which pays only for a few. A wide worker copies its inputs as
-  // they are.
-  const bool fuses = type == DType::bf16 || (rows_of(lowering.value(work.input)) <= kStagerSums &&
-                                             lowering.value(layer["weight"]).shape.size() == 2);
+  // A fused norm costs no hand-off, even where other layers need the normalised values too. But
+  // each task repeats it, and in f16 reads its rows twice. A wide worker copies its inputs as they
+  // are.
+  const i64 rows = rows_of(lowering.value(work.input));
+  const bool is_stack = lowering.value(layer["weight"]).shape.size() > 2;
+  const bool fuses = type == DType::bf16 ? is_stack || rows <= kMostFusedNormRows
+                                         : !is_stack && rows <= kStagerSums;
   const auto* norm = lowering.producer<NormWork>(work.input);
   if (const ValueId order = lowering.value(layer["weight"]).order; order != kNoValue) {
     work.input = reorder(lowering, work.input, order, type, "the input of " + layer.label);
@@ -216,6 +220,8 @@ void LinearWork::tile(std::span<const Work* const> wave, TableBuilder& builder) 
   for (size_t i = 0; i < wave.size(); ++i) {
     problem.lines.push_back(members.emplace_back(&member(i))->lines(builder));
     problem.gated |= member(i).gated();
+    problem.eager_readers =
+        std::max(problem.eager_readers, builder.uses(member(i).result).eager_tasks);
   }
   if (tile_wide(members, builder)) return;
   const LinearTiling tiling = choose_tiling(problem, builder.machine());

@@ -14,47 +14,59 @@ namespace {
 constexpr int kStagerLines = 64;
 
 /// Sets the stage's length, or returns false if even the shortest does not fit.
-bool size_stage(linear::Variant& v, int depth, const Machine& machine) {
+bool size_stage(linear::Variant& v, int depth, bool norm, const Machine& machine) {
   const Rung& rung = machine.rung;
-  const int most_bytes =
-      (rung.shared_bytes - kReservedBytes - machine.more_scratch) / least_stages(rung.task_set);
+  const int most_bytes = (rung.shared_bytes - kReservedBytes - machine.more_scratch) /
+                         least_stages(v.widens() ? TaskSet::ampere : rung.task_set);
+  // The stages of narrow weights come in larger steps, and the loader could not keep up with those
+  // that fall far short.
+  const int most_codes = rung.stage_weight_bytes + (v.widens() ? rung.stage_weight_bytes / 4 : 0);
+  const int most_lines =
+      kStagerLines * (v.widens() && v.batch_tile > 8 && !norm ? kStageShares : 1);
   const int fold = v.fold();
   v.stage_blocks = fold;
   if (v.stage_bytes() > most_bytes) return false;
   for (linear::Variant next = v;; v = next) {
     next.stage_blocks += fold;
     if (next.stage_blocks > linear::kMaxStageBlocks || next.stage_bytes() > most_bytes ||
-        next.stage_blocks * v.weight_rows * v.format().code_bytes() > rung.stage_weight_bytes ||
-        next.stage_blocks * v.format().sections() * v.batch_tile > kStagerLines) {
+        next.stage_blocks * v.weight_rows * v.format().code_bytes() > most_codes ||
+        next.stage_blocks * v.format().sections() * v.batch_tile > most_lines) {
       break;
     }
   }
-  // The last stage is padded to full length, so share the blocks out evenly.
-  v.stage_blocks = round_up(ceil_div(depth, ceil_div(depth, v.stage_blocks)), fold);
+  // The last stage is padded to full length, so share the blocks out evenly. Warpgroups that widen
+  // get as many stages each.
+  const int stages = round_up(ceil_div(depth, v.stage_blocks), v.widens() && v.splits_k() ? 2 : 1);
+  v.stage_blocks = round_up(ceil_div(depth, stages), fold);
   return true;
 }
 
 bool fits(const linear::Variant& v) {
   // Beside weights that are being widened, the registers hold no more sums of a fold, and no more
-  // tiles' headers.
-  const bool spills =
-      (v.weights != kAbsent && is_half(v.type) && v.fold() > 1 && v.mma_blocks() > 4) ||
-      (v.format().is_lossless() && v.mma_tiles() > 3);
-  return v.fits_registers() && !spills &&
-         (!v.takes_turns || v.scratch_bytes() <= kLinearScratchBytes);
+  // tiles' headers. A warp's tile that straddles two steps of a fold needs the most.
+  const int most_sums = v.weight_rows % 16 == 0 ? 6 : 4;
+  const bool spills = v.widens() && (v.mma_tiles() > 3 ||
+                                     (v.fold() > 1 && v.mma_tiles() * v.mma_blocks() > most_sums));
+  return v.fits_registers() && !spills && v.scratch_bytes() <= kLinearScratchBytes;
 }
 
-/// The time that a worker's math takes for one step of a stage.
-double step_ns(const linear::Variant& v) {
+/// The time that a worker's math takes for a task of this many blocks.
+double product_ns(const linear::Variant& v, int blocks) {
   const linear::Format format = v.format();
   if (format.codes == kAbsent) {
     const double warpgroups = v.splits_k() ? 1 : 2;
     // Each warpgroup reads both operands of each of its MMAs from shared memory.
     const double lines = v.mma_tiles() * (linear::kMmaRows + 8.0 * v.mma_blocks());
-    return warpgroups * lines * linear::kLineBytes / cost::kSharedBytesPerNs;
+    return warpgroups * blocks / v.fold() * lines * linear::kLineBytes / cost::kSharedBytesPerNs;
   }
-  return (v.splits_k() ? 1 : cost::kWidenedTwice) * v.mma_tiles() * format.sections() * 4 *
-         (cost::kWidenNs + cost::kMmaNs * v.mma_blocks());
+  const int stages = blocks / v.stage_blocks;
+  const double stage_ns =
+      cost::kWidenedStageNs + v.steps() * v.mma_tiles() * format.sections() * 4 *
+                                  (cost::kWidenNs + cost::kMmaNs * v.mma_blocks());
+  if (!v.splits_k()) return 2 * stages * stage_ns;
+  // A last stage has the SM to itself.
+  const double sums_ns = v.takes_turns ? cost::kTurnSumNs * v.batch_tile * v.weight_rows : 0;
+  return (stages + stages % 2 * cost::kLoneStageShare) * stage_ns + sums_ns;
 }
 
 /// Sets the tiling's `task_ns`, and returns the whole wave's time.
@@ -68,27 +80,35 @@ double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machin
   }
   const double row_tiles = ceil_div(problem.rows, v.batch_tile);
   const double rounds = std::ceil(tasks * row_tiles * tiling.slices / machine.workers);
-  const double blocks = round_up(tiling.slice_blocks, v.stage_blocks);
-  const double weight_bytes = blocks * v.weight_rows * v.format().line_bytes();
-  const double input_bytes =
-      blocks * std::min(v.batch_tile, problem.rows) * v.format().sections() * linear::kLineBytes;
+  const int blocks = round_up(tiling.slice_blocks, v.stage_blocks);
+  const double weight_bytes = 1.0 * blocks * v.weight_rows * v.format().line_bytes();
+  const double input_bytes = 1.0 * blocks * std::min(v.batch_tile, problem.rows) *
+                             v.format().sections() * linear::kLineBytes;
 
   // Tiles of rows share one read of the weights from memory.
   const double bandwidth = machine.rung.gigabytes_per_second;
   const double share = bandwidth / std::min(machine.workers, machine.rung.sms);
-  const double stream_ns = std::max(weight_bytes / row_tiles / (share * cost::kBandwidthHeadroom),
-                                    blocks * cost::kCopyNs);
-  const double math_ns = cost::kTaskNs + std::max(blocks / v.fold() * step_ns(v),
-                                                  (weight_bytes + input_bytes) /
-                                                      std::max(cost::kL2BytesPerNs, 1.5 * share));
+  const double stream_ns =
+      std::max(weight_bytes / row_tiles / (share * cost::kBandwidthHeadroom),
+               std::max(blocks * cost::kCopyNs,
+                        v.widens() ? cost::kLoadStageNs * blocks / v.stage_blocks : 0));
+  const double math_ns =
+      cost::kTaskNs +
+      std::max(product_ns(v, blocks),
+               (weight_bytes + input_bytes) / std::max(cost::kStagedBytesPerNs, 1.5 * share));
   tiling.task_ns = std::max(stream_ns, math_ns);
 
-  double total = std::max(rounds * tiling.task_ns,
-                          lines * problem.blocks * v.format().line_bytes() / bandwidth) +
-                 cost::kExposedShare * rounds * math_ns;
+  double total =
+      std::max(rounds * tiling.task_ns,
+               lines * problem.blocks * v.format().line_bytes() / bandwidth) +
+      cost::kExposedShare * rounds * (math_ns + (v.widens() ? product_ns(v, blocks) : 0));
+  if (v.widens()) total += cost::kFirstLineNs * v.section_offset(v.steps(), 0) / linear::kLineBytes;
+  if (tasks * row_tiles + problem.eager_readers > machine.workers && problem.eager_readers > 0)
+    total += cost::kLateReaderNs;
   if (tiling.slices > 1) {
     const double partial_bytes = 4 * lines * problem.rows * tiling.slices;
-    total += cost::kHandOffNs + 2 * partial_bytes / (cost::kL2BytesPerNs * machine.workers);
+    total += cost::kHandOffNs + cost::kTaskNs +
+             partial_bytes / (cost::kPartialBytesPerNs * machine.workers);
   }
   return total;
 }
@@ -107,23 +127,27 @@ LinearTiling choose_tiling(const LinearProblem& problem, const Machine& machine)
     for (int slices = 1; slices <= most_slices; ++slices) {
       LinearTiling tiling{v, slices, ceil_div(problem.blocks, slices), 0};
       if (ceil_div(problem.blocks, tiling.slice_blocks) != slices) continue;
-      if (!size_stage(tiling.variant, tiling.slice_blocks, machine)) continue;
+      if (!size_stage(tiling.variant, tiling.slice_blocks, problem.norm, machine)) continue;
       if (const double ns = estimate(tiling, problem, machine); ns < best_ns) {
         best = tiling;
         best_ns = ns;
       }
     }
   };
+  const auto try_folds = [&](linear::Variant v) {
+    if (fits(v)) try_slices(v);
+    if (!v.widens() || !v.splits_k() || v.weight_rows % linear::kMmaRows == 0) return;
+    for (v.widened_fold = 2; v.widened_fold <= 8 && fits(v); v.widened_fold *= 2) try_slices(v);
+  };
   linear::Variant v = problem.types;
   for (v.batch_tile =
            lesser<int>(widest, std::bit_floor<u32>(kStagerLines / v.format().sections()));
        v.batch_tile <= widest; v.batch_tile *= 2) {
-    const bool may_take_turns = v.batch_tile > 8 && v.batch_tile <= linear::kMaxTurnRows &&
-                                v.weights != kAbsent && is_half(v.type);
+    const bool may_take_turns =
+        v.batch_tile > 8 && v.batch_tile <= linear::kMaxTurnRows && v.widens();
     for (v.takes_turns = 0; v.takes_turns <= (may_take_turns ? 1 : 0); ++v.takes_turns) {
-      for (v.weight_rows = group; v.weight_rows <= 4 * linear::kMmaRows; v.weight_rows += group) {
-        if (fits(v)) try_slices(v);
-      }
+      for (v.weight_rows = group; v.weight_rows <= 4 * linear::kMmaRows; v.weight_rows += group)
+        try_folds(v);
     }
   }
   return best;

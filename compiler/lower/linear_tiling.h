@@ -19,6 +19,7 @@ struct LinearProblem {
   bool norm = false;
   bool gated = false;
   std::vector<int> lines;  ///< Each matrix's packed rows.
+  int eager_readers = 0;   ///< Tasks that start sooner if they are left workers of their own.
 };
 
 struct LinearTiling {

@@ -44,6 +44,9 @@ class Work {
     return kNoValue;
   }
 
+  /// Its tasks that start sooner on a worker which has no share in their inputs.
+  [[nodiscard]] virtual int eager_tasks(std::span<const Value> /*values*/) const { return 0; }
+
   /// Adds the operations of a wave, whose first member this is.
   virtual void tile(std::span<const Work* const> wave, TableBuilder& builder) const = 0;
 

@@ -182,6 +182,7 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   set_capacity(options.dims, model.context, graph["dims"]);
   const std::string settings = to_text(load_settings(family, model.tensors, model.shared));
   int window = 0;
+  bool lossless = false;
   // What follows, here and in the slicer, edits the graph and relies on its form.
   const LoadSettings loading =
       in_context((options.family.empty() ? folder : options.family).string(), [&] {
@@ -189,10 +190,11 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
         const Graph plain = read_graph(to_text(graph), {});
         check_logits(plain);
         window = window_of(plain);
+        lossless = options.lossless.value_or(packing_pays(plain));
         return LoadSettings(settings);
       });
   set_window_cache(options.dims, window, graph["dims"]);
-  if (options.lossless) declare_lossless(graph["weights"]);
+  if (lossless) declare_lossless(graph["weights"]);
 
   if (has_weights(base) || claims_quantisation(base)) {
     const Checkpoint checkpoint = open_checkpoint(folder, options.base, loading);
@@ -200,7 +202,7 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
     if (checkpoint.is_quantised() && !options.quantize.empty())
       fail("{} is quantised already", base.string());
     consult_weights(checkpoint, graph);
-    if (options.lossless) keep_bad_matrices_plain(checkpoint, graph);
+    if (lossless) keep_bad_matrices_plain(checkpoint, graph);
   }
   if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
   if (!options.kv_cache_dtype.empty())
@@ -209,7 +211,7 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   ImportedModel imported{to_text(graph), settings};
   imported.drafter = choose_drafter(family, folder, base, options.draft, imported.graph);
   if (imported.drafter) {
-    if (options.lossless) declare_lossless(imported.drafter->declarations["weights"]);
+    if (lossless) declare_lossless(imported.drafter->declarations["weights"]);
     Json both = parse_json(settings);
     both[kDraftSettings] = imported.drafter->settings;
     imported.settings = to_text(both);

@@ -1,9 +1,13 @@
 // Chooses the matrices of a model that are packed in 12 bits a value.
 #pragma once
 
+#include "compiler/graph/graph.h"
 #include "runtime/checkpoint/checkpoint.h"
 
 namespace mpk {
+
+/// Whether a model's products gain more by a quarter fewer bytes than restoring those costs them.
+bool packing_pays(const Graph& graph);
 
 /// Marks each matrix among a graph's `weights` as lossless, unless it says otherwise itself.
 void declare_lossless(Json& weights);

@@ -19,6 +19,7 @@ Config configure(const Table& table, const Rung& rung, bool wide) {
     const Footprint needs = variant.type->footprint(variant.fields);
     config.scratch_bytes = std::max(config.scratch_bytes, round_up(needs.scratch_bytes, 16));
     config.note_floats = std::max(config.note_floats, needs.note_floats);
+    if (needs.keeps_registers) config.keeps_registers = 1;
   }
   config.ring_bytes = (rung.shared_bytes - shared_bytes(config)) / kStageAlign * kStageAlign;
   if (wide) {  // Its hand-offs are few, so nothing need hold its stream back.

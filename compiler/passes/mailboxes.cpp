@@ -35,15 +35,14 @@ Polling find_polling(const Table& table) {
     bool is_safe = true;
     for (const int index : operations) {
       const Operation& operation = table.operations[index];
-      const Tile& tile = table.tasks[operation.first_task].tile;
+      const Tile& tile = table.tasks[operation.first_task + operation.tasks - 1].tile;
       is_safe &= type.accepts(variant.fields, tile, operation.scalars);
       if (!is_safe) break;
       for (const Access& access : type.accesses(variant.fields, tile, operation.scalars)) {
         if (!access.polled) continue;
         is_safe &= histories.may_poll(index, access);
         const int buffer = operation.operands[access.operand];
-        if (!access.write && table.buffers[buffer].kind == Buffer::workspace)
-          mailboxes.insert(buffer);
+        if (table.buffers[buffer].kind == Buffer::workspace) mailboxes.insert(buffer);
       }
     }
     if (!is_safe || mailboxes.empty()) continue;

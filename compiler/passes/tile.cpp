@@ -9,8 +9,10 @@ Tiled tile(const Graph& graph, const Fused& fused, Machine machine) {
     for (const auto& work : wave) {
       if (work->takes_scratch()) machine.more_scratch = more_scratch_for(machine.rung);
       for (const ValueId id : work->added()) uses[id] = {.added = true};
-      for (const ValueId id : work->all_reads(fused.values))
+      for (const ValueId id : work->all_reads(fused.values)) {
         uses[id].packable &= id == work->packable_input(fused.values);
+        uses[id].eager_tasks = std::max(uses[id].eager_tasks, work->eager_tasks(fused.values));
+      }
     }
   }
   TableBuilder builder(graph, fused.values, fused.outputs, std::move(uses), machine);

@@ -142,6 +142,7 @@ void merge_module(const std::string& module, const LoraTensors& parts, const Ada
     result.dtype = DType::bf16;
   }
   found->second = {result, [read, update, result] { return updated(read(), update, result); }};
+  if (is_float(base.info.dtype)) found->second.peek = base.peek;
 }
 
 /// Without the part that one of PEFT's wrappers adds to it.

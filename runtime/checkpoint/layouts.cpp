@@ -57,6 +57,11 @@ HostTensor reciprocals(const HostTensor& tensor) {
 
 }  // namespace
 
+LazyTensor LazyTensor::of(const HostTensor& tensor) {
+  return {tensor.info, [data = tensor.data] { return data; },
+          [tensor](i64 i) { return get_element(tensor.info.dtype, tensor.data.get(), i); }};
+}
+
 void add_tensor(LazyTensors& tensors, const std::string& name, LazyTensor tensor) {
   tensor.info.name = name;
   if (!tensors.emplace(name, std::move(tensor)).second)

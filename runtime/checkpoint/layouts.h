@@ -34,11 +34,10 @@ constexpr std::array<Companion, 4> kCompanions{{{kScalesSuffix, "scales"},
 struct LazyTensor {
   TensorInfo info;
   std::function<std::shared_ptr<const char[]>()> data;
-  bool is_as_stored = false;  ///< So reading a part of it costs only that part.
+  /// An element, or one much like it, at little cost. It means nothing for a narrow tensor.
+  std::function<float(i64)> peek = [](i64) { return 0.F; };
 
-  static LazyTensor of(const HostTensor& tensor) {
-    return {tensor.info, [data = tensor.data] { return data; }, true};
-  }
+  static LazyTensor of(const HostTensor& tensor);
   [[nodiscard]] HostTensor read() const { return {info, data()}; }
 };
 

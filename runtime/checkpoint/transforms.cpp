@@ -24,14 +24,19 @@ LazyTensor stack_of(const std::string& name, const std::map<int, LazyTensor>& me
   }
   if (info.shape == Shape{1}) info.shape.assign(name.ends_with(kTensorScaleSuffix) ? 0 : 2, 1);
   info.shape.insert(info.shape.begin(), std::ssize(members));
-  return {info, [members, bytes = info.bytes()] {
+  const auto peek = [members, each = static_cast<i64>(info.elements() / members.size())](i64 i) {
+    return members.at(static_cast<int>(i / each)).peek(i % each);
+  };
+  return {info,
+          [members, bytes = info.bytes()] {
             std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(bytes);
             for (char* next = data.get(); const auto& [number, member] : members) {
               const HostTensor tensor = member.read();
               next = std::ranges::copy(tensor.bytes(), next).out;
             }
             return data;
-          }};
+          },
+          peek};
 }
 
 /// The axis that counts a linear's outputs.
@@ -50,15 +55,22 @@ LazyTensor part_of(const LazyTensor& whole, size_t axis, const std::vector<i64>&
          type_and_shape(info));
   info.shape[axis] = info.shape[axis] / period * runs[part];
   const i64 unit = by_element ? size_of(info.dtype) : row_bytes(info);
-  const i64 offset = std::reduce(runs.begin(), runs.begin() + part) * unit;
-  return {info, [whole, offset, length = runs[part] * unit, stride = period * unit,
-                 bytes = static_cast<i64>(info.bytes())] {
+  const i64 before = std::reduce(runs.begin(), runs.begin() + part);
+  const i64 each = by_element ? 1 : columns_of(info);
+  const auto peek = [whole, first = before * each, length = runs[part] * each,
+                     stride = period * each](i64 i) {
+    return whole.peek(first + i / length * stride + i % length);
+  };
+  return {info,
+          [whole, offset = before * unit, length = runs[part] * unit, stride = period * unit,
+           bytes = static_cast<i64>(info.bytes())] {
             const std::shared_ptr<const char[]> from = whole.data();
             std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(bytes);
             for (i64 run = 0; run < bytes / length; ++run)
               std::copy_n(from.get() + offset + run * stride, length, data.get() + run * length);
             return data;
-          }};
+          },
+          peek};
 }
 
 /// A scale for a whole matrix serves each part. Others have a row for each row, or for each block.
@@ -123,7 +135,13 @@ LazyTensor transposed(const HostTensor& tensor) {
         quote(info.name), type_and_shape(info));
   }
   std::swap(info.shape.end()[-2], info.shape.back());
-  return {info, [from = tensor.data, info] {
+  const auto peek = [tensor, rows = info.shape.end()[-2], columns = info.shape.back()](i64 i) {
+    const i64 row = i / columns;
+    return get_element(tensor.info.dtype, tensor.data.get(),
+                       (row / rows * columns + i % columns) * rows + row % rows);
+  };
+  return {info,
+          [from = tensor.data, info] {
             std::shared_ptr<char[]> data = std::make_unique_for_overwrite<char[]>(info.bytes());
             const i64 columns = info.shape.end()[-2];
             const i64 bytes = columns * row_bytes(info);
@@ -133,7 +151,8 @@ LazyTensor transposed(const HostTensor& tensor) {
                 move(from.get() + m * bytes, data.get() + m * bytes, columns_of(info), columns);
             });
             return data;
-          }};
+          },
+          peek};
 }
 
 void tie_tensors(const std::vector<TensorRule>& rules, LazyTensors& tensors) {

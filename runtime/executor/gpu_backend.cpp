@@ -58,6 +58,15 @@ cudaKernel_t find_kernel(cudaLibrary_t library, const char* name) {
   return kernel;
 }
 
+/// Warps that take registers from others would wait for ever if the kernel had not got them all.
+void check_owns_registers(cudaKernel_t kernel, int threads) {
+  constexpr int kRegisters = 65536;
+  cudaFuncAttributes attributes{};
+  check_cuda(cudaFuncGetAttributes(&attributes, kernel), "inspect the plan's kernel");
+  if (const int share = kRegisters / threads / 8 * 8; attributes.numRegs < share)
+    fail("the plan's kernel has {} registers a thread, not {}", attributes.numRegs, share);
+}
+
 bool mmas_differ(cudaLibrary_t library, float tolerance) {
   const Memory flag = Memory::shared_with(Device::gpu, sizeof(int));
   char* differs = flag.data();
@@ -98,6 +107,7 @@ class GpuBackend final : public Backend {
     check_cuda(
         cudaFuncSetAttribute(worker_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
         "reserve shared memory");
+    if (shifts_registers(plan.config)) check_owns_registers(worker_, threads_);
     faults_ = Memory::shared_with(Device::gpu, plan.table.workers * sizeof(Fault));
   }
 

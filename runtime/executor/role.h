@@ -19,7 +19,7 @@ class Role {
   size_t add(const TensorInfo& tensor);
   /// The index of a tensor that the caller offers. Throws unless it is one of these.
   [[nodiscard]] size_t find(const TensorInfo& given, const void* data) const;
-  void set_bound(size_t index) { bound_[index] = true; }
+  void set_bound(size_t index, bool is_bound = true) { bound_[index] = is_bound; }
   void check_all_bound() const;
 
  private:

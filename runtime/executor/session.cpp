@@ -96,6 +96,7 @@ char* Session::locate_state(std::string_view name) const {
 }
 
 void Session::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, Stream stream) {
+  checked_ = false;
   if (kind == Buffer::weight || kind == Buffer::state) {
     held_->store->bind(kind, tensor, data, *held_->backend, stream);
     return;
@@ -109,7 +110,6 @@ void Session::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data
   });
   bindings_[binding_of(kind, index)] = address;
   role.set_bound(index);
-  checked_ = false;
 }
 
 /// Tasks on different SMs would race on an output that shares bytes with another buffer.

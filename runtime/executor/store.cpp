@@ -96,6 +96,8 @@ void Store::bind(Buffer::Kind kind, const TensorInfo& tensor, const void* data, 
                  Stream stream) {
   Part& home = part(kind);
   const size_t index = home.role.find(identity_of(kind, tensor), data);
+  // If this fails, a lossless matrix may point to spills that it never got.
+  home.role.set_bound(index, false);
   std::vector<char> copy;
   const auto readable = [&] {
     if (is_on_host(device_, data)) return static_cast<const char*>(data);

@@ -18,7 +18,6 @@ class Worker {
   using Pipe = Pipeline<C>;
   static constexpr int kSentinelWarp = kMathWarps + stager_warps(C);
   static constexpr int kLoaderWarp = kSentinelWarp + 1;
-  static constexpr bool kMovesRegisters = C.wide && C.bulk_copy;
 
  public:
   static MPK_DEVICE void run(const Launch& launch, const Bindings<C.bindings>& bindings) {
@@ -29,11 +28,13 @@ class Worker {
     if (C.wide && warp + kLoaderWarp + 1 < kStageSlots) initialise(warp + kLoaderWarp + 1);
     __syncthreads();
     if (warp < kMathWarps) {
-      if constexpr (kMovesRegisters) ptx::take_registers<kWideMathRegisters>();
+      if constexpr (shifts_registers(C))
+        ptx::take_registers<C.wide ? kWideMathRegisters : kMathRegisters>();
       compute(launch);
       return;
     }
-    if constexpr (kMovesRegisters) ptx::give_registers<kWideOtherRegisters>();
+    if constexpr (shifts_registers(C))
+      ptx::give_registers<C.wide ? kWideOtherRegisters : kOtherRegisters>();
     if (warp < kSentinelWarp) {
       stage();
     } else if (warp == kSentinelWarp) {
@@ -59,7 +60,7 @@ class Worker {
     Control& control = Pipe::control();
     ptx::init_barrier(control.granted[warp], 1);
     ptx::init_barrier(control.loaded[warp], C.bulk_copy ? 1 : 32);
-    ptx::init_barrier(control.staged[warp], 1);
+    ptx::init_barrier(control.staged[warp], Pipe::kShares);
     ptx::init_barrier(control.emptied[warp], kMathWarps);
     if (warp < kQueueSlots) {
       ptx::init_barrier(control.posted[warp], 1);

@@ -41,7 +41,8 @@ bool BufferHistories::may_poll(int operation, const Access& access) const {
 
 bool BufferHistories::is_left_empty(int buffer) const {
   const History& history = histories_[buffer];
-  return history.clearer == history.last &&
+  return history.clearer >= 0 && history.clearer == history.last &&
+         table_.operations[history.clearer].rows_per_item == 0 &&
          history.cleared_bytes == table_.buffers[buffer].rows * table_.buffers[buffer].pitch;
 }
 

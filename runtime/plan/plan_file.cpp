@@ -13,15 +13,12 @@ namespace mpk {
 
 namespace {
 
-/// Sets each word of a struct from the JSON object of its fields. A field that is newer than the
-/// plan is 0, which for every field means what held before it.
+/// Sets each word of a struct from the JSON object of its fields.
 VariantFields read_fields(const Json& json, const std::vector<std::string>& names) {
+  if (json.size() != names.size()) fail("the plan is damaged: a struct has other fields");
   VariantFields fields;
   fields.reserve(names.size());
-  for (const std::string& name : names) fields.push_back(json.value(name, 0));
-  if (std::ranges::count_if(names, [&](const std::string& name) { return json.contains(name); }) !=
-      std::ssize(json))
-    fail("the plan is damaged, or from a later mpk: a struct has other fields");
+  for (const std::string& name : names) fields.push_back(json.at(name));
   return fields;
 }
 
@@ -104,21 +101,11 @@ Plan read_table(const PlanRecord& record) {
   return PlanData::wrap(std::move(plan));
 }
 
-Plan read_model(std::span<const PlanRecord> records) {
-  const Json description = records[0].description();
-  Model model{.graph = std::string(records[0].sections[PlanRecord::kSource]),
-              .settings = description.at("settings"),
-              .limits = description.at("limits")};
-  for (size_t i = 1; i < records.size(); ++i) {
-    model.tables.push_back({description.at("roles").at(i - 1), read_table(records[i])});
-  }
-  return Model::wrap(std::move(model));
-}
-
 Plan read_plan(std::string_view file) try {
   const PlanRecords plan = read_records(file, kPlanVersion);
   if (plan.version == kPlanVersion)
-    return plan.records.size() == 1 ? read_table(plan.records[0]) : read_model(plan.records);
+    return plan.records.size() == 1 ? read_table(plan.records[0])
+                                    : read_model(plan.records, read_table);
   if (plan_upgrader == nullptr) {
     fail("the plan has the earlier format version {}; upgrade it with `mpk-compile OLD -o NEW`",
          plan.version);
@@ -129,6 +116,17 @@ Plan read_plan(std::string_view file) try {
 }
 
 }  // namespace
+
+Plan read_model(std::span<const PlanRecord> records, Plan (*read_table)(const PlanRecord&)) {
+  const Json description = records[0].description();
+  Model model{.graph = std::string(records[0].sections[PlanRecord::kSource]),
+              .settings = description.at("settings"),
+              .limits = description.at("limits")};
+  for (size_t i = 1; i < records.size(); ++i) {
+    model.tables.push_back({description.at("roles").at(i - 1), read_table(records[i])});
+  }
+  return Model::wrap(std::move(model));
+}
 
 void set_plan_upgrader(PlanUpgrader upgrader) noexcept { plan_upgrader = upgrader; }
 

@@ -10,12 +10,15 @@ namespace mpk {
 
 /// A stored table and its kernel follow this version's task types and launch.h. A change to those
 /// after a release is a new version.
-constexpr u64 kPlanVersion = 2;
+constexpr u64 kPlanVersion = 3;
 
 /// Makes a plan of this version from the records of an earlier one. The compiler's library gives
 /// its own as it is loaded.
 using PlanUpgrader = Plan (*)(const PlanRecords&);
 void set_plan_upgrader(PlanUpgrader upgrader) noexcept;
+
+/// A model from its records, with `read_table` for each table's.
+Plan read_model(std::span<const PlanRecord> records, Plan (*read_table)(const PlanRecord&));
 
 /// Whether the file is named or starts like a plan.
 bool is_plan_file(const std::filesystem::path& path);

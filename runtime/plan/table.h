@@ -95,7 +95,8 @@ struct Operation {
 };
 
 /// A worker runs its tasks in table order. A task starts to read once its own event, and those of
-/// the worker's earlier tasks, have fired. It may overlap those tasks, but finishes after them.
+/// the worker's earlier tasks, have fired, but for accesses that are `early` or `polled`. It may
+/// overlap those tasks, but finishes after them.
 struct Task {
   int operation = 0;
   int worker = 0;

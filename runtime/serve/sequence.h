@@ -18,7 +18,7 @@ struct ServiceRequest : Request {
   std::string cache_salt = {};  ///< Only requests with the same one share pages.
 };
 
-/// With lookup, that follow the last accepted draft.
+/// The most rounds of lookup that follow its last accepted draft.
 constexpr int kMostRoundsAfterMiss = 8;
 
 /// What a reply has cost.

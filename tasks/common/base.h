@@ -77,6 +77,11 @@ MPK_HOST_DEVICE constexpr T greater(T a, decltype(a) b) {
   return a < b ? b : a;
 }
 
+/// The code for the other case is put out of the way.
+MPK_HOST_DEVICE constexpr bool is_usually(bool condition) {
+  return __builtin_expect(static_cast<i64>(condition), 1) != 0;
+}
+
 /// A template argument as a local constant. Device code that calls a member of one with run-time
 /// arguments, or passes one on, must use this: from 13.2 on, NVRTC keeps the argument itself in
 /// global memory and loads its fields from there.

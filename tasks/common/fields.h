@@ -7,14 +7,14 @@
 #else
 /// Defines `visit_fields(object, visit)`, which calls `visit(name, field)` for each field. It does
 /// not compile if one is missing.
-#define MPK_FIELDS(Struct, ...)                                \
-  template <class Visit>                                       \
-  void visit_fields(Struct& object, Visit visit) {             \
-    {                                                          \
-      [[maybe_unused]] auto& [__VA_ARGS__] = object;           \
-    }                                                          \
-    MPK_RESCAN(MPK_RESCAN(MPK_RESCAN(MPK_VISIT(__VA_ARGS__)))) \
-  }                                                            \
+#define MPK_FIELDS(Struct, ...)                                            \
+  template <class Visit>                                                   \
+  void visit_fields(Struct& object, Visit visit) {                         \
+    {                                                                      \
+      [[maybe_unused]] auto& [__VA_ARGS__] = object;                       \
+    }                                                                      \
+    MPK_RESCAN(MPK_RESCAN(MPK_RESCAN(MPK_RESCAN(MPK_VISIT(__VA_ARGS__))))) \
+  }                                                                        \
   static_assert(true)
 
 // The preprocessor has no loops, so each rescan of the text expands one more field.

@@ -9,6 +9,9 @@ constexpr int kMathWarps = 8;
 constexpr int kMathThreads = 32 * kMathWarps;
 /// With a sentinel and a loader they make sixteen warps, the most that have 128 registers each.
 constexpr int kStagerWarps = 6;
+/// Where they can, the other warps give some of those to the math.
+constexpr int kMathRegisters = 144;
+constexpr int kOtherRegisters = 112;
 /// A wide worker has twelve warps of 168 registers. Where they can, the last four give most of
 /// theirs to the math.
 constexpr int kWideStagerWarps = 2;
@@ -18,6 +21,7 @@ constexpr int kWideOtherRegisters = 56;
 constexpr int kQueueSlots = 8;     ///< Tasks that the loader may be ahead of the math.
 constexpr int kStageSlots = 16;    ///< Stages that the ring may hold.
 constexpr int kStageAlign = 1024;  ///< One period of the 128-byte swizzle.
+constexpr int kStageShares = 2;    ///< Stagers of a narrow worker that may fill one stage together.
 constexpr int kLeastInFlight = 16 * 1024;
 constexpr int kStagerSums = 8;  ///< Sums that the stager warps can add up together.
 
@@ -46,10 +50,15 @@ struct Config {
   int traces = 0;       ///< Whether it records a timeline.
   /// The most that its tasks use. With any, the cubin also holds a kernel that uses none.
   NarrowMma narrow_mma{};
-  int wide = 0;  ///< The worker has few warps with many registers, for large tiles.
+  int wide = 0;             ///< The worker has few warps with many registers, for large tiles.
+  int keeps_registers = 0;  ///< Its stagers give none to the math.
 };
 MPK_FIELDS(Config, task_set, bulk_copy, ring_bytes, bytes_in_flight, easing, scratch_bytes,
-           note_floats, bindings, loops, traces, narrow_mma, wide);
+           note_floats, bindings, loops, traces, narrow_mma, wide, keeps_registers);
+
+MPK_HOST_DEVICE constexpr bool shifts_registers(const Config& c) {
+  return c.bulk_copy && !c.keeps_registers;
+}
 
 MPK_HOST_DEVICE constexpr int stager_warps(const Config& c) {
   return c.wide ? kWideStagerWarps : kStagerWarps;

@@ -1,4 +1,4 @@
-// The loader warp's side of the ring. It waits for free bytes, and for no event but a
+// The loader warp's side of the ring. It waits for free bytes, and for no result but a
 // router's choice.
 #pragma once
 
@@ -121,7 +121,7 @@ class Loader : public Pipeline<C> {
     const u32 slot = lane_index() % kStageSlots;
     const u32 start = ring_lane ? lap_start_ + offset : requested_;
     const u32 reach = start + (ring_lane ? stage_bytes : copy_bytes) - open_start_;
-    u32 in_flight = C.bytes_in_flight;
+    u32 in_flight = greater<u32>(C.bytes_in_flight, 2 * copy_bytes);
     if constexpr (C.easing > 0) {
       if (ring_lane && open_ && ptx::test_wait(Base::control().emptied[slot], open_parity_))
         open_ = false;

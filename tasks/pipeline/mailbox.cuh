@@ -3,8 +3,8 @@
 // three. A true NaN or infinity only seems late, and is read again once the event has fired.
 #pragma once
 
+#include "tasks/common/elements.cuh"
 #include "tasks/pipeline/pipeline.cuh"
-#include "tasks/ptx/floats.cuh"
 
 namespace mpk {
 
@@ -18,23 +18,44 @@ MPK_DEVICE float poll_element(const char* address) {
   }
 }
 
-/// A warp sets each part to `load(index)`. If it `Polls`, it does so again until the 16-bit values
-/// in their `polled()` have all arrived, or the task's event had fired before.
-template <bool Polls, Config C, class Part, int Count, class Load>
-MPK_DEVICE void receive(const Pipeline<C>& pipe, const Descriptor& task, Part (&parts)[Count],
-                        Load load) {
+template <DType T>
+MPK_DEVICE Eight poll_eight(const char* first) {
+  if constexpr (T == DType::f32) {
+    const ptx::Bits128 bits[] = {ptx::poll128(first), ptx::poll128(first + 16)};
+    Eight v;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) v.at[i] = __uint_as_float(bits[i / 4].word[i % 4]);
+    return v;
+  } else {
+    return Eight::unpack<T>(ptx::poll128(first));
+  }
+}
+
+/// Calls `try_once` until that returns true. It is told whether the task's event had fired before,
+/// and must then take what it loads.
+template <Config C, class Try>
+MPK_DEVICE void poll(const Pipeline<C>& pipe, bool overlaps, Try try_once) {
   using Pipe = Pipeline<C>;
   // Polls take L2's time from the stream, so they start only when the sentinel's do.
-  if (Polls && !task.overlaps && pipe.task.number > 0)
+  if (!overlaps && pipe.task.number > 0)
     Pipe::wait(Pipe::control().finished, {pipe.task.number - 1});
 #pragma unroll 1
   for (;;) {
     const bool fired =
-        !Polls || ptx::test_wait(Pipe::control().ready[pipe.task.slot()], pipe.task.parity()) ||
+        ptx::test_wait(Pipe::control().ready[pipe.task.slot()], pipe.task.parity()) ||
         Pipe::stalled();
+    if (try_once(fired)) return;
+  }
+}
+
+/// A warp sets each part to `load(index)`. If it `Polls`, that is for the 16-bit values in their
+/// `polled()`.
+template <bool Polls, Config C, class Part, int Count, class Load>
+MPK_DEVICE void receive(const Pipeline<C>& pipe, const Descriptor& task, Part (&parts)[Count],
+                        Load load) {
+  const auto try_once = [&](bool fired) MPK_INLINED {
 #pragma unroll
     for (int i = 0; i < Count; ++i) parts[i] = load(i);
-    if constexpr (!Polls) return;
     u32 zeros = 0;  // Zero times a NaN is not.
 #pragma unroll
     for (const Part& part : parts) {
@@ -44,7 +65,12 @@ MPK_DEVICE void receive(const Pipeline<C>& pipe, const Descriptor& task, Part (&
         for (const u32 pair : values.word) zeros = ptx::multiply_add_pairs(pair, 0, zeros);
       }
     }
-    if (__all_sync(kAllLanes, fired || zeros == 0)) return;
+    return !Polls || __all_sync(kAllLanes, fired || zeros == 0) != 0;
+  };
+  if constexpr (Polls) {
+    poll(pipe, task.overlaps != 0, try_once);
+  } else {
+    try_once(true);
   }
 }
 

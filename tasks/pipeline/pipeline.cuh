@@ -79,6 +79,8 @@ class Stages {
 template <Config C>
 class Pipeline {
  public:
+  static constexpr int kShares = C.wide ? 1 : kStageShares;
+
   static MPK_DEVICE Control& control() {
     return *reinterpret_cast<Control*>(mpk_shared_memory + control_offset(C));
   }
@@ -108,8 +110,14 @@ class Pipeline {
 
   /// Waits for a stage's activations and its weights.
   static MPK_DEVICE void await_stage(const Stage& stage) {
-    await_staged(stage);
-    timed_wait(control().loaded, stage, control().weight_wait_ns);
+    if constexpr (C.traces) {
+      await_staged(stage);
+      timed_wait(control().loaded, stage, control().weight_wait_ns);
+    } else {
+      ptx::wait_for_both<C.bulk_copy != 0>(control().loaded[stage.slot()],
+                                           control().staged[stage.slot()], stage.parity(),
+                                           control().stalled);
+    }
   }
 
   /// Returns once the current task may read its activations.
@@ -137,6 +145,12 @@ class Pipeline {
   static MPK_DEVICE void arrive(u64 (&barriers)[Slots], Turn<Slots> turn) {
     __syncwarp();
     if (lane_index() < Count) ptx::arrive(barriers[turn.slot()]);
+  }
+
+  /// Says that this warp, which is one of `Team`, has put its activations in a stage.
+  template <int Team = 1>
+  static MPK_DEVICE void publish(Turn<kStageSlots> stage) {
+    arrive<kShares / Team>(control().staged, stage);
   }
 
   /// Loads read through the generic proxy; fence before a bulk copy may refill their stage.

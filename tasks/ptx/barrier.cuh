@@ -82,6 +82,26 @@ MPK_DEVICE void wait_unless(u64& barrier, u32 parity, const int& give_up) {
   }
 }
 
+#define MPK_WAIT_FOR_BOTH(test, pause)                                                  \
+  asm volatile("{.reg .pred p, q; .reg .b32 f; again: mbarrier." test                   \
+               ".parity.shared.b64 p, [%0], %2; mbarrier." test                         \
+               ".parity.shared.b64 q, [%1], %2; and.pred p, p, q; @p bra done;" pause   \
+               "ld.volatile.shared.b32 f, [%3]; setp.eq.b32 p, f, 0;"                   \
+               "@p bra again; done:}" ::"r"(shared_address(&first)),                    \
+               "r"(shared_address(&second)), "r"(parity), "r"(shared_address(&give_up)) \
+               : "memory")
+
+/// The same for two barriers, whose tests overlap.
+template <bool Suspends>
+MPK_DEVICE void wait_for_both(u64& first, u64& second, u32 parity, const int& give_up) {
+  if constexpr (Suspends) {
+    MPK_WAIT_FOR_BOTH("try_wait", "");
+  } else {
+    MPK_WAIT_FOR_BOTH("test_wait", "nanosleep.u32 20;");
+  }
+}
+
+#undef MPK_WAIT_FOR_BOTH
 #undef MPK_WAIT
 
 template <int Id, int Threads>

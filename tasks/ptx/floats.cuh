@@ -36,6 +36,13 @@ MPK_DEVICE u32 make_pair(float low, float high) {
   return pair;
 }
 
+/// A pair of the first or the second of a pair. An instruction that takes it needs no copy.
+MPK_DEVICE u32 half_twice(u32 pair, int half) {
+  if (half == 0) asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {a, a};}" : "+r"(pair));
+  if (half != 0) asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {b, b};}" : "+r"(pair));
+  return pair;
+}
+
 /// (bits & mask) ^ flips in one instruction. With two constants the compiler takes two.
 MPK_DEVICE u32 masked_xor(u32 bits, u32 mask, u32 flips) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(bits) : "r"(mask), "r"(flips));

@@ -120,6 +120,12 @@ MPK_DEVICE Bits128 load_shared128(u32 address) {
   return v;
 }
 
+MPK_DEVICE u64 load_shared64(u32 address) {
+  u64 value = 0;
+  asm volatile("ld.shared.u64 %0, [%1];" : "=l"(value) : "r"(address) : "memory");
+  return value;
+}
+
 MPK_DEVICE void store_shared128(u32 address, const Bits128& v) {
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.word[0]),
                "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
@@ -141,6 +147,18 @@ MPK_DEVICE u32 load_shared(u32 address) {
 MPK_DEVICE u32 opaque(u32 value) {
   asm volatile("" : "+r"(value));
   return value;
+}
+
+/// Flips bits of one of these registers, which an index would move to local memory.
+template <int Count>
+MPK_DEVICE void flip_one(Bits128 (&registers)[Count], u32 index, u32 flips) {
+  const u32 chosen = opaque(1U << index);
+#pragma unroll
+  for (int i = 0; i < 4 * Count; ++i) {
+    asm("{.reg .pred p; setp.ne.u32 p, %1, 0; @p xor.b32 %0, %0, %2;}"
+        : "+r"(registers[i / 4].word[i % 4])
+        : "r"(chosen & 1U << i), "r"(flips));
+  }
 }
 
 MPK_DEVICE u32 load_acquire(const u32* counter) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/lower/linear_tiling.h"
 #include "tests/support/catch.h"
 #include "tests/support/graphs.h"
 
@@ -60,7 +61,23 @@ TEST_CASE("activation memory does not grow with depth") {
 
 TEST_CASE("K is split where activations would outweigh weights") {
   CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 1}}).operations.size() == 2);
-  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 64}}).operations.size() == 3);
+  // At 64 rows the norm is an operation of its own, too.
+  CHECK(table_of("mlp_stack", {{"layers", 1}, {"batch", 64}}).operations.size() == 4);
+}
+
+TEST_CASE("a product leaves workers to its eager readers, where that costs little") {
+  const auto tasks_with = [](int readers) {
+    const linear::Variant types{.type = DType::bf16, .weights = DType::fp8_e4m3, .line_scales = 1};
+    const LinearProblem problem{.types = types,
+                                .rows = 1,
+                                .blocks = 2048 / types.format().block_k(),
+                                .norm = true,
+                                .lines = {5120},
+                                .eager_readers = readers};
+    return ceil_div(5120, choose_tiling(problem, {find_rung(90), 132}).variant.weight_rows);
+  };
+  CHECK(tasks_with(0) == 128);
+  CHECK(tasks_with(8) <= 124);
 }
 
 TEST_CASE("every rung's plans stay within its shared memory") {

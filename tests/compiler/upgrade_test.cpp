@@ -1,5 +1,6 @@
 // The files in tests/data/format1 are plans without a kernel that the release 41ca608 wrote, and
-// the results that it got from them with the random data of seed 0.
+// the results that it got from them with the random data of seed 0. Those in format2 are two of
+// them, as mpk wrote them again at that version.
 #include "compiler/check/reference.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/plan/plan_file.h"
@@ -12,7 +13,9 @@
 namespace mpk::test {
 namespace {
 
-std::string stored(const std::string& name) { return MPK_SOURCE_DIR "/tests/data/format1/" + name; }
+std::string stored(const std::string& name, int version = 1) {
+  return MPK_SOURCE_DIR "/tests/data/format" + std::to_string(version) + "/" + name;
+}
 
 void check_result(const std::string& name, const std::string& tensor, const Doubles& actual) {
   const HostTensor expected = Safetensors(stored(name + ".safetensors")).tensor(tensor);
@@ -31,10 +34,11 @@ int most_stage_blocks(const Plan& plan) {
 
 }  // namespace
 
-TEST_CASE("a graph's plan of format 1 gives the same results") {
-  const std::string name = GENERATE("graph", "tuned", "decoder");
-  CAPTURE(name);
-  const Plan plan = Plan::load(stored(name + ".plan"));
+TEST_CASE("a graph's plan of an earlier format gives the same results") {
+  const auto [name, version] =
+      GENERATE(table<std::string, int>({{"graph", 1}, {"tuned", 1}, {"decoder", 1}, {"tuned", 2}}));
+  INFO(stored(name, version));
+  const Plan plan = Plan::load(stored(name + ".plan", version));
   CHECK(plan.batch() == 3);
   CHECK(PlanData::of(plan).cc == (name == "tuned" ? 90 : 120));
   CHECK(PlanData::of(plan).table.workers == 3);
@@ -45,10 +49,11 @@ TEST_CASE("a graph's plan of format 1 gives the same results") {
   check_result(name, output.info.name, to_doubles(output));
 }
 
-TEST_CASE("a model's plan of format 1 gives the same logits") {
-  const std::string name = GENERATE("model", "quantised");
-  CAPTURE(name);
-  const Plan plan = Plan::load(stored(name + ".plan"));
+TEST_CASE("a model's plan of an earlier format gives the same logits") {
+  const auto [name, version] =
+      GENERATE(table<std::string, int>({{"model", 1}, {"quantised", 1}, {"model", 2}}));
+  INFO(stored(name, version));
+  const Plan plan = Plan::load(stored(name + ".plan", version));
   CHECK(plan.batch() == 2);
   CHECK(mpk::Model::of(plan).limits.context == 128);
   Conversations sequences(plan, random_weights(plan), {}, {.device = Device::cpu});
@@ -72,14 +77,15 @@ TEST_CASE("a model's plan of format 1 loads its checkpoint, and refuses another"
             "rope_theta");
 }
 
-TEST_CASE("a plan of format 1 keeps its tuning") {
-  const Plan plan = Plan::load(stored("tuned.plan"));
+TEST_CASE("a plan of an earlier format keeps its tuning") {
+  const int version = GENERATE(1, 2);
+  const Plan plan = Plan::load(stored("tuned.plan", version));
   const PlanData& data = PlanData::of(plan);
   CHECK(data.config.bytes_in_flight == 32 * 1024);
   CHECK(data.config.easing == 0);
   CHECK(most_stage_blocks(plan) <
         most_stage_blocks(compile_text(data.source, host_options(3, data.dims))));
-  const Plan model = Plan::load(stored("model.plan"));
+  const Plan model = Plan::load(stored("model.plan", version));
   for (const ModelTable& table : mpk::Model::of(model).tables) {
     if (table.role == TableRole::sampler || table.rows() == 256) continue;  // The plan had neither.
     CAPTURE(table.rows());

@@ -352,11 +352,15 @@ def test_a_dropped_or_unread_stream_blocks_nothing(llm):
 
 
 def test_threads_share_a_model_and_models_share_a_process(llm, other):
-    expected = other.generate("Hi", max_new=9)
+    def ask_other():
+        # Its weights are random, so sharing a step could tip a near tie.
+        return other.generate("Hi", max_new=9, repeatable=True)
+
+    expected = ask_other()
 
     def work(index):
         time.sleep(index % 3 / 1000)
-        return llm.generate("Hi") if index % 2 else other.generate("Hi", max_new=9)
+        return llm.generate("Hi") if index % 2 else ask_other()
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(16))) == [expected, ANSWER] * 8

@@ -25,6 +25,25 @@ TEST_CASE("a split deals out a matrix's companions, also to a part with its own 
   CHECK(values("g.weight_order") == Doubles{0, 1});
 }
 
+TEST_CASE("a peek sees through stacks, splits and transposes") {
+  LazyTensors tensors;
+  for (const int expert : {0, 1, 2}) {
+    const auto value = [&](i64 i) { return static_cast<double>(expert * 24 + i); };
+    add_tensor(tensors, "e." + std::to_string(expert),
+               transposed(tensor_of({"", DType::f16, {4, 6}}, value)));
+  }
+  stack_tensors({TensorRule(Json::parse(R"({"stack": "e.#", "to": "both"})"))}, tensors);
+  split_tensors({TensorRule(Json::parse(R"({"split": "both", "to": ["a", "b"], "rows": [2, 1]})"))},
+                tensors);
+  REQUIRE(tensors.size() == 2);
+  for (const auto& [name, tensor] : tensors) {
+    const Doubles expected = to_doubles(tensor.read());
+    Doubles seen(expected.size());
+    for (i64 i = 0; i < std::ssize(seen); ++i) seen[i] = tensor.peek(i);
+    CHECK(seen == expected);
+  }
+}
+
 TEST_CASE("an outer config ties the embeddings, whatever its section says") {
   const Json config{{"tie_word_embeddings", true}, {"text", {{"tie_word_embeddings", false}}}};
   CHECK(effective_config(config, "text", Json::object())["tie_word_embeddings"] == true);

@@ -71,14 +71,14 @@ TEST_CASE("the order of a narrow matrix's bits is the one that stored plans expe
       if (!format.is_valid()) continue;
       const linear::Deal deal = linear::deal_of(format);
       int bits = 0;
-      for (const auto& [target, word, shift, mask] : std::span(deal.terms, deal.count)) {
+      for (const auto& [target, word, rotation, mask] : std::span(deal.terms, deal.count)) {
         bits += std::popcount(mask);
-        digest = random_bits(digest + mask, target << 16 | word << 8 | (shift + 32));
+        digest = random_bits(digest + mask, target << 16 | word << 8 | rotation);
       }
       CHECK(bits == 32 * format.chunks());
     }
   }
-  CHECK(digest == 0x45c88d06f679ccf9);
+  CHECK(digest == 0x43d079b22efbbf72);
 }
 
 TEST_CASE("a gate row and its up row lie eight apart, and give one column") {

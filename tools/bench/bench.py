@@ -27,7 +27,7 @@ DEFAULT_CASES = """
     mlp diamond mlp_stack:1 mlp_stack:8 mlp_stack:64 Qwen3-0.6B:1:128 Llama-3.2-1B:1:128
     Llama-3.2-1B:1:1024 Qwen3-8B:1:128 Qwen3-8B:1:8192 Qwen3-8B:8:1024 Qwen3-8B:64:1024
     Qwen3-8B:1:512 Qwen3-8B:1:2048 Qwen3-8B:1:128:fp8 Qwen3-8B:1:128:nvfp4 Qwen3-8B:1:128:int4
-    Qwen2.5-3B:1:128 Llama-3.1-8B:1:128
+    Qwen3-8B:16:128:fp8 Qwen3-8B:16:128:nvfp4 Qwen2.5-3B:1:128 Llama-3.1-8B:1:128
     Qwen3-30B-A3B:1:128 Qwen3-30B-A3B:8:128 Qwen3-30B-A3B:1:128:fp8
     Qwen3-8B:1:128+lookup Qwen3-8B:1:2048+lookup
     Qwen3-8B:1:128+Qwen3-8B-DSpark Qwen3-8B:1:2048+Qwen3-8B-DSpark

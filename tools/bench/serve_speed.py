@@ -131,6 +131,11 @@ class Cases:
         costs = {f"{name}_percent": slower(plain, median(rates[name])) for name in rates}
         return {"plain_tokens_per_s": plain} | costs
 
+    async def one_request(self) -> Json:
+        """The template adds a few tokens to the prompt."""
+        requests = [chat(self.text(512), 128 // self.shrink) for _ in range(3)]
+        return {"ms": 1e3 * median([(await self.client.answer(r)).times[-1] for r in requests])}
+
     async def many_at_once(self) -> Json:
         """The template adds a few tokens to each prompt."""
         requests = [chat(self.text(1024), 128 // self.shrink) for _ in range(64)]
@@ -196,6 +201,7 @@ async def benchmark(options: argparse.Namespace, work: Path) -> Json:
             large.second_user,
             large.longest_pause,
             large.features,
+            large.one_request,
             large.many_at_once,
             small.stream,
         ):

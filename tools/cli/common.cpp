@@ -47,9 +47,9 @@ void add_model_flags(CLI::App& app, CompileOptions& options) {
   app.add_option("--kv-cache-dtype", options.kv_cache_dtype,
                  "Keep a model's KV cache in half the memory")
       ->type_name("fp8");
-  app.add_flag_callback(
-      "--no-lossless", [&options] { options.lossless = false; },
-      "Keep a model's bf16 matrices in 16 bits a value, not 12");
+  app.add_flag_function(
+      "--lossless,!--no-lossless", [&options](i64 votes) { options.lossless = votes > 0; },
+      "Pack a model's bf16 matrices in 12 bits a value (default: unless it is tiny)");
   app.add_option("--family", options.family, "Read the model's layers from your own family file")
       ->type_name("FILE");
   app.add_option("--base", options.base, "The base checkpoint of a folder with only a LoRA adapter")
@@ -81,11 +81,10 @@ int run_command(int argc, char** argv, const std::function<void(CLI::App&)>& def
 Plan load_plan(const std::string& path, const CompileOptions& options) {
   if (options.cc || options.sms || !options.dims.empty() || !options.quantize.empty() ||
       !options.dtype.empty() || !options.kv_cache_dtype.empty() || !options.family.empty() ||
-      !options.lossless)
+      options.lossless.has_value())
     fail(
         "{} is a plan, so --cc, --sms, --dim, --quantize, --dtype, --kv-cache-dtype, --family and "
-        "--no-lossless "
-        "were fixed when it was compiled",
+        "--lossless were fixed when it was compiled",
         path);
   Plan plan = Plan::load(path);
   const Model* model = Model::find(plan);

@@ -42,7 +42,8 @@ struct CompileOptions {
   /// For a model: "fp8" halves its KV cache. The default is the model's `dtype`.
   std::string kv_cache_dtype = {};
   /// For a model: whether bf16 matrices are packed in 12 bits a value, which changes none of them.
-  bool lossless = true;
+  /// By default they are, unless the model is too small to gain by it.
+  std::optional<bool> lossless = std::nullopt;
 };
 
 /// Compiles a JSON graph. It needs no GPU. The sources of its own ops are found from the file's

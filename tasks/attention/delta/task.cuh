@@ -17,7 +17,7 @@ struct Task {
     loader.prefetch(task.operands[kGain].row(0), 4 * V.value_size);
     loader.prefetch(task.operands[kLogRate].row(0), 4 * V.heads);
     loader.prefetch(task.operands[kDecayBias].row(0), 4 * V.heads);
-    for (int i = 0; i < 2; ++i) Pipe::arrive(Pipe::control().staged, loader.grant(kStageBytes));
+    for (int i = 0; i < 2; ++i) Pipe::publish(loader.grant(kStageBytes));
   }
 
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& /*task*/, Thread /*me*/) {

@@ -36,7 +36,8 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
 Footprint footprint(const Variant& v) {
   return {.stage_bytes = kQueryStageBytes,
           .scratch_bytes = v.group_rows * v.heads * 4,
-          .shape = WorkerShape::narrow};
+          .shape = WorkerShape::narrow,
+          .keeps_registers = true};
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {

@@ -15,7 +15,7 @@ struct Task {
   /// every other task of the plan.
   static MPK_DEVICE void load(Loader<C>& loader, const Descriptor& /*task*/) {
     for (int i = 0; i < kStages; ++i) {
-      Pipe::arrive(Pipe::control().staged, loader.grant(kQueryStageBytes));
+      Pipe::publish(loader.grant(kQueryStageBytes));
     }
   }
 

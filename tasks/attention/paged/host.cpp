@@ -74,7 +74,8 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
 Footprint footprint(const Variant& v) {
   return {.stage_bytes = v.stage_bytes(),
           .scratch_bytes = v.scratch_bytes(),
-          .shape = WorkerShape::narrow};
+          .shape = WorkerShape::narrow,
+          .keeps_registers = v.head_size > 256};
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -84,7 +85,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
     Access access = tile_access(operand, write, type, tile, head * count * v.head_size,
                                 (head + 1) * count * v.head_size, !v.padded());
     access.sparse = write;
-    access.polled = v.polls && !write;
+    access.polled = v.polls;
     return access;
   };
   const i64 first = share.first_sequence;

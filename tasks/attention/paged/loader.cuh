@@ -79,9 +79,11 @@ struct ItemLoader {
       return own < end ? load_integer(task.operands[kPages], row) : 0;
     };
     int pages = load_pages(item.first_key);
-    for (int i = 0; i < item.query_stages(constant<V>()); ++i) loader.grant(V.query_stage_bytes());
-    for (int t = 0; t < item.new_keys(constant<V>()); t += V.stage_tokens())
-      loader.grant(V.stage_bytes());
+    const int query_count = item.query_stages(constant<V>());
+    const int staged = query_count + constant<V>().stages_for(item.new_keys(constant<V>()));
+#pragma unroll 1
+    for (int i = 0; i < staged; ++i)
+      loader.grant(i < query_count ? V.query_stage_bytes() : V.stage_bytes());
 
     const int first_block = item.head * V.width() / linear::kBlockK;
     const Operand keys = task.operands[kKeyCache];
@@ -96,7 +98,7 @@ struct ItemLoader {
             V.stage_bytes(), lesser(V.stage_tokens(), end - key) * linear::kLineBytes, [&](int i) {
               return (i < V.blocks() ? keys : values).row(first_block + i % V.blocks()) + offset;
             });
-        Pipeline<C>::arrive(Pipeline<C>::control().staged, stage);
+        Pipeline<C>::publish(stage);
       }
     }
   }

@@ -54,7 +54,8 @@ class Math {
       release<kTeams>(stage);
     }
     softmax.finish();
-    if constexpr (V.polls) pipe.await_inputs();  // Others may have been reading what it overwrites.
+    // Others may have been reading what its partial results overwrite.
+    if (V.polls && V.most_splits > 1 && Item::of(task).splits > 1) pipe.await_inputs();
     if constexpr (kSumsAlone) {
       store_own(softmax, task, me);
     } else {
@@ -114,19 +115,23 @@ class Math {
     }
   }
 
-  /// Adds the warps' results in a fixed order. A thread finishes one dimension in each round.
+  /// Adds the warps' results in a fixed order.
   static MPK_DEVICE void store_shared(const Softmax<V>& softmax, const Descriptor& task,
                                       Thread me) {
     constexpr int kRound = V.round_size();
+    constexpr int kThreads = kRound / V.thread_columns();  // For a slice of a query.
     // The padding holds the totals, and spreads a warp's writes over the banks.
     const auto shared = [](int warp, int query) {
       return Pipe::scratch() + (warp * V.shared_queries() + query) * (kRound + 4);
     };
-    const int query = me.index() / kRound / V.sum_slices();
-    const int own_slice = me.index() / kRound % V.sum_slices();
-    const int column = me.index() % kRound;
+    const int query = me.index() / kThreads / V.sum_slices();
+    const int own_slice = me.index() / kThreads % V.sum_slices();
+    const int column = me.index() % kThreads;
     const bool finishes = query < Item::of(task).queries(constant<V>());
     const Result<V> result(task, query);
+    constexpr int kParts = kMathWarps / V.sum_slices();
+    float factors[kParts] = {};
+    float weight = 0;
 #pragma unroll
     for (int first = 0; first < kOwn; first += kRound) {
       if (first > 0) Pipe::sync_math();
@@ -145,21 +150,28 @@ class Math {
       }
       Pipe::sync_math();
       if (!finishes) continue;
-      float largest = kNoScore;
+      const auto theirs = [&](int part) {
+        return shared(part * V.sum_slices() + own_slice, query);
+      };
+      if (first == 0) {
+        float largest = kNoScore;
 #pragma unroll
-      for (int w = 0; w < kMathWarps; w += V.sum_slices())
-        largest = fmaxf(largest, shared(w, query)[kRound]);
-      float sum = 0;
-      float weight = 0;
+        for (int p = 0; p < kParts; ++p) largest = fmaxf(largest, theirs(p)[kRound]);
 #pragma unroll
-      for (int w = 0; w < kMathWarps; w += V.sum_slices()) {
-        const float* theirs = shared(w + own_slice, query);
-        const float factor = ptx::exp2(theirs[kRound] - largest);
-        sum += theirs[column] * factor;
-        weight += theirs[kRound + 1] * factor;
+        for (int p = 0; p < kParts; ++p) {
+          factors[p] = ptx::exp2(theirs(p)[kRound] - largest);
+          weight += theirs(p)[kRound + 1] * factors[p];
+        }
+        if (column == 0 && own_slice == 0) result.store_totals(largest, weight);
       }
-      result.store(own_slice * kOwn + first + column, sum, weight);
-      if (first == 0 && column == 0 && own_slice == 0) result.store_totals(largest, weight);
+      float sums[V.thread_columns()] = {};
+#pragma unroll
+      for (int i = 0; i < kParts * V.thread_columns(); ++i)
+        sums[i / kParts] +=
+            theirs(i % kParts)[column + i / kParts * kThreads] * factors[i % kParts];
+#pragma unroll
+      for (int c = 0; c < V.thread_columns(); ++c)
+        result.store(own_slice * kOwn + first + column + c * kThreads, sums[c], weight);
     }
   }
 };

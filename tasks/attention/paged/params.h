@@ -91,7 +91,7 @@ struct Variant {
   int rotary_size;  ///< If it is not 0, RoPE turns only this many values of a head.
   int cache_only;   ///< It has no new keys: the caches hold those of its rows already.
   int fp8_cache;    ///< kKeyCache holds the codes of both keys and values: see fp8.cuh.
-  int polls;        ///< Its queries, keys and values are mailboxes.
+  int polls;        ///< Its queries, keys, values and output are mailboxes.
 
   /// Whether a query at `position` attends to the key at `token`.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool sees(int position, int token, u32 window) const {
@@ -196,8 +196,14 @@ struct Variant {
   [[nodiscard]] MPK_HOST_DEVICE constexpr int round_size() const {
     const int own = width() / sum_slices();
     int size = own;
-    while (size * sum_slices() * shared_queries() > kMathThreads || own % size != 0) size -= 16;
+    while (size * sum_slices() * shared_queries() > thread_columns() * kMathThreads ||
+           own % size != 0)
+      size -= 16;
     return size;
+  }
+  /// That a thread finishes in each such round.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int thread_columns() const {
+    return width() * shared_queries() > 2 * kMathThreads ? 2 : 1;
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {
     if (sliced()) return 2 * kMathThreads * 2 * 4;

@@ -22,15 +22,17 @@ struct Task {
     const auto queries = pipe.template take_stages<V.query_stage_bytes()>(query_count);
     const auto keys = pipe.template take_stages<V.stage_bytes()>(
         new_count + constant<V>().stages_for(item.old_keys));
+    constexpr int kTeam = Stager<C, V>::kTeam;
 #pragma unroll 1
-    for (int i = me.warp - kMathWarps; i < query_count + new_count; i += kStagerWarps) {
-      const Stager<C, V> stager(task, i >= query_count, me.lane);
+    for (int i = (me.warp - kMathWarps) / kTeam; i < query_count + new_count;
+         i += kStagerWarps / kTeam) {
+      Stager<C, V> stager(task, i >= query_count, me.warp % kTeam, me.lane);
       if (i < query_count) {
         stager.move_queries(pipe, queries[i], i * kWarpQueries);
       } else {
         stager.move_keys(pipe, keys[i - query_count], (i - query_count) * V.stage_tokens());
       }
-      Pipe::arrive(Pipe::control().staged, Turn<kStageSlots>{queries[0].number + i});
+      Pipe::template publish<kTeam>(Turn<kStageSlots>{queries[0].number + i});
     }
   }
 

@@ -86,7 +86,7 @@ class Stager {
     const u32 total = pieces[0].bytes + (kPieces > 1 ? pieces[kPieces - 1].bytes : 0);
     Pipe::wait(Pipe::control().granted, stage);
     if (kShape.fp8_cache && moves_values) {  // The math warps fill it from the stage of the keys.
-      Pipe::arrive(Pipe::control().staged, stage);
+      Pipe::publish(stage);
       return;
     }
     if (moves_values && total < V.block_bytes()) clear(stage, pieces);
@@ -133,7 +133,7 @@ class Stager {
           ptx::async_copy16(stage.address + offset + own, from + own);
       });
       ptx::hold_for_copies(staged);
-      Pipe::arrive(Pipe::control().staged, stage);
+      Pipe::publish(stage);
     }
   }
 };

@@ -94,7 +94,7 @@ struct Task {
   static MPK_DEVICE void fill(Loader<C>& loader, const char*& block, u32 pitch, u32 bytes) {
     const Stage stage = loader.template fill<Blocks, kBlockBytes>(
         kStageBytes, bytes, [&](int piece) { return block + u64{pitch} * piece; });
-    Pipe::arrive(Pipe::control().staged, stage);  // No stager adds to it.
+    Pipe::publish(stage);  // No stager adds to it.
     block += u64{pitch} * Blocks;
   }
 

@@ -42,6 +42,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& /*tile*/, std::span<c
                     ? Access{kRows, false, 0, 1, 0, dispatch::schedule_bytes(v.groups, v.rows), 16}
                 : v.form == kRouted ? vector_access(kRows, v.logits, 0, v.groups, false)
                                     : integers_access(kRows, 0, v.groups));
+  all.back().polled = v.product.polls;
   return all;
 }
 

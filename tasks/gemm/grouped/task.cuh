@@ -22,15 +22,19 @@ struct Task : ItemTask<C, V.product> {
     const Tile tile = task.tile;
     const char* words = task.operands[linear::kRows].row(0);
     Poster poster(loader, task);
-    if ((V.form == kScheduled || V.form == kRouted) && loader.awaited != tile.k) {
+    const bool awaits = (V.form == kScheduled || V.form == kRouted) && loader.awaited != tile.k;
+    if (awaits) {
       poster.post_nothing(true);
-      loader.await_inputs();
+      if constexpr (!V.product.polls) loader.await_inputs();
       loader.awaited = tile.k;
     }
+    int chosen = 0;
+    if constexpr (V.form == kRouted) chosen = choose(loader, task, words, awaits);
     int next = tile.column;  // Among the items of the segments that are still to come.
 #pragma unroll 1
     for (int first = 0; first < V.segments(); first += 32) {
-      const Segment own = read_segment(poster.latest(), words, first + lane_index(), tile.rows);
+      const Segment own =
+          read_segment(poster.latest(), words, first + lane_index(), tile.rows, chosen);
       const LaneRuns items(constant<V>().items(own));
       for (; next < items.total; next += tile.columns) {
         const int lane = items.owner(next);
@@ -71,11 +75,24 @@ struct Task : ItemTask<C, V.product> {
     int group_ = 0;
   };
 
-  /// All lanes call it, for neighbouring indices.
+  /// Lane i gets the group of row i. If the task `awaits` its event, it has posted a part for that.
+  static MPK_DEVICE int choose(const Loader<C>& loader, const Descriptor& task, const char* words,
+                               bool awaits) {
+    route::Logits<V.choice(), V.product.polls != 0> logits;
+    const auto try_once = [&](bool fired) MPK_INLINED {
+      logits = {words, lane_index()};
+      return !V.product.polls || __all_sync(kAllLanes, fired || !awaits || !logits.has_nan()) != 0;
+    };
+    if constexpr (V.product.polls) {
+      poll(loader, !awaits || task.overlaps != 0, try_once);
+    } else {
+      try_once(true);
+    }
+    return logits.top_k();
+  }
+
   static MPK_DEVICE Segment read_segment(const Descriptor& task, const char* words, int index,
-                                         int live) {
-    int chosen = 0;
-    if constexpr (V.form == kRouted) chosen = route::Logits<V.choice()>(words, index).top_k();
+                                         int live, int chosen) {
     if (index >= V.segments()) return {0, 0, 0};
     return constant<V>().segment(
         index, live,

@@ -25,6 +25,12 @@ struct Product<Method::warp, C, V> : SynchronousProduct<C, V> {
   }
 
  private:
+  /// Whether a step has any of the 16 weight lines from `line` on in this MMA tile.
+  static MPK_DEVICE bool has_rows(int tile, int line) {
+    return (tile + 1) * kMmaRows <= V.step_weight_lines() ||
+           tile * kMmaRows + line < V.step_weight_lines();
+  }
+
   /// Covers the 32 values of K in chunks [chunk, chunk + 4).
   static MPK_DEVICE void add_half_block(Sums<V>& sums, u32 weights, u32 inputs, int chunk,
                                         int first_line, int lane) {
@@ -37,7 +43,7 @@ struct Product<Method::warp, C, V> : SynchronousProduct<C, V> {
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
         a[tile][k] =
-            has_rows<V>(tile, first_line)
+            has_rows(tile, first_line)
                 ? ptx::load_matrices(weights + chunk_offset(source, chunk + 2 * k + lane / 16))
                 : ptx::Bits128{};
       }
@@ -49,7 +55,7 @@ struct Product<Method::warp, C, V> : SynchronousProduct<C, V> {
                                                 chunk_offset(lane % 8, chunk + lane / 8));
 #pragma unroll
       for (int tile = 0; tile < V.mma_tiles(); ++tile) {
-        if (!has_rows<V>(tile, first_line)) continue;
+        if (!has_rows(tile, first_line)) continue;
         ptx::mma<V.type>(sums[tile][block], a[tile][0], b.word[0], b.word[1]);
         ptx::mma<V.type>(sums[tile][block], a[tile][1], b.word[2], b.word[3]);
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tasks/gemm/linear/epilogue.cuh"
+#include "tasks/gemm/linear/product.cuh"
 
 namespace mpk::linear {
 
@@ -13,14 +14,14 @@ class Epilogue<false, C, V> {
   static constexpr int kHalves = V.gated ? 1 : 2;
   /// Results whose residuals are loaded together. A norm's scales need registers too.
   static constexpr int kAtOnce =
-      V.norms_sums() && V.residual != kAbsent ? lesser(8, 2 * kBlocks) : 2 * kBlocks;
+      lesser(V.norms_sums() && V.residual != kAbsent ? 8 : 16, 2 * kBlocks);
 
  public:
   MPK_DEVICE Epilogue(const Pipe& /*pipe*/, const Descriptor& task, Thread me)
       : task_(task),
         me_(me),
-        line_(me.warp % 4 * 16 + me.lane / 4),
-        row_(me.warp / 4 * V.batch_tile / 2 + me.lane % 4 * 2),
+        line_(first_weight_line<V>(me, 0) + me.lane / 4),
+        row_(first_input_line<V>(me) + me.lane % 4 * 2),
         scale_(task) {
 #pragma unroll
     for (int i = 0; i < (V.gathers ? 2 * kBlocks : 0); ++i)
@@ -47,7 +48,7 @@ class Epilogue<false, C, V> {
  private:
   static MPK_DEVICE constexpr int row(int i) { return i / 2 * 8 + i % 2; }
   [[nodiscard]] MPK_DEVICE int line_of(int tile, int half) const {
-    return tile * kMmaRows + half * 8 + line_;
+    return constant<V>().tile_line(0, tile) + half * 8 + line_;
   }
 
   /// Finishes this thread's results in one weight line.

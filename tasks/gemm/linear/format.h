@@ -124,50 +124,66 @@ struct Format {
   }
 };
 
-MPK_HOST_DEVICE constexpr u32 shifted_left(u32 bits, int by) {
-  return by >= 0 ? bits << by : bits >> -by;
+/// `by` is from 0 to 31.
+template <class Word>
+MPK_HOST_DEVICE constexpr Word rotated_left(Word bits, int by) {
+  return bits << by | bits >> (32 - by) % 32;
 }
 
+constexpr int kMostTerms = 32;
+
 /// Which bits of a thread's words make up each of its registers. The packer deals the bits out so
-/// that few shifts and masks put them in place. Where a value fills its lane, nothing moves.
+/// that few rotations and masks put them in place. Where a value fills its lane, nothing moves.
 ///
 /// A stored plan's kernel relies on this order, so it is part of the plan format.
 struct Deal {
   struct Term {
-    int target, word, shift;
-    u32 mask;  ///< After the shift.
+    int target, word, rotation;
+    u32 mask;  ///< After the rotation.
+
+    /// Rotates a word. A shift is used where it will do, since more of an SM's units have one.
+    [[nodiscard]] MPK_HOST_DEVICE constexpr u32 move(u32 bits) const {
+      const u32 wrapped = (1U << rotation) - 1;
+      return (mask & wrapped) == 0 ? bits << rotation : rotated_left(bits, rotation);
+    }
   };
-  Term terms[32];
+  Term terms[kMostTerms];
   int count;
 };
 
-/// Gives each register in turn the free bits that one shift brings the most of, until it is full.
-MPK_HOST_DEVICE constexpr Deal deal_of(const Format& format) {
-  const u32 lane = (1U << format.lane_bits) - 1;
+/// Gives each register in turn the free bits that one rotation, by a multiple of `step`, brings the
+/// most of, until it is full.
+MPK_HOST_DEVICE constexpr Deal deal_in_steps(const Format& format, int step) {
+  const u32 each_lane = 0xffffffffU / ((1U << format.lane_bits) - 1);
   u32 taken[kLineRegisters] = {};
   Deal deal{};
-  if (format.is_lossless()) return deal;  // See lossless::placed.
   for (int r = 0; r < kLineRegisters; ++r) {
-    for (u32 needed = format.placed((1U << format.bits()) - 1); needed != 0;) {
+    for (u32 needed = format.placed((1U << format.bits()) - 1) * each_lane; needed != 0;) {
       Deal::Term best{};
       int most = 0;
       for (int word = 0; word < format.chunks(); ++word) {
-        for (int i = 1; i < 2 * format.lane_bits; ++i) {
-          const int shift = i % 2 == 0 ? i / 2 : -(i / 2);
-          const u32 mask = shifted_left(lane & ~taken[word], shift) & needed;
+        for (int rotation = 0; rotation < format.lane_bits; rotation += step) {
+          const u32 mask = rotated_left(~taken[word], rotation) & needed;
           int count = 0;
           for (u32 rest = mask; rest != 0; rest &= rest - 1) ++count;
-          if (count > most) best = {r, word, shift, mask};
+          if (count > most) best = {r, word, rotation, mask};
           most = greater(most, count);
         }
       }
+      if (most == 0) return {.count = kMostTerms + 1};
       needed &= ~best.mask;
-      taken[best.word] |= shifted_left(best.mask, -best.shift);
-      best.mask *= 0xffffffffU / lane;
+      taken[best.word] |= rotated_left(best.mask, (32 - best.rotation) % 32);
       deal.terms[deal.count++] = best;
     }
   }
   return deal;
+}
+
+MPK_HOST_DEVICE constexpr Deal deal_of(const Format& format) {
+  if (format.is_lossless()) return {};  // See lossless::deal.
+  const Deal any = deal_in_steps(format, 1);
+  const Deal even = deal_in_steps(format, 2);
+  return even.count < any.count ? even : any;
 }
 
 }  // namespace mpk::linear

@@ -57,25 +57,25 @@ struct Product<Method::warpgroup_widened, C, V> : SynchronousProduct<C, V> {
   static MPK_DEVICE void publish_inputs() { ptx::fence_async_shared(); }
 
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int lines, Thread me) {
-    const u32 line = me.warp % 4 * 16;
+    const u32 line = first_weight_line<V>(me, 0);
+    // Only after a real shuffle does the assembler keep the descriptors in uniform registers.
     const u32 inputs = ptx::swizzled_matrix(
-        uniform(stage + V.stage_weight_bytes() + first_input_line<V>(me) * kLineBytes));
+        uniform(stage + V.stage_weight_bytes() + first_input_line<V>(me) * kLineBytes + me.lane));
 #pragma unroll 1
     for (int step = 0; step < V.steps(); ++step) {
 #pragma unroll
       for (int tile = 0; tile < V.mma_tiles(); ++tile) {
         const u32 weights =
-            stage + kFormat.code_offset(step * V.step_weight_lines() + tile * kMmaRows, 0);
+            stage + kFormat.code_offset(step * V.step_weight_lines() + 16 * tile, 0);
         Widener<V> widen(weights, line + me.lane / 4, me.lane,
-                         live_lines<V>(tile * kMmaRows + line, lines));
+                         live_lines<V>(line + 16 * tile, lines));
 #pragma unroll
         for (int section = 0; section < kFormat.sections(); ++section) {
           Fragments own = fragments_of(Words<V>(weights, line, me.lane, section), widen, section);
           ptx::pin(own.step);
           ptx::wgmma_wait<0>();
           start(sums[tile], own,
-                ptx::advance_matrix(
-                    inputs, constant<V>().input_line(step * V.fold(), section, 0) * kLineBytes));
+                ptx::advance_matrix(inputs, constant<V>().section_offset(step, section)));
         }
       }
     }

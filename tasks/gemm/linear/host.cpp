@@ -29,6 +29,10 @@ bool exists(const Variant& v) {
   if (v.polls && !can_poll(v)) return false;
   if (!has_valid_types(v) || v.gathers < 0 || !v.gate.is_valid()) return false;
   if (v.takes_turns && (v.wide || !is_half(v.type) || v.batch_tile > kMaxTurnRows)) return false;
+  if (v.widened_fold != 0 &&
+      (!v.widens() || !v.splits_k() || v.wide || !within(v.widened_fold, kMaxStageBlocks) ||
+       !std::has_single_bit(static_cast<u32>(v.widened_fold))))
+    return false;
   if (v.wide) return exists_wide(v);
   return !v.packed_input && !v.packed_output &&
          within(v.batch_tile, v.gathers ? kMaxGatheredRows : kMaxBatchTile) &&
@@ -67,8 +71,8 @@ Footprint footprint(const Variant& v) {
     return {.stage_bytes = v.stage_bytes(),
             .shape = WorkerShape::wide,
             .holds_one_stage = v.weights != kAbsent};
-  return {v.stage_bytes(), v.scratch_bytes(), v.norms_sums() ? v.batch_tile : 0, v.narrow_mma(),
-          WorkerShape::narrow};
+  return {v.stage_bytes(), v.scratch_bytes(),   v.norms_sums() ? v.batch_tile : 0,
+          v.narrow_mma(),  WorkerShape::narrow, v.widens()};
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -102,7 +106,9 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   for (Access& access : all) {
     const bool in_pairs = access.operand == kResidual || (access.write && access.alignment < 16);
     if (v.wide && !v.odd_width && in_pairs) access.alignment *= 2;
-    access.polled = v.polls && (access.operand == kInput || access.operand == kResidual);
+    access.early = v.polls && access.operand == kGain;
+    access.polled =
+        v.polls && (access.operand == kInput || access.operand == kResidual || access.write);
   }
   return all;
 }

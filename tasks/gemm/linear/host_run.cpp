@@ -146,8 +146,7 @@ class Unpacker {
       for (const Deal::Term& term : std::span(deal_.terms, deal_.count)) {
         Quad quad;
         std::memcpy(&quad, words + term.word * kLineBytes, sizeof quad);
-        registers[term.target] |=
-            (term.shift >= 0 ? quad << term.shift : quad >> -term.shift) & term.mask;
+        registers[term.target] |= rotated_left(quad, term.rotation) & term.mask;
       }
       for (const u32 word : std::bit_cast<std::array<u32, 4 * kLineRegisters>>(registers)) {
         for (int bit = 0; bit < 32; bit += LaneBits)

@@ -14,7 +14,7 @@ class LineScales {
     if constexpr (V.scaled) common_ *= __int_as_float(task.scalars[kScale]);
 #pragma unroll
     for (int i = 0; i < (V.line_scales > 0 ? 2 * V.mma_tiles() : 0); ++i) {
-      const u32 own = i / 2 * kMmaRows + me.warp % 4 * 16 + i % 2 * 8 + me.lane / 4;
+      const u32 own = first_weight_line<V>(me, i / 2) + i % 2 * 8 + me.lane / 4;
       const int line = lesser<int>(V.fold() > 1 ? own % V.weight_rows : own, task.tile.columns - 1);
 #pragma unroll
       for (int s = 0; s < V.line_scales; ++s) {

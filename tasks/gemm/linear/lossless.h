@@ -13,7 +13,6 @@
 
 namespace mpk::linear::lossless {
 
-constexpr u32 kCodeBits = 0x87ff;
 constexpr int kMostPatches = 4;
 /// The powers of two that a line's codes span.
 constexpr int kWindow = 15;
@@ -23,47 +22,50 @@ MPK_HOST_DEVICE constexpr Format format_with(int block_k) {
   return {DType::bf16, 16, kAbsent, block_k};
 }
 
-/// Three words hold four pairs of codes. The last pair fills the gaps in the others.
-MPK_HOST_DEVICE constexpr u32 placed(u32 a, u32 b, u32 c, int pair) {
-  if (pair < 3) return (pair == 0 ? a : pair == 1 ? b : c) & kCodeBits * 0x10001;
-  return ((a << 4 | a >> 28) & 0x80078007) | (b >> 8 & 0x00780078) | (c >> 4 & 0x07800780);
+/// A thread's eight codes take three words: the low bytes of four, those of the others, and the
+/// rest. This gives the high bytes of the first or the second four, from that last word.
+MPK_HOST_DEVICE constexpr u32 high_bytes(u32 rest, int four) {
+  return (four == 0 ? rest : rest << 4 | rest >> 28) & 0x87878787;
 }
 
-/// Word `index` of the three that `placed` reads.
-MPK_HOST_DEVICE constexpr u32 dealt(const u32 (&pairs)[4], int index) {
-  const u32 last = index == 0 ? pairs[3] >> 4 | pairs[3] << 28 : pairs[3] << (index == 1 ? 8 : 4);
-  return pairs[index] | (last & ~(kCodeBits * 0x10001));
+/// Adds code `index` of the eight to their words.
+MPK_HOST_DEVICE constexpr void deal(u32 (&words)[3], int index, u32 code) {
+  words[index / 4] |= (code & 0xff) << index % 4 * 8;
+  const u32 high = code >> 8 << index % 4 * 8;
+  words[2] |= index < 4 ? high : high >> 4 | high << 28;
 }
 
-/// A patch has 16 bits. The lowest say which value it is for, and are never all 0.
+/// A patch has 16 bits. The lowest say which value it is for. From the top, they give its section
+/// plus one, its register, the lane that has it, and its half of that register.
 constexpr int kPlaceBits = 11;
 constexpr u32 kPlaceMask = (1U << kPlaceBits) - 1;
+constexpr u32 kOwnerMask = 0x63e;  ///< The section and the lane.
 
 MPK_HOST_DEVICE constexpr u32 place_of(u32 line, u32 column) {
-  return (column / kBlockK + 1) << 9 | line % kRowGroup << 6 | column % kBlockK;
+  return (column + kBlockK) / 8 << 6 | line % kRowGroup << 3 | column % 8;
 }
-/// The bits that a patch flips in a bf16.
+/// The bits that a patch flips in a bf16. There is always one.
 MPK_HOST_DEVICE constexpr u32 flips_of(u32 patch) { return patch >> 1 & 0x7c00; }
 
-/// Of a header's patches that are not 0. They then hold an address, where a first patch has no
-/// place.
+/// In place of a first patch, this says that the other bits are an address. It flips nothing, and
+/// has a bit in common with every section's places.
+constexpr u32 kSpilled = 3 << 9;
+
 MPK_HOST_DEVICE constexpr bool is_spilled(u64 patches) {
-  return (static_cast<u32>(patches) & kPlaceMask) == 0;
+  return static_cast<u16>(patches) == kSpilled;
 }
 
 struct alignas(16) Header {
   u64 factors;  ///< A byte for each line: the exponent of a bf16.
   u64 patches;  ///< From the lowest bits on.
 
-  static MPK_HOST_DEVICE Header spilled_to(const char* rows) {
-    const u64 address = reinterpret_cast<u64>(rows) << kPlaceBits;
-    return {~address, address};
-  }
   /// After a missed deadline a stage may hold anything, so an address counts only if it is there
   /// twice.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr u64 checked_patches() const {
-    return !is_spilled(patches) || factors == ~patches ? patches : 0;
+  static MPK_HOST_DEVICE constexpr Header spilled_to(u64 address) {
+    const u64 patches = address / 16 << 16 | kSpilled;
+    return {~patches, patches};
   }
+  static MPK_HOST_DEVICE constexpr u64 address_in(u64 patches) { return (patches >> 16) * 16; }
   [[nodiscard]] MPK_HOST_DEVICE constexpr u32 factor(u32 line) const {
     return factors >> line % kRowGroup * 8 & 0xff;
   }
@@ -77,7 +79,7 @@ MPK_HOST_DEVICE constexpr u32 header_offset(const Format& format, u32 line) {
 
 /// A spilled line's values.
 MPK_HOST_DEVICE inline const u16* spilled_row(u64 patches, int block_k, u32 line) {
-  return reinterpret_cast<const u16*>(patches >> kPlaceBits) + line % kRowGroup * block_k;
+  return reinterpret_cast<const u16*>(Header::address_in(patches)) + line % kRowGroup * block_k;
 }
 
 /// Gives the values of a block's line from `column` on, which is a multiple of eight.
@@ -87,18 +89,19 @@ MPK_HOST_DEVICE inline void restore_eight(const Format& format, const char* bloc
   const Header header = *reinterpret_cast<const Header*>(block + header_offset(format, line));
   const auto* words =
       reinterpret_cast<const u32*>(block + format.code_offset(line, column / 32 * 3));
+  const u32 pair = column / 8 % 4;
   const auto code = [&](u32 i) {
     constexpr int kChunkWords = kLineBytes / 4;
     const u32* own = words + i / 2;
-    return placed(own[0], own[kChunkWords], own[2 * kChunkWords],
-                  static_cast<int>(column / 8 % 4)) >>
-           i % 2 * 16;
+    const u32 shift = pair % 2 * 16 + i % 2 * 8;
+    const u32 high = high_bytes(own[2 * kChunkWords], static_cast<int>(pair / 2)) >> shift;
+    return high << 8 | (own[pair / 2 * kChunkWords] >> shift & 0xff);
   };
   const float factor = as_float(header.factor(line) << 7);
   MPK_UNROLLED
   for (int i = 0; i < 8; ++i) values[i] = as_float(code(i)) * factor;
-  u64 patches = header.checked_patches();
-  if (patches != 0 && is_spilled(patches)) {
+  u64 patches = header.patches;
+  if (is_spilled(patches) && header.factors == ~patches) {
     MPK_UNROLLED
     for (int i = 0; i < 8; ++i)
       values[i] = as_float(spilled_row(patches, format.block_k(), line)[column + i]);

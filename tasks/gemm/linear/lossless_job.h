@@ -38,15 +38,15 @@ struct PackJob {
                   format.code_offset(packed_row(first_row + row, interleave), 0);
     Header& header = *reinterpret_cast<Header*>(lines + header_offset(format, 0));
     if (spills != nullptr) {
-      if (header.patches != 0 && is_spilled(header.patches))
-        header = spill(row, block, (header.patches >> kPlaceBits) - 1);
+      if (is_spilled(header.patches))
+        header = spill(row, block, spills + Header::address_in(header.patches));
       return;
     }
     Header own{};
     int outliers = 0;
     for (int line = 0; line < kRowGroup; ++line)
       pack_line(line_of(row + line, block), line, lines, own, outliers);
-    header = outliers <= kMostPatches ? own : Header{0, (u64{count_spill()} + 1) << kPlaceBits};
+    header = outliers <= kMostPatches ? own : Header::spilled_to(count_spill() * spill_bytes());
   }
 
  private:
@@ -99,7 +99,7 @@ struct PackJob {
     header.factors |= static_cast<u64>(shift + 127) << 8 * line;
     MPK_NOT_UNROLLED
     for (int i = 0; i < block_k / 8; ++i) {  // Thread i % 4 of a quad gets these eight codes.
-      u32 pairs[4] = {};
+      u32 words[3] = {};
       MPK_UNROLLED
       for (int v = 0; v < 8; ++v) {
         const int column = i / 4 * 32 + v / 2 * 8 + i % 4 * 2 + v % 2;
@@ -112,24 +112,23 @@ struct PackJob {
           header.patches = header.patches << 16 | flips << kPlaceBits | place_of(line, column);
           ++outliers;
         }
-        pairs[v / 2] |= code << v % 2 * 16;
+        deal(words, v, code);
       }
       MPK_UNROLLED
       for (int w = 0; w < 3; ++w) {
         char* chunk = lines + format_with(block_k).code_offset(line, i / 4 * 3 + w);
-        reinterpret_cast<u32*>(chunk)[i % 4] = dealt(pairs, w);
+        reinterpret_cast<u32*>(chunk)[i % 4] = words[w];
       }
     }
   }
 
-  [[nodiscard]] MPK_HOST_DEVICE Header spill(int row, int block, u64 number) const {
-    char* place = spills + number * spill_bytes();
+  [[nodiscard]] MPK_HOST_DEVICE Header spill(int row, int block, char* place) const {
     for (int line = 0; line < kRowGroup; ++line) {
       const Line values = line_of(row + line, block);
       for (int column = 0; column < block_k; ++column)
         reinterpret_cast<u16*>(place)[line * block_k + column] = static_cast<u16>(values[column]);
     }
-    return Header::spilled_to(place);
+    return Header::spilled_to(reinterpret_cast<u64>(place));
   }
 };
 

@@ -15,18 +15,14 @@ template <Config C, Variant V>
 struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
   static MPK_DEVICE void add(Sums<V>& sums, u32 stage, int lines, Thread me) {
 #pragma unroll 1
-    for (int step = 0; step < V.steps(); ++step) {
-      constexpr int kFull = V.step_weight_lines() / kMmaRows;
-      if constexpr (kFull > 0) add_tiles<kFull>(sums, {stage, step, 0, me}, lines);
-      if (kFull < V.mma_tiles() && has_rows<V>(kFull, me.warp % 4 * 16))
-        add_tiles<1>(sums, {stage, step, V.mma_tiles() - 1, me}, lines);
-    }
+    for (int step = 0; step < V.steps(); ++step) add_step(sums, {stage, step, 0, me}, lines);
     Pipeline<C>::done_reading();
   }
 
  private:
   using TileSums = float[V.mma_blocks()][4];
   static constexpr Format kFormat = V.format();
+  static constexpr int kTiles = V.mma_tiles();
   static constexpr int kMmaK = kFormat.section_k() / 4;
   /// Scales that vary along K apply to each span's own sum. And the FP8 MMA of cc89 keeps only 13
   /// bits of its accumulator, so its spans are summed on their own too, and added up in f32.
@@ -46,70 +42,93 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
                              chunk_offset(first_input_line<V>(me) + me.lane % 8, me.lane / 8));
 
     [[nodiscard]] MPK_DEVICE u32 weights() const {
-      return stage + kFormat.code_offset(step * V.step_weight_lines() + tile * kMmaRows, 0);
+      return stage + kFormat.code_offset(
+                         step * V.step_weight_lines() + constant<V>().tile_line(0, tile), 0);
     }
-    [[nodiscard]] MPK_DEVICE u32 line() const { return me.warp % 4 * 16; }
+    [[nodiscard]] MPK_DEVICE u32 line() const { return first_weight_line<V>(me, 0); }
 
-    [[nodiscard]] MPK_DEVICE Place after(int tiles) const {
-      return {stage, step, tile + tiles, me, inputs};
+    [[nodiscard]] MPK_DEVICE Place of_tile(int other) const {
+      return {stage, step, other, me, inputs};
     }
 
-    /// This lane's address for the inputs of the two MMAs that cover value k.
-    [[nodiscard]] MPK_DEVICE u32 input_chunks(int k, int block) const {
-      const u32 first = constant<V>().input_line(step * V.fold(), k / kFormat.section_k(), 0);
-      const u32 half = k / (2 * kMmaK) % 2;
-      if constexpr (V.step_input_lines() >= 8) {
-        return (inputs ^ half * 64) + (first + 8 * block) * kLineBytes;
-      } else {
-        return stage + V.stage_weight_bytes() +
-               chunk_offset(first + me.lane % V.step_input_lines(), half * 4 + me.lane / 8);
-      }
+    /// For the two MMAs of one half of a section.
+    [[nodiscard]] MPK_DEVICE ptx::Bits128 load_inputs(int section, int half, int block) const {
+      return ptx::load_matrices((inputs ^ half * 64) + constant<V>().section_offset(step, section) +
+                                8 * block * kLineBytes);
     }
   };
 
-  /// The tiles from `first.tile` on. They share each section's inputs, so they take it together.
-  template <int Count>
-  static MPK_DEVICE void add_tiles(Sums<V>& sums, const Place& first, int lines) {
-    // One chain of sums alone would make each MMA wait for the one before.
-    constexpr bool kAlternates = V.mma_tiles() * V.mma_blocks() == 1 && !kSumsSpans;
-    TileSums others = {};
-    Widener<V> wideners[Count];
+  /// Those of a section. They stay in registers for all tiles, if they are few.
+  class Inputs {
+    static constexpr bool kHeld = V.mma_blocks() <= (kSumsSpans ? 1 : 2);
+
+   public:
+    MPK_DEVICE void start(const Place& place, int section) {
+      section_ = section;
 #pragma unroll
-    for (int t = 0; t < Count; ++t) {
-      wideners[t] = {first.after(t).weights(), first.line() + first.me.lane / 4, first.me.lane,
-                     live_lines<V>((first.tile + t) * kMmaRows + first.line(), lines)};
+      for (int i = 0; i < (kHeld ? 2 * V.mma_blocks() : 0); ++i)
+        held_[i % 2][i / 2] = place.load_inputs(section, i % 2, i / 2);
     }
-    // The assembler would start the loads of all sections at once, and spill the sums.
-    // Each copy of a lossless section has its own code for patches.
-    constexpr bool kRolls =
-        kFormat.is_lossless() || (Count * V.mma_blocks() > 1 && (kSumsSpans || V.mma_blocks() > 1));
-#pragma unroll kRolls ? 1 : kFormat.sections()
-    for (int i = 0; i < kFormat.sections(); ++i) {
+
+    [[nodiscard]] MPK_DEVICE ptx::Bits128 at(const Place& place, int half, int block) const {
+      if constexpr (kHeld) return held_[half][block];
+      return place.load_inputs(section_, half, block);
+    }
+
+   private:
+    int section_ = 0;
+    ptx::Bits128 held_[2][kHeld ? V.mma_blocks() : 1] = {};
+  };
+
+  /// The tiles share each section's inputs, so they take it together.
+  static MPK_DEVICE void add_step(Sums<V>& sums, const Place& place, int lines) {
+    // One chain of sums alone would make each MMA wait for the one before.
+    constexpr bool kAlternates = kTiles * V.mma_blocks() == 1 && !kSumsSpans;
+    // The assembler would start the loads of all sections at once, and spill the sums. And each
+    // copy of a lossless section has its own code for patches.
+    constexpr bool kRolls = (kFormat.is_lossless() && kTiles > 1) ||
+                            kTiles * V.mma_blocks() > (kSumsSpans ? 1 : 12 / kFormat.sections());
+    constexpr int kUnrolled = kRolls ? 1 : kFormat.sections();
+    TileSums others = {};
+    Widener<V> wideners[kTiles];
 #pragma unroll
-      for (int t = 0; t < Count; ++t) {
-        TileSums& own = sums[first.tile + t];
-        add_section(own, kAlternates ? others : own, wideners[t], i, first.after(t));
+    for (int t = 0; t < kTiles; ++t) {
+      wideners[t] = {place.of_tile(t).weights(), place.line() + place.me.lane / 4, place.me.lane,
+                     live_lines<V>(first_weight_line<V>(place.me, t), lines)};
+    }
+#pragma unroll 1
+    for (int first = 0; first < kFormat.sections(); first += kUnrolled) {
+      const auto load = [&](int i) {
+        return Words<V>(place.of_tile(i % kTiles).weights(), place.line(), place.me.lane,
+                        first + i / kTiles);
+      };
+      Words<V> next = load(0);
+      Inputs inputs;
+#pragma unroll
+      for (int i = 0; i < kUnrolled * kTiles; ++i) {
+        const int tile = i % kTiles;
+        const int section = first + i / kTiles;
+        const Words<V> words = next;
+        if (tile == 0) inputs.start(place, section);
+        if (i + 1 < kUnrolled * kTiles) next = load(i + 1);
+        const Fragments all = fragments_of(words, wideners[tile], section);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          add_pair(kAlternates && half == 1 ? others : sums[tile],
+                   {all.step[2 * half], all.step[2 * half + 1]},
+                   section * kFormat.section_k() + half * 2 * kMmaK, place.of_tile(tile),
+                   [&](int block) { return inputs.at(place, half, block); });
+        }
       }
     }
 #pragma unroll
     for (int i = 0; i < (kAlternates ? 4 : 0); ++i) sums[0][0][i] += others[0][i];
   }
 
-  /// Its two halves go to these sums.
-  static MPK_DEVICE void add_section(TileSums& early, TileSums& late, Widener<V>& widen,
-                                     int section, const Place& place) {
-    const Fragments all = fragments_of(
-        Words<V>(place.weights(), place.line(), place.me.lane, section), widen, section);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      add_pair(half == 0 ? early : late, {all.step[2 * half], all.step[2 * half + 1]},
-               section * kFormat.section_k() + half * 2 * kMmaK, place);
-    }
-  }
-
   /// Adds the two MMAs from value `first` of the block on, for every block of inputs.
+  template <class InputsOf>
   static MPK_DEVICE void add_pair(TileSums& sums, const ptx::Bits128 (&a)[2], int first,
-                                  const Place& place) {
+                                  const Place& place, InputsOf inputs_of) {
 #pragma unroll
     for (int k = first; k < first + 2 * kMmaK; k += kSpan) {
       if constexpr (kSumsSpans) {
@@ -118,21 +137,21 @@ struct Product<Method::warp_narrow, C, V> : SynchronousProduct<C, V> {
         for (int block = 0; block < V.mma_blocks(); ++block) {
           if (!on_diagonal<V>(place.line(), block)) continue;
           float parts[4] = {};
-          add_span(parts, a, k, block, place);
+          add_span(parts, a, inputs_of(block), k, block, place);
           scales.add(sums[block], parts, block);
         }
       } else {
 #pragma unroll
         for (int block = 0; block < V.mma_blocks(); ++block) {
-          if (on_diagonal<V>(place.line(), block)) add_span(sums[block], a, k, block, place);
+          if (on_diagonal<V>(place.line(), block))
+            add_span(sums[block], a, inputs_of(block), k, block, place);
         }
       }
     }
   }
 
-  static MPK_DEVICE void add_span(float (&sums)[4], const ptx::Bits128 (&a)[2], int first,
-                                  int block, const Place& place) {
-    const ptx::Bits128 b = ptx::load_matrices(place.input_chunks(first, block));
+  static MPK_DEVICE void add_span(float (&sums)[4], const ptx::Bits128 (&a)[2],
+                                  const ptx::Bits128& b, int first, int block, const Place& place) {
 #pragma unroll
     for (int k = first; k < first + kSpan; k += kMmaK) {
       const int i = k / kMmaK % 2;

@@ -7,7 +7,7 @@
 namespace mpk::linear {
 
 template <Config C, Variant V>
-class Stager<true, C, V> {
+class Stager<Staging::narrow, C, V> {
   using Pipe = Pipeline<C>;
   static constexpr Format kFormat = V.format();
   static constexpr Format kInputs{V.type, kFormat.lane_bits, kAbsent, 0};
@@ -18,9 +18,9 @@ class Stager<true, C, V> {
  public:
   static constexpr int kAtOnce = 1;
 
-  MPK_DEVICE Stager(const Descriptor& task, int lane)
+  MPK_DEVICE Stager(const Descriptor& task, Thread me)
       : task_(task),
-        lane_(lane),
+        lane_(me.lane),
         end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kFormat.block_k())) {}
 
   /// Fills stage `index`, and calls `publish` with it.
@@ -64,8 +64,8 @@ class Stager<true, C, V> {
         const Piece piece = piece_of<kBlockChunks>(first + 32 * i);
         if (piece.row >= V.batch_tile) continue;
         ptx::store_shared128(
-            target + chunk_offset(constant<V>().input_line(piece.block, piece.index / 8, piece.row),
-                                  piece.index % 8),
+            target + constant<V>().section_offset(piece.block / V.fold(), piece.index / 8) +
+                chunk_offset(constant<V>().input_line(piece.block, piece.row), piece.index % 8),
             chunks[i]);
       }
     }
@@ -103,7 +103,7 @@ class Stager<true, C, V> {
         if (piece.row < task_.tile.rows && column < end_)
           word |= load_scale(scales, column / task_.scalars[kColumnsPerScale]) << 8 * s;
       }
-      const int line = piece.block % V.fold() * V.batch_tile + piece.row;
+      const int line = constant<V>().input_line(piece.block, piece.row);
       ptx::store_shared32(
           stage + constant<V>().input_scale_offset(piece.block / V.fold(), line) + 4 * piece.index,
           word);

@@ -1,4 +1,4 @@
-// The scale of a fused RMS norm.
+// The parts of a fused RMS norm.
 #pragma once
 
 #include "tasks/common/elements.cuh"
@@ -23,6 +23,20 @@ class NormScale {
   float share_ = 0;
   float epsilon_ = 0;
 };
+
+/// Multiplies eight inputs by their gains, after adding up their squares.
+template <Variant V>
+MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains, float& squares) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float low = ptx::low_half<V.type>(values.word[i]);
+    const float high = ptx::high_half<V.type>(values.word[i]);
+    squares = fmaf(high, high, fmaf(low, low, squares));
+    values.word[i] = V.plus_one
+                         ? ptx::multiply_add_pairs(values.word[i], gains.word[i], values.word[i])
+                         : ptx::multiply_pairs<V.type>(values.word[i], gains.word[i]);
+  }
+}
 
 /// The stager warps read the tile's rows together, and lane r of each gets the scale of row r.
 template <Config C, Variant V>

@@ -80,7 +80,7 @@ struct PackJob {
         if (k < depth)
           lanes |= format.placed(get_code(format.codes, row, k)) << i * format.lane_bits;
       }
-      word |= shifted_left(lanes & term.mask, -term.shift);
+      word |= rotated_left(lanes & term.mask, (32 - term.rotation) % 32);
     }
     return word;
   }

@@ -38,7 +38,7 @@ enum Scalars {
 
 constexpr int kMmaRows = 64;
 constexpr int kMaxBatchTile = 128;
-constexpr int kMaxTurnRows = 32;
+constexpr int kMaxTurnRows = 64;
 constexpr int kMaxGatheredRows = 64;
 constexpr int kMaxAccumulators = 64;
 constexpr int kMaxStageBlocks = 16;
@@ -77,11 +77,17 @@ struct Variant {
   int wide;
   int packed_input, packed_output;  ///< Those lie as a 16-bit weight does.
   int odd_width;
-  int plus_one;     ///< The norm multiplies by 1 + gain.
-  int zero_points;  ///< Integer weights have one beside each of their `scales`.
-  Gate gate;        ///< If it is gated.
-  int takes_turns;  ///< See `splits_k`.
-  int polls;        ///< Its input and its residual are mailboxes.
+  int plus_one;      ///< The norm multiplies by 1 + gain.
+  int zero_points;   ///< Integer weights have one beside each of their `scales`.
+  Gate gate;         ///< If it is gated.
+  int takes_turns;   ///< See `splits_k`.
+  int polls;         ///< Its input, its residual and its results are mailboxes.
+  int widened_fold;  ///< See `fold`.
+
+  /// Whether its weights pass through registers, to become 16-bit ones.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool widens() const {
+    return weights != kAbsent && is_half(type);
+  }
 
   /// A fused norm's scale, 1 / RMS, is known only once the whole row has been read. In bf16 it
   /// multiplies the finished sums. In f16 a small input times its gain would underflow, so the
@@ -124,16 +130,27 @@ struct Variant {
                                                                           : NarrowMma::all;
   }
 
-  /// With few activation rows the two warpgroups take the stages in turn. With many they
-  /// take half of the rows, and need no sum at the end. But then both widen all the weights, so up
-  /// to kMaxTurnRows they may still take turns.
+  /// With few activation rows the two warpgroups take the stages in turn. With many they take half
+  /// of the rows, and need no sum at the end. Both would then widen all the weights, so they halve
+  /// those instead. Few weight lines do not share out evenly, so up to kMaxTurnRows they may still
+  /// take turns.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool splits_k() const {
     return batch_tile <= 8 || takes_turns;
   }
 
+  /// The warps that share out a step's weight lines.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int line_warps() const {
+    return widens() && !splits_k() ? kMathWarps : 4;
+  }
+  [[nodiscard]] MPK_HOST_DEVICE constexpr bool halves_rows() const {
+    return !splits_k() && !widens();
+  }
+
   /// A tile of 8, 16 or 32 rows fills the tensor core's 64 with several blocks of K. The inputs of
-  /// those blocks sit side by side, and only the diagonal of the product is kept.
+  /// those blocks sit side by side, and only the diagonal of the product is kept. Widening
+  /// takes longer than the product, so there any tile may fold, to give each warp as many lines.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int fold() const {
+    if (widens()) return greater(widened_fold, 1);
     return splits_k() && kMmaRows % weight_rows == 0 ? kMmaRows / weight_rows : 1;
   }
 
@@ -146,18 +163,48 @@ struct Variant {
   [[nodiscard]] MPK_HOST_DEVICE constexpr int step_input_lines() const {
     return greater(weights == kAbsent || is_narrow(type) ? 8 : 1, fold() * batch_tile);
   }
-  /// Where a row's values for a section of a block of the stage lie.
-  [[nodiscard]] MPK_HOST_DEVICE constexpr int input_line(int block, int section, int row) const {
-    return (block / fold() * format().sections() + section) * step_input_lines() +
-           block % fold() * batch_tile + row;
+  /// Where the inputs for a section of a step start, after the stage's weights.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int section_offset(int step, int section) const {
+    return (step * format().sections() + section) * step_input_lines() * kLineBytes;
+  }
+  /// The line there of a row's values for a block of the stage.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int input_line(int block, int row) const {
+    return block % fold() * batch_tile + row;
   }
 
-  /// A warpgroup's accumulators are mma_tiles() x 64 rows by mma_blocks() x 8 columns.
+  /// A warp's accumulators are mma_tiles() x 16 weight lines by mma_blocks() x 8 input lines.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int mma_tiles() const {
-    return ceil_div(weight_rows, kMmaRows);
+    return ceil_div(step_weight_lines(), 16 * line_warps());
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int mma_blocks() const {
-    return ceil_div(step_input_lines(), splits_k() ? 8 : 16);
+    return ceil_div(widens() ? warp_folds() * batch_tile : step_input_lines(),
+                    halves_rows() ? 16 : 8);
+  }
+
+  /// The first of a step's weight lines in a tile of one of those warps. WGMMA has the warps take
+  /// turns. A warp that widens has neighbouring lines, so that it meets few folds.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr u32 tile_line(u32 warp, u32 tile) const {
+    return widens() ? (warp * mma_tiles() + tile) * 16 : tile * kMmaRows + warp * 16;
+  }
+  /// The fold of the first input line that it multiplies.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr u32 first_fold(u32 warp) const {
+    return widens() && fold() > 1 ? lesser(tile_line(warp, 0) / weight_rows, fold() - 1) : 0;
+  }
+  /// The most folds that such a warp's lines lie in.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int warp_folds() const {
+    u32 most = 1;
+    for (u32 warp = 0; warp < 4; ++warp) {
+      const u32 last = lesser((tile_line(warp + 1, 0) - 1) / weight_rows, fold() - 1);
+      most = greater(most, last - first_fold(warp) + 1);
+    }
+    return static_cast<int>(most);
+  }
+
+  /// Stager warps that share the rows of a stage.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int stager_team() const {
+    const int lines = stage_blocks * format().sections() * batch_tile;
+    const bool shares = batch_tile >= 8 && lines > 32;
+    return shares && is_half(type) && !norms_inputs() ? kStageShares : 1;
   }
 
   /// A stage is its weights, its inputs, and their scales for each line of a step.
@@ -165,7 +212,7 @@ struct Variant {
     return round_up(stage_blocks * weight_rows * format().line_bytes(), kStageAlign);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int input_scale_offset(int step, int line) const {
-    return stage_weight_bytes() + input_line(stage_blocks, 0, 0) * kLineBytes +
+    return stage_weight_bytes() + section_offset(steps(), 0) +
            (step * step_input_lines() + line) * format().scale_bytes(input_scales, input_group);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int stage_bytes() const {
@@ -182,11 +229,13 @@ struct Variant {
   /// A partly filled MMA tile reads on past its weights, into results that are dropped. From the
   /// ring's last stage that runs into the scratch, which must be at least this long.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int overhang_bytes() const {
-    return (mma_tiles() * kMmaRows - step_weight_lines()) * format().line_bytes();
+    const int lines = mma_tiles() * 16 * line_warps() - step_weight_lines();
+    return greater(0, lines * format().line_bytes() - section_offset(steps(), 0));
   }
 
   [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {
-    return greater((splits_k() ? 2 * partial_pitch() : 1) * batch_tile * 4, overhang_bytes());
+    const int floats = !splits_k() ? 1 : takes_turns ? partial_pitch() : 2 * partial_pitch();
+    return greater(floats * batch_tile * 4, overhang_bytes());
   }
 
   /// A wide tile multiplies its rows in multiples of this many.
@@ -217,10 +266,10 @@ struct Variant {
 MPK_FIELDS(Variant, type, batch_tile, weight_rows, stage_blocks, unaligned, norm, bias, gated,
            residual, output, exact_output, weights, scales, group, line_scales, input_scales,
            input_group, scaled, gathers, wide, packed_input, packed_output, odd_width, plus_one,
-           zero_points, gate, takes_turns, polls);
+           zero_points, gate, takes_turns, polls, widened_fold);
 
 /// One thread's accumulators. Element [tile][block][2h + e] of lane l of a group's warp w is weight
-/// line 64 tile + 16 w + 8 h + l / 4, times input line 8 block + 2 (l % 4) + e.
+/// line tile_line(w, tile) + 8 h + l / 4, times that warp's input line 8 block + 2 (l % 4) + e.
 template <Variant V>
 using Sums = float[V.mma_tiles()][V.mma_blocks()][4];
 

@@ -18,7 +18,7 @@ MPK_HOST_DEVICE constexpr Method method_of(TaskSet set, const Variant& v) {
   const bool has_wgmma = set == TaskSet::hopper;
   if (v.weights == kAbsent) return has_wgmma ? Method::warpgroup : Method::warp;
   // From 32 rows on, mma.sync is bound by each warp's loads of the inputs. WGMMA shares those.
-  if (has_wgmma && v.mma_blocks() > 2 && v.batch_tile >= 32 && is_half(v.type) &&
+  if (has_wgmma && v.widens() && v.mma_blocks() > 2 && v.fold() == 1 &&
       (v.scales == kAbsent || v.scales_as_it_widens()))
     return Method::warpgroup_widened;
   const bool fp8 = bits_of(v.type) == 8 && bits_of(v.weights) == 8 && scale_span(v) >= 32;
@@ -41,30 +41,40 @@ struct SynchronousProduct {
 /// Of the input lines of a step that this warp multiplies.
 template <Variant V>
 MPK_DEVICE int first_input_line(Thread me) {
-  return V.splits_k() ? 0 : me.warp / 4 * V.batch_tile / 2;
+  if constexpr (V.halves_rows()) return me.warp / 4 * V.batch_tile / 2;
+  return constant<V>().first_fold(me.warp % 4) * V.batch_tile;
 }
 
-/// Whether a step has any of the 16 weight lines from `line` on in this MMA tile.
+/// Of the weight lines of a step, in one of this warp's tiles.
 template <Variant V>
-MPK_DEVICE bool has_rows(int tile, int line) {
-  return (tile + 1) * kMmaRows <= V.step_weight_lines() ||
-         tile * kMmaRows + line < V.step_weight_lines();
+MPK_DEVICE u32 first_weight_line(Thread me, int tile) {
+  return constant<V>().tile_line(me.warp % V.line_warps(), tile);
 }
 
-/// How many of the 16 weight lines from `line` of a step on hold weights, as a multiple of eight.
+/// Which halves of a tile's 16 lines hold weights.
+class LiveHalves {
+ public:
+  MPK_DEVICE LiveHalves(bool first, bool second) : bits_((first ? 1 : 0) | (second ? 2 : 0)) {}
+  [[nodiscard]] MPK_DEVICE bool has(int half) const { return (bits_ & 1 << half) != 0; }
+
+ private:
+  int bits_;
+};
+
+/// For the 16 weight lines from `line` of a step on.
 template <Variant V>
-MPK_DEVICE int live_lines(u32 line, int lines) {
+MPK_DEVICE LiveHalves live_lines(u32 line, int lines) {
   const auto is_live = [&](u32 own) {
     return own < V.step_weight_lines() && own % V.weight_rows < lines;
   };
-  return is_live(line + 8) ? 16 : is_live(line) ? 8 : 0;
+  return {is_live(line), is_live(line + 8)};
 }
 
 /// Whether input lines [8 block, 8 block + 8) meet weight lines [line, line + 16) on the diagonal
 /// of a fold.
 template <Variant V>
 MPK_DEVICE bool on_diagonal(int line, int block) {
-  if constexpr (V.fold() == 1 || V.mma_blocks() == 1) return true;
+  if constexpr (V.fold() == 1 || V.mma_blocks() == 1 || V.widens()) return true;
   return block >= line / V.weight_rows * V.batch_tile / 8 &&
          block <= (line + 15) / V.weight_rows * V.batch_tile / 8 + (V.batch_tile - 1) / 8;
 }

@@ -29,11 +29,11 @@ class SpanScales {
  public:
   MPK_DEVICE SpanScales(u32 stage, int step, int tile, int k, Thread me) {
     if constexpr (V.scales != kAbsent) {
-      const u32 line = me.warp % 4 * 16 + me.lane / 4;
+      const u32 line = first_weight_line<V>(me, 0) + me.lane / 4;
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
-        const u32 rows =
-            V.format().code_offset(step * V.step_weight_lines() + tile * kMmaRows + 8 * h, 0);
+        const u32 rows = V.format().code_offset(
+            step * V.step_weight_lines() + constant<V>().tile_line(0, tile) + 8 * h, 0);
         weights_[h] = load<V.scales>(stage + rows + V.format().scale_offset(line) +
                                      scale_index(V.scales, V.group, k));
       }

@@ -1,36 +1,45 @@
-// One warp moves a stage's activations from L2 into the ring.
+// One warp, or two that halve its rows, move a stage's activations from L2 into the ring.
 //
 // They pass through registers, where a fused norm multiplies them by its gain.
 // Eight lanes cover a line, so a warp covers four lines at a time.
 #pragma once
 
 #include "tasks/common/elements.cuh"
+#include "tasks/gemm/linear/norm.cuh"
 #include "tasks/gemm/linear/rows.cuh"
 #include "tasks/pipeline/mailbox.cuh"
 
 namespace mpk::linear {
 
-template <bool Narrow, Config C, Variant V>
+enum class Staging { registers, copies, narrow };
+
+MPK_HOST_DEVICE constexpr Staging staging_of(const Variant& v) {
+  if (is_narrow(v.type)) return Staging::narrow;
+  return v.batch_tile > 8 && !v.unaligned ? Staging::copies : Staging::registers;
+}
+
+template <Staging S, Config C, Variant V>
 class Stager;
 
 template <Config C, Variant V>
-class Stager<false, C, V> {
+class Stager<Staging::registers, C, V> {
   using Pipe = Pipeline<C>;
   static constexpr int kSections = V.format().sections();
-  /// Moved in one pass. Unaligned rows take eight times the loads, and their addresses as
-  /// registers.
-  static constexpr int kRows = lesser(V.batch_tile, V.unaligned ? 8 : kSections == 1 ? 64 : 16);
+  static constexpr int kOwnRows = V.batch_tile / V.stager_team();
+  static constexpr int kRows = lesser(kOwnRows, 8);  ///< Moved in one pass.
   static constexpr int kWeightK = V.format().block_k();
   static constexpr int kLines = V.stage_blocks * kSections * kRows;
   static constexpr int kChunks = ceil_div(kLines, 4);  // For each lane.
-  /// Chunks that a lane loads in one trip to L2.
+  /// Chunks that a lane loads in one trip to L2. Unaligned rows take eight times the loads, and
+  /// their addresses as registers.
   static constexpr int kBatch = lesser(kChunks, V.unaligned ? 2 : 8);
   static constexpr int kRowsPerLane = greater(1, kRows / 4);
 
  public:
-  MPK_DEVICE Stager(const Descriptor& task, int lane)
+  MPK_DEVICE Stager(const Descriptor& task, Thread me)
       : task_(task),
-        lane_(lane),
+        lane_(me.lane),
+        first_row_(me.warp % V.stager_team() * kOwnRows),
         input_(task.operands[kInput].row(V.gathers ? 0 : task.tile.row)),
         gain_(task.operands[kGain].row(0)),
         pitch_(task.operands[kInput].pitch),
@@ -39,7 +48,7 @@ class Stager<false, C, V> {
         end_(lesser(task.scalars[kDepth], (task.tile.k + task.tile.depth) * kWeightK)) {
 #pragma unroll
     for (int i = 0; i < (V.gathers ? ceil_div(V.batch_tile, 32) : 0); ++i)
-      gathered_[i] = input_row<V>(task, lane + 32 * i);
+      gathered_[i] = input_row<V>(task, me.lane + 32 * i);
   }
 
   /// Lane r gives the norm's scale for row r.
@@ -50,8 +59,9 @@ class Stager<false, C, V> {
   }
 
   /// Stages that a warp loads in one trip. With two, the six warps cover a ring that filled up
-  /// while the task waited.
-  static constexpr int kAtOnce = !V.unaligned && kChunks <= 4 && V.batch_tile == kRows ? 2 : 1;
+  /// while the task waited. Stages that are widened take long enough for a second trip.
+  static constexpr int kAtOnce =
+      !V.widens() && !V.unaligned && kChunks <= 4 && V.batch_tile == kRows ? 2 : 1;
 
   /// Fills stage `first` and this warp's next ones below `count`, and calls `publish` with each.
   template <class Publish>
@@ -76,7 +86,7 @@ class Stager<false, C, V> {
       const Stage stage = stages[first];
       if constexpr (!V.polls) pipe.await_inputs();
 #pragma unroll 1
-      for (int row = 0; row < V.batch_tile; row += kRows) {
+      for (int row = first_row_; row < first_row_ + kOwnRows; row += kRows) {
         float squares[kRowsPerLane] = {};
 #pragma unroll
         for (int chunk = 0; chunk < kChunks; chunk += kBatch) {
@@ -101,14 +111,17 @@ class Stager<false, C, V> {
   };
 
   // Lines count rows first and then sections. A lane's chunk c lies in line 4 c + lane / 8, and
-  // each of these functions of that line is the sum of its values at those two terms. Only
-  // `staged_line` is not, if four lines can cross from one block to the next at different places.
+  // each of these functions of that line is the sum of its values at those two terms. Only the last
+  // two are not, if four lines can cross from one block to the next at different places.
   static constexpr bool kLinesAdd = kRows >= 4 || kSections != 3;
   static MPK_DEVICE constexpr int row_of(int line) { return line % kRows; }
   static MPK_DEVICE constexpr int column_of(int line) { return line / kRows * kBlockK; }
+  static MPK_DEVICE constexpr int staged_section(int line) {
+    return constant<V>().section_offset(line / kRows / kSections / V.fold(),
+                                        line / kRows % kSections);
+  }
   static MPK_DEVICE constexpr int staged_line(int line) {
-    const int section = line / kRows;
-    return constant<V>().input_line(section / kSections, section % kSections, row_of(line));
+    return constant<V>().input_line(line / kRows / kSections, row_of(line));
   }
 
   [[nodiscard]] MPK_DEVICE int own_line() const { return lane_ / 8; }
@@ -158,18 +171,20 @@ class Stager<false, C, V> {
 
   MPK_DEVICE void put(Chunks& chunks, const Stage& stage, int first_row, int first,
                       float (&squares)[kRowsPerLane]) const {
-    const u32 target = stage.address + V.stage_weight_bytes() + first_row * kLineBytes;
+    const u32 target = stage.address + V.stage_weight_bytes() + first_row / 8 * 8 * kLineBytes;
+    const int own = staged_line(own_line()) + (kRows < 8 ? first_row % 8 : 0);
 #pragma unroll
     for (int i = 0; i < lesser(kBatch, kChunks - first); ++i) {
       const int line = 4 * (first + i);
       if constexpr (V.norms_sums())
-        apply_gain(chunks.values[i], chunks.gains[i], squares[row_of(line) / 4]);
+        apply_gain<V>(chunks.values[i], chunks.gains[i], squares[row_of(line) / 4]);
       if constexpr (V.norms_inputs())
         normalise(chunks.values[i], chunks.gains[i], scales_[row_of(line) / 4]);
-      const u32 offset =
-          kLinesAdd ? staged_line(line) / 8 * 8 * kLineBytes +
-                          chunk_offset(staged_line(line) % 8 + staged_line(own_line()), lane_ % 8)
-                    : chunk_offset(staged_line(line + own_line()), lane_ % 8);
+      const u32 offset = kLinesAdd ? staged_section(line) + staged_section(own_line()) +
+                                         staged_line(line) / 8 * 8 * kLineBytes +
+                                         chunk_offset(staged_line(line) % 8 + own, lane_ % 8)
+                                   : staged_section(line + own_line()) +
+                                         chunk_offset(staged_line(line + own_line()), lane_ % 8);
       if (exists(line)) ptx::store_shared128(target + offset, chunks.values[i]);
     }
   }
@@ -182,19 +197,6 @@ class Stager<false, C, V> {
   }
   static MPK_DEVICE ptx::Bits128 load_gains(const char* first, int count) {
     return V.polls ? ptx::load128_cached(first) : load(first, count);
-  }
-
-  static MPK_DEVICE void apply_gain(ptx::Bits128& values, const ptx::Bits128& gains,
-                                    float& square) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float low = ptx::low_half<V.type>(values.word[i]);
-      const float high = ptx::high_half<V.type>(values.word[i]);
-      square = fmaf(high, high, fmaf(low, low, square));
-      values.word[i] = V.plus_one
-                           ? ptx::multiply_add_pairs(values.word[i], gains.word[i], values.word[i])
-                           : ptx::multiply_pairs<V.type>(values.word[i], gains.word[i]);
-    }
   }
 
   static MPK_DEVICE void normalise(ptx::Bits128& values, const ptx::Bits128& gains, float scale) {
@@ -220,6 +222,7 @@ class Stager<false, C, V> {
 
   const Descriptor& task_;
   int lane_;
+  int first_row_;
   const char* input_;
   const char* gain_;
   u32 pitch_;

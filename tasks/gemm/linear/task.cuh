@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tasks/gemm/linear/ampere.cuh"
+#include "tasks/gemm/linear/copy_stager.cuh"
 #include "tasks/gemm/linear/epilogue_few.cuh"
 #include "tasks/gemm/linear/epilogue_many.cuh"
 #include "tasks/gemm/linear/hopper.cuh"
@@ -40,16 +41,18 @@ struct Task {
 
   /// The stager warps take the stages in turn, so that each waits for L2 while the others work.
   static MPK_DEVICE void stage(Pipe& pipe, const Descriptor& task, Thread me) {
-    using Inputs = Stager<is_narrow(V.type), C, V>;
-    Inputs inputs(task, me.lane);
+    constexpr int kTeam = V.stager_team();
+    using Inputs = Stager<staging_of(V), C, V>;
+    Inputs inputs(task, me);
     if constexpr (V.norms_inputs()) inputs.take_scales(find_norm_scales<C, V>(pipe, task, me));
     const int count = stage_count(task);
     const auto stages = pipe.template take_stages<V.stage_bytes()>(count);
 #pragma unroll 1
-    for (int first = me.warp - kMathWarps; first < count; first += kStagerWarps * Inputs::kAtOnce) {
+    for (int first = (me.warp - kMathWarps) / kTeam; first < count;
+         first += kStagerWarps / kTeam * Inputs::kAtOnce) {
       inputs.run(pipe, stages, first, count, [](const Stage& stage) {
         Mma::publish_inputs();
-        Pipe::arrive(Pipe::control().staged, stage);
+        Pipe::template publish<kTeam>(stage);
       });
     }
   }
@@ -68,10 +71,12 @@ struct Task {
     Sums<V> sums = {};
     float squares = 0;
     int index = first;
+    Stage next = stages[index];  // Worked out during the product before.
 #pragma unroll 1
     for (; index < count; index += kStride) {
-      const Stage stage = stages[index];
+      const Stage stage = next;
       Pipe::await_stage(stage);
+      next = stages[index + kStride];
       const float noted = V.norms_sums() ? Pipe::notes(stage)[me.index() % V.batch_tile] : 0;
       Mma::add(sums, stage.address, lines, me);
       squares += noted;

@@ -52,12 +52,14 @@ class Words {
   [[nodiscard]] MPK_DEVICE u32 lanes(int h, int target) const {
     if constexpr (kFormat.is_lossless()) {
       const u32* words = at_[h] + target / 4 * 3;
-      return lossless::placed(words[0], words[1], words[2], target % 4);
+      const int four = target % 4 / 2;
+      return __byte_perm(words[four], lossless::high_bytes(words[2], four),
+                         target % 2 == 0 ? 0x5140 : 0x7362);
     } else if constexpr (Term == kDeal.count) {
       return 0;
     } else {
       constexpr Deal::Term kTerm = kDeal.terms[Term];
-      const u32 word = shifted_left(at_[h][kTerm.word], kTerm.shift);
+      const u32 word = kTerm.move(at_[h][kTerm.word]);
       const u32 part = V.weights == DType::int4
                            ? ptx::masked_xor(word, kTerm.mask, kIntegerFlips<V.type>)
                            : word & kTerm.mask;
@@ -69,8 +71,7 @@ class Words {
   u32 at_[2][round_up(kFormat.chunks(), 2)];
 };
 
-/// For one thread, the two rows of a 16-row MMA tile in one step. Only the first `live` of those 16
-/// lines hold weights.
+/// For one thread, the two rows of a 16-row MMA tile in one step.
 template <Variant V, DType Codes = V.weights>
 class Widener {
   static constexpr Format kFormat = V.format();
@@ -79,12 +80,12 @@ class Widener {
  public:
   Widener() = default;
   /// Thread t of a quad prepares the factors for the rows' scales 4 t to 4 t + 3.
-  MPK_DEVICE Widener(u32 weights, u32 line, int lane, int /*live*/) {
+  MPK_DEVICE Widener(u32 weights, u32 line, int lane, LiveHalves /*live*/) {
 #pragma unroll
     for (int h = 0; h < (V.scales_as_it_widens() ? 2 : 0); ++h) {
       const u32 codes =
           ptx::load_shared<4>(weights + kFormat.scale_offset(line) + h * kFormat.code_offset(8, 0) +
-                              lane % (kFormat.scale_bytes() / 4) * 4);
+                              lane % greater(kFormat.scale_bytes() / 4, 1) * 4);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         own_[h][i] = ptx::times_power_of_two(ptx::widen_finite_pair<DType::fp8_e4m3, 8>(codes, i),
@@ -107,8 +108,8 @@ class Widener {
     u32 pair = 0;
     if constexpr (V.scales_as_it_widens()) {
       const int scale = k / V.group % 4;
-      pair = ptx::multiply_pairs<DType::bf16>(
-          placed, __byte_perm(factors_[h][scale % 2], 0, scale < 2 ? 0x1010 : 0x3232));
+      pair = ptx::multiply_pairs<DType::bf16>(placed,
+                                              ptx::half_twice(factors_[h][scale % 2], scale / 2));
     } else {
       pair = ptx::times_power_of_two(placed, kExponent);
     }
@@ -131,7 +132,7 @@ class Widener<V, DType::int4> {
 
  public:
   Widener() = default;
-  MPK_DEVICE Widener(u32 weights, u32 line, int /*lane*/, int /*live*/) {
+  MPK_DEVICE Widener(u32 weights, u32 line, int /*lane*/, LiveHalves /*live*/) {
 #pragma unroll
     for (int i = 0; i < 2 * kZeroWords; ++i) {
       zeros_[i % 2][i / 2] = ptx::load_shared<4>(weights + kFormat.zero_offset(line) +
@@ -158,59 +159,66 @@ class Widener<V, DType::int4> {
 template <Variant V>
 class Widener<V, DType::bf16> {
   static constexpr Format kFormat = V.format();
-  using Header = lossless::Header;
 
  public:
   Widener() = default;
-  /// A line past the live ones may hold anything, and its patches would only take time.
-  MPK_DEVICE Widener(u32 weights, u32 line, int lane, int live) : lane_(lane) {
+  MPK_DEVICE Widener(u32 weights, u32 line, int lane, LiveHalves live) : lane_(lane), live_(live) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const auto header = __builtin_bit_cast(
-          Header, ptx::load_shared128(weights + lossless::header_offset(constant<kFormat>(), line) +
-                                      kFormat.code_offset(8 * h, 0)));
-      factors_[h] = header.factor(line) * 0x00800080U;
-      patches_[h] = 8 * h < live ? header.checked_patches() : 0;
+      const u32 header = weights + lossless::header_offset(constant<kFormat>(), line) +
+                         kFormat.code_offset(8 * h, 0);
+      factors_[h] = ptx::load_shared<1>(header + lane / 4) << 7;
+      patches_[h] = ptx::load_shared64(header + sizeof(lossless::Header::factors));
     }
   }
 
   MPK_DEVICE void start(int /*section*/) {}
 
   [[nodiscard]] MPK_DEVICE u32 operator()(u32 placed, int h, int /*k*/) const {
-    return ptx::multiply_pairs<DType::bf16>(placed, factors_[h]);
+    return ptx::multiply_pairs<DType::bf16>(placed, ptx::half_twice(factors_[h], 0));
   }
 
   /// Puts a section's outliers in place. All lanes take the same branches.
   MPK_DEVICE void patch(Fragments& values, int section) const {
-    if ((patches_[0] | patches_[1]) == 0) return;
+    const u32 first_place = lossless::place_of(0, section * kBlockK);
+    const u64 both = patches_[0] | patches_[1];
+    if (is_usually((static_cast<u32>(both | both >> 32) & first_place * 0x10001) == 0)) return;
     const u32 lane = ptx::opaque(lane_);  // Or what follows from it would be held in registers.
-    const u32 line = lane / 4;
-    const u32 column = section * kBlockK + lane % 4 * 2;
+    // Lines that are not live may hold anything.
+    u64 patches[2] = {live_.has(0) ? patches_[0] : 0, live_.has(1) ? patches_[1] : 0};
+    if (!is_usually(!lossless::is_spilled(patches[0]) && !lossless::is_spilled(patches[1]))) {
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      u64 patches = patches_[h];
-      if (patches == 0) continue;
-      if (lossless::is_spilled(patches)) {
-        const u16* row = lossless::spilled_row(patches, V.group, line) + column;
-#pragma unroll
-        for (int r = 0; r < kLineRegisters; ++r) values.at(h, r) = ptx::load32(row + 8 * r);
-        continue;
+      for (int h = 0; h < 2; ++h) {
+        if (!lossless::is_spilled(patches[h])) continue;
+        load_spilled(values, h, section, lane);
+        patches[h] = 0;
       }
-#pragma unroll 1
-      do {
-        const auto patch = static_cast<u32>(patches);
-        const u32 ahead = (patch & lossless::kPlaceMask & ~1U) - lossless::place_of(line, column);
-        const u32 flips = lossless::flips_of(patch) << patch % 2 * 16;
-#pragma unroll
-        for (int r = 0; r < kLineRegisters; ++r) values.at(h, r) ^= ahead == 8 * r ? flips : 0;
-        patches >>= 16;
-      } while (patches != 0);
     }
+#pragma unroll 1
+    do {
+      const bool is_second = static_cast<u32>(patches[0]) == 0;
+      const auto patch = static_cast<u32>(is_second ? patches[1] : patches[0]);
+      const bool is_own = ((patch ^ (first_place + 2 * lane)) & lossless::kOwnerMask) == 0;
+      ptx::flip_one(values.step, (patch >> 5 & 14) + (is_second ? 1 : 0),
+                    is_own ? lossless::flips_of(patch) << patch % 2 * 16 : 0);
+      patches[0] >>= 16;
+      if (is_second) patches[1] >>= 16;
+    } while (static_cast<u32>(patches[0] | patches[1]) != 0);
   }
 
  private:
+  MPK_DEVICE void load_spilled(Fragments& values, int h, int section, u32 lane) const {
+    const lossless::Header check{~patches_[h]};
+    if (!__all_sync(kAllLanes, factors_[h] >> 7 == check.factor(lane / 4))) return;
+    const u16* row =
+        lossless::spilled_row(patches_[h], V.group, lane / 4) + (section * kBlockK + lane % 4 * 2);
+#pragma unroll
+    for (int r = 0; r < kLineRegisters; ++r) values.at(h, r) = ptx::load32(row + 8 * r);
+  }
+
   u32 lane_ = 0;
-  u32 factors_[2] = {};
+  LiveHalves live_{false, false};
+  u32 factors_[2] = {};  ///< In their low halves.
   u64 patches_[2] = {};
 };
 

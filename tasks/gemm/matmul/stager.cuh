@@ -59,7 +59,7 @@ struct Stager {
     copy<V.input, V.rows>(stage.address, input.row(row) + k * size_of(V.input),
                           u64{input.pitch} * heads, tile.rows / heads, depth, lane);
     if constexpr (!V.unaligned) ptx::wait_for_copies();
-    Pipe::arrive(Pipe::control().staged, stage);
+    Pipe::publish(stage);
   }
 
  private:

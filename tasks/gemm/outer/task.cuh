@@ -46,7 +46,7 @@ struct Task {
                              task.operands[matmul::kWeight], tile.k + i * kBlockK,
                              tile.depth - i * kBlockK, tile.column, tile.columns, me.lane);
       if constexpr (!kProduct.unaligned) ptx::wait_for_copies();
-      Pipe::arrive(Pipe::control().staged, stage);
+      Pipe::publish(stage);
     }
   }
 

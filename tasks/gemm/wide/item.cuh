@@ -108,7 +108,7 @@ struct Item {
       }
     }
     ptx::hold_for_copies(Pipe::control().staged[stage.slot()]);
-    Pipe::arrive(Pipe::control().staged, stage);
+    Pipe::publish(stage);
   }
 };
 

@@ -21,8 +21,7 @@ class Product {
     if constexpr (kWgmma && V.weights == kAbsent) {
       run_from_shared(sums[0], pipe, depth, me);
     } else {
-#pragma unroll 1
-      for (int block = 0; block < depth; ++block) add_block(sums, pipe, lines, me);
+      run_from_registers(sums, pipe, depth, lines, me);
     }
   }
 
@@ -61,30 +60,39 @@ class Product {
     Pipe::arrive(Pipe::control().emptied, previous);
   }
 
-  /// On WGMMA, the next section is widened while this one is multiplied.
-  static MPK_DEVICE void add_block(Sums<C, V>& sums, Pipe& pipe, int lines, Thread me) {
-    Stage stage = next_stage(pipe);
+  /// On WGMMA, the next section is awaited and widened while this one is multiplied.
+  static MPK_DEVICE void run_from_registers(Sums<C, V>& sums, Pipe& pipe, int depth, int lines,
+                                            Thread me) {
     Weights<V> weights[kTiles];
     Fragments fragments[kSections][kTiles];
+    const auto prepare = [&](int section) {
+      const Stage stage = next_stage(pipe, section);
 #pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-      weights[tile].load(stage.address, Split<C>::first_line(me, tile), me.lane, lines);
-      fragments[0][tile] = weights[tile].section(0);
-    }
-#pragma unroll
-    for (int section = 0; section < kSections; ++section) {
-      if (section > 0) stage = next_stage(pipe, section);
-      start(sums, fragments[section], stage.address + StageLayout<V>::input_offset(section), me);
-#pragma unroll
-      for (int tile = 0; tile < (section + 1 < kSections ? kTiles : 0); ++tile)
-        fragments[(section + 1) % kSections][tile] =
-            weights[tile].section((section + 1) % kSections);
-      if constexpr (kWgmma) {
-        ptx::wgmma_wait<0>();
-        ptx::pin(sums[0]);
+      for (int tile = 0; tile < kTiles; ++tile) {
+        if (section == 0)
+          weights[tile].load(stage.address, Split<C>::first_line(me, tile), me.lane, lines);
+        fragments[section][tile] = weights[tile].section(section);
       }
-      if (!kWgmma || section == 0) Pipe::done_reading();
-      Pipe::arrive(Pipe::control().emptied, stage);
+      return stage;
+    };
+    Stage stage{};
+    if constexpr (kWgmma) stage = prepare(0);
+#pragma unroll 1
+    for (int block = 0; block < depth; ++block) {
+#pragma unroll
+      for (int section = 0; section < kSections; ++section) {
+        if constexpr (!kWgmma) stage = prepare(section);
+        const Stage own = stage;
+        start(sums, fragments[section], own.address + StageLayout<V>::input_offset(section), me);
+        if (!kWgmma || section == 0) Pipe::done_reading();
+        if constexpr (kWgmma) {
+          if (section + 1 < kSections || block + 1 < depth)
+            stage = prepare((section + 1) % kSections);
+          ptx::wgmma_wait<0>();
+          ptx::pin(sums[0]);
+        }
+        Pipe::arrive(Pipe::control().emptied, own);
+      }
     }
   }
 

@@ -35,7 +35,8 @@ class Weights<V, true> {
   MPK_DEVICE void load(u32 stage, u32 line, int lane, int lines) {
 #pragma unroll
     for (int s = 0; s < kFormat.sections(); ++s) words_[s] = {stage, line, lane, s};
-    widen_ = {stage, line + lane / 4, lane, lines - static_cast<int>(line)};
+    const int left = lines - static_cast<int>(line);
+    widen_ = {stage, line + lane / 4, lane, {left > 0, left > 8}};
 #pragma unroll
     for (int i = 0; i < 2 * kScaleWords; ++i) {
       scales_[i % 2][i / 2] = ptx::load_shared<4>(stage + kFormat.scale_offset(line + lane / 4) +

@@ -10,7 +10,9 @@ bool accepts(const Variant& v, const Tile& tile, std::span<const int> scalars) {
          is_float(v.output) && v.terms > 0 && v.slices > 0 && v.slices <= 64 && v.group_rows >= 0 &&
          scalars[kSliceStride] >= 0 &&
          (v.unaligned || (tile.columns % 8 == 0 && scalars[kSliceStride] % 8 == 0)) &&
-         i64{tile.rows} * tile.columns <= 1 << 30;
+         i64{tile.rows} * tile.columns <= 1 << 30 &&
+         (!v.polls ||
+          (!v.unaligned && v.group_rows == 0 && i64{tile.row} + tile.rows <= kMostPolledRows));
 }
 
 std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const int> scalars) {
@@ -33,6 +35,7 @@ std::vector<Access> accesses(const Variant& v, const Tile& tile, std::span<const
   if (v.weights != kAbsent)
     all.push_back(tile_access(kWeights, false, v.weights, tile, 0, v.terms, false));
   if (v.group_rows != 0) all.push_back(sequence_access(kCounts, tile, v.group_rows));
+  for (Access& access : all) access.polled = v.polls;
   return all;
 }
 
@@ -62,6 +65,7 @@ void run(const Variant& v, const Descriptor& task) {
 }  // namespace
 
 extern const TaskType kTaskType =
-    task_type_of<Variant, accepts, kNoFootprint, accesses, run>("combine", "moe/combine");
+    task_type_of<Variant, accepts, kNoFootprint, accesses, run>("combine", "moe/combine")
+        .polling<Variant>();
 
 }  // namespace mpk::combine

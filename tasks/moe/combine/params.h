@@ -20,8 +20,9 @@ struct Variant {
   DType residual;
   DType output;
   int exact_output;  ///< Also writes the result in f32.
+  int polls;         ///< All its operands are mailboxes.
 };
 MPK_FIELDS(Variant, input, terms, slices, weights, group_rows, unaligned, residual, output,
-           exact_output);
+           exact_output, polls);
 
 }  // namespace mpk::combine

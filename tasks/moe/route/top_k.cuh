@@ -2,19 +2,33 @@
 
 #include "tasks/common/elements.cuh"
 #include "tasks/moe/route/params.h"
+#include "tasks/pipeline/mailbox.cuh"
 
 namespace mpk::route {
 
 /// One token's logits, spread over a warp.
-template <Choice Ch>
+template <Choice Ch, bool Polls = false>
 class Logits {
   static constexpr int kOwn = ceil_div(Ch.experts, 32);
 
  public:
+  Logits() = default;
   MPK_DEVICE Logits(const char* row, int lane) : lane_(lane) {
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i)
-      own_[i] = exists(i) ? load_element<Ch.logits>(row, 32 * i + lane) : -infinity();
+    for (int i = 0; i < kOwn; ++i) {
+      const int index = 32 * i + lane;
+      own_[i] = !exists(i) ? -infinity()
+                : Polls    ? poll_element<Ch.logits>(row + index * size_of(Ch.logits))
+                           : load_element<Ch.logits>(row, index);
+    }
+  }
+
+  /// Among this lane's.
+  [[nodiscard]] MPK_DEVICE bool has_nan() const {
+    bool any = false;
+#pragma unroll
+    for (const float logit : own_) any |= isnan(logit);
+    return any;
   }
 
   /// Lane j gets the index of the jth largest.
@@ -51,8 +65,8 @@ class Logits {
  private:
   [[nodiscard]] MPK_DEVICE bool exists(int i) const { return 32 * i + lane_ < Ch.experts; }
 
-  int lane_;
-  float own_[kOwn];
+  int lane_ = 0;
+  float own_[kOwn] = {};
 };
 
 }  // namespace mpk::route

@@ -1,7 +1,8 @@
 // output = input / sqrt(mean(input^2) + epsilon) * gain [+ bias], for whole rows. A centred
 // input first loses its mean.
 //
-// On a narrow worker it runs only where something other than a linear needs the normalised values.
+// It runs only where a reader does not fuse the norm. A linear does so only on a narrow worker, and
+// as a rule only for a few rows: see LinearWork::of.
 #pragma once
 
 #include "tasks/common/base.h"

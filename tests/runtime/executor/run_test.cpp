@@ -1,5 +1,6 @@
 // What both executors must do with a table.
 
+#include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/device.h"
 
@@ -28,19 +29,23 @@ TEST_CASE("test mode names the operation of a skipped task", "[faults]") {
 
 TEST_CASE("an endless wait is a named error, and the device works afterwards", "[faults]") {
   const int cc = each_rung();
-  CAPTURE(cc);
-  const Plan plan = small_stack(device_options(cc));
+  const bool polls = GENERATE(false, true);
+  CAPTURE(cc, polls);
+  const Plan plan = polls ? compile_text(mailbox_cases().front().json, device_options(cc, 5))
+                          : small_stack(device_options(cc));
   const Table& table = PlanData::of(plan).table;
+  REQUIRE((table.bytes_of(Buffer::mailbox) > 0) == polls);
   const int event = table.tasks[table.operations[3].first_task].wait;
   const int count = table.events[event];
   Harness harness(altered(plan, [&](PlanData& data) { ++data.table.events[event]; }), on_device());
-  harness.load(random_data(0));
+  harness.load(random_data(1));
   const std::string message = error_of<RunError>([&] { harness.run(plan.batch()); });
   check_has(message, "layers[0].layers[4] at i=1");
   check_has(message, " on SM ");
   check_has(message, "event " + std::to_string(event) + ", which stands at " +
                          std::to_string(count) + " of " + std::to_string(count + 1));
   harness.session().load(table);
+  harness.load(random_data(0));
   harness.run(plan.batch());
   Harness fresh(plan, on_device());
   CHECK(run_test(fresh, std::vector{random_data(0)}, plan.batch()).passed());

@@ -40,8 +40,8 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     add("--draft", metavar="DRAFTER", help=meaning)
     add("--dtype", choices=["bf16", "f16"], help="to compute in (default: the checkpoint's)")
     add("--quantize", choices=["fp8", "fp6", "nvfp4", "mxfp4", "int4"], help="narrow the weights")
-    meaning = "keep bf16 matrices in 16 bits a value, not 12"
-    add("--no-lossless", dest="lossless", action="store_false", default=None, help=meaning)
+    meaning = "pack bf16 matrices in 12 bits a value (default: unless the model is tiny)"
+    add("--lossless", action=argparse.BooleanOptionalAction, help=meaning)
     add("--kv-cache-dtype", choices=["fp8"], help="keep the KV cache in half the memory")
     add("--context", type=int, metavar="N", help="the most tokens in a conversation")
     add("--plan", metavar="FILE", help="a plan from mpk-compile, to load instead of compiling")

@@ -43,7 +43,7 @@ class CompileOptions:
     dims: dict[str, int]
     quantize: str
     kv_cache_dtype: str
-    lossless: bool
+    lossless: bool | None
     dtype: str
     family: Path
     base: Path

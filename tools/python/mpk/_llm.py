@@ -80,7 +80,7 @@ class LLM:
         dims = {"batch": _BATCH} | {name: size for name, size in sizes.items() if size is not None}
         options = options_for(place, dims, cc)
         options.kv_cache_dtype = str(kv_cache_dtype or "")
-        options.lossless = lossless is None or bool(lossless)
+        options.lossless = None if lossless is None else bool(lossless)
         options.quantize = str(quantize or "")
         options.dtype = dtype.name if isinstance(dtype, DType) else str(dtype or "")
         if family is not None:
