@@ -93,9 +93,7 @@ Plan compile_again(const PlanRecord& record) {
 }
 
 Plan upgrade(const PlanRecords& plan) {
-  if (plan.version > 1)
-    return plan.records.size() == 1 ? compile_again(plan.records[0])
-                                    : read_model(plan.records, compile_again);
+  if (plan.version > 1) return assemble_plan(plan.records, compile_again);
   const std::vector<StoredTable> tables(plan.records.begin(), plan.records.end());
   const StoredTable& first = tables.front();
   if (tables.size() == 1) return compile(first.tuned());

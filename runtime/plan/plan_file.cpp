@@ -103,9 +103,7 @@ Plan read_table(const PlanRecord& record) {
 
 Plan read_plan(std::string_view file) try {
   const PlanRecords plan = read_records(file, kPlanVersion);
-  if (plan.version == kPlanVersion)
-    return plan.records.size() == 1 ? read_table(plan.records[0])
-                                    : read_model(plan.records, read_table);
+  if (plan.version == kPlanVersion) return assemble_plan(plan.records, read_table);
   if (plan_upgrader == nullptr) {
     fail("the plan has the earlier format version {}; upgrade it with `mpk-compile OLD -o NEW`",
          plan.version);
@@ -117,7 +115,8 @@ Plan read_plan(std::string_view file) try {
 
 }  // namespace
 
-Plan read_model(std::span<const PlanRecord> records, Plan (*read_table)(const PlanRecord&)) {
+Plan assemble_plan(std::span<const PlanRecord> records, Plan (*read_table)(const PlanRecord&)) {
+  if (records.size() == 1) return read_table(records[0]);
   const Json description = records[0].description();
   Model model{.graph = std::string(records[0].sections[PlanRecord::kSource]),
               .settings = description.at("settings"),

@@ -17,8 +17,8 @@ constexpr u64 kPlanVersion = 3;
 using PlanUpgrader = Plan (*)(const PlanRecords&);
 void set_plan_upgrader(PlanUpgrader upgrader) noexcept;
 
-/// A model from its records, with `read_table` for each table's.
-Plan read_model(std::span<const PlanRecord> records, Plan (*read_table)(const PlanRecord&));
+/// A graph's plan or a model's from its records, with `read_table` for each table's.
+Plan assemble_plan(std::span<const PlanRecord> records, Plan (*read_table)(const PlanRecord&));
 
 /// Whether the file is named or starts like a plan.
 bool is_plan_file(const std::filesystem::path& path);
