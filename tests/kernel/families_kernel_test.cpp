@@ -11,8 +11,7 @@ void check_attention_is_clean(std::vector<GraphCase> (*cases)(bool wide)) {
   for (const int cc : {90, 120}) {
     for (const bool wide : {false, true}) {
       for (const GraphCase& graph : cases(wide)) {
-        CAPTURE(cc, graph.json);
-        Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+        check_is_clean(cc, graph);
       }
     }
   }
@@ -23,8 +22,7 @@ void check_attention_is_clean(std::vector<GraphCase> (*cases)(bool wide)) {
 TEST_CASE("heads of 512 use no local memory") {
   for (const bool wide : {false, true}) {
     const GraphCase graph = attention_option_cases(wide).front();
-    CAPTURE(graph.json);
-    Sass(compile_text(graph.json, {.cc = 120, .sms = graph.workers})).check_is_clean();
+    check_is_clean(120, graph);
   }
 }
 

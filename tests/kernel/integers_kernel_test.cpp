@@ -10,8 +10,7 @@ TEST_CASE("int4 linears and experts use no local memory", "[.spills]") {
   for (const int cc : {90, 120}) {
     for (const GraphCase& graph : {integer_cases()[0], integer_cases()[2], integer_cases()[7],
                                    wide_integer_cases()[0], wide_integer_cases()[1]}) {
-      CAPTURE(cc, graph.json);
-      Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+      check_is_clean(cc, graph);
     }
   }
 }

@@ -23,7 +23,7 @@ void check_mlp_stack(int cc, int batch) {
 void check_random_graph(int cc, int seed) {
   CAPTURE(cc, seed);
   const GraphCase graph = random_case(seed);
-  Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+  check_is_clean(cc, graph);
 }
 
 void check_models(int context) {
@@ -66,8 +66,7 @@ TEST_CASE("narrow products use each rung's own instructions") {
 TEST_CASE("experts and small groups use no local memory") {
   for (const auto& [cc, graph] :
        {std::pair{90, expert_cases()[0]}, {120, expert_cases()[3]}, {90, grouped_cases()[3]}}) {
-    CAPTURE(cc, graph.json);
-    Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+    check_is_clean(cc, graph);
   }
 }
 
@@ -120,8 +119,7 @@ TEST_CASE("no batch size or tile shape uses local memory", "[.spills]") {
 TEST_CASE("no wide product uses local memory", "[.spills]") {
   for (const int cc : {90, 120}) {
     for (const GraphCase& graph : wide_product_cases()) {
-      CAPTURE(cc, graph.json);
-      Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+      check_is_clean(cc, graph);
     }
   }
 }
@@ -148,8 +146,7 @@ TEST_CASE("formulas use no local memory") {
 TEST_CASE("no formula uses local memory", "[.spills]") {
   for (const auto cases : {map_cases, view_cases, small_layer_cases}) {
     for (const GraphCase& graph : cases()) {
-      CAPTURE(graph.json);
-      Sass(compile_text(graph.json, {.cc = 90, .sms = graph.workers})).check_is_clean();
+      check_is_clean(90, graph);
     }
   }
 }

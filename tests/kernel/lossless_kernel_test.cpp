@@ -10,8 +10,7 @@ TEST_CASE("lossless linears and experts use no local memory", "[.spills]") {
   for (const int cc : {90, 120}) {
     for (const GraphCase& graph : {lossless_cases()[0], lossless_cases()[4], lossless_cases()[6],
                                    lossless_cases()[7], wide_lossless_cases()[0]}) {
-      CAPTURE(cc, graph.json);
-      Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+      check_is_clean(cc, graph);
     }
   }
 }

@@ -3,8 +3,10 @@
 
 #include <string>
 
+#include "tests/ops/cases/cases.h"
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
+#include "tests/support/graphs.h"
 
 namespace mpk::test {
 
@@ -38,5 +40,10 @@ class Sass {
  private:
   std::string text_;
 };
+
+inline void check_is_clean(int cc, const GraphCase& graph) {
+  CAPTURE(cc, graph.json);
+  Sass(compile_text(graph.json, {.cc = cc, .sms = graph.workers})).check_is_clean();
+}
 
 }  // namespace mpk::test
