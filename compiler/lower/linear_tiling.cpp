@@ -17,7 +17,7 @@ constexpr int kStagerLines = 64;
 bool size_stage(linear::Variant& v, int depth, bool norm, const Machine& machine) {
   const Rung& rung = machine.rung;
   const int most_bytes = (rung.shared_bytes - kReservedBytes - machine.more_scratch) /
-                         least_stages(v.widens() ? TaskSet::ampere : rung.task_set);
+                         (v.widens() ? kStreamingStages : least_stages(rung.task_set));
   // The stages of narrow weights come in larger steps, and the loader could not keep up with those
   // that fall far short.
   const int most_codes = rung.stage_weight_bytes + (v.widens() ? rung.stage_weight_bytes / 4 : 0);

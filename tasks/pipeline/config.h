@@ -30,9 +30,13 @@ enum class TaskSet { ampere, hopper };
 /// The mma.sync forms for narrow floats that a GPU has. `all` adds FP6, FP4 and block scales.
 enum class NarrowMma { none, fp8, all };
 
-/// Any two neighbouring stages fit at once, wherever the ring wraps, if three of the largest do.
+/// Any two neighbouring stages fit at once, wherever the ring wraps, if this many of the largest
+/// do.
+constexpr int kStreamingStages = 3;
 /// A warpgroup on WGMMA holds a stage until its next has landed, which may be two further on.
-MPK_HOST_DEVICE constexpr int least_stages(TaskSet set) { return set == TaskSet::hopper ? 4 : 3; }
+MPK_HOST_DEVICE constexpr int least_stages(TaskSet set) {
+  return kStreamingStages + (set == TaskSet::hopper ? 1 : 0);
+}
 
 /// Constants that a kernel is built with.
 struct Config {

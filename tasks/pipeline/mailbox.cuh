@@ -32,19 +32,23 @@ MPK_DEVICE Eight poll_eight(const char* first) {
 }
 
 /// Calls `try_once` until that returns true. It is told whether the task's event had fired before,
-/// and must then take what it loads.
-template <Config C, class Try>
+/// and must then take what it loads. A task that never `Polls` has waited for that event.
+template <bool Polls, Config C, class Try>
 MPK_DEVICE void poll(const Pipeline<C>& pipe, bool overlaps, Try try_once) {
   using Pipe = Pipeline<C>;
-  // Polls take L2's time from the stream, so they start only when the sentinel's do.
-  if (!overlaps && pipe.task.number > 0)
-    Pipe::wait(Pipe::control().finished, {pipe.task.number - 1});
+  if constexpr (Polls) {
+    // Polls take L2's time from the stream, so they start only when the sentinel's do.
+    if (!overlaps && pipe.task.number > 0)
+      Pipe::wait(Pipe::control().finished, {pipe.task.number - 1});
 #pragma unroll 1
-  for (;;) {
-    const bool fired =
-        ptx::test_wait(Pipe::control().ready[pipe.task.slot()], pipe.task.parity()) ||
-        Pipe::stalled();
-    if (try_once(fired)) return;
+    for (;;) {
+      const bool fired =
+          ptx::test_wait(Pipe::control().ready[pipe.task.slot()], pipe.task.parity()) ||
+          Pipe::stalled();
+      if (try_once(fired)) return;
+    }
+  } else {
+    try_once(true);
   }
 }
 
@@ -53,7 +57,7 @@ MPK_DEVICE void poll(const Pipeline<C>& pipe, bool overlaps, Try try_once) {
 template <bool Polls, Config C, class Part, int Count, class Load>
 MPK_DEVICE void receive(const Pipeline<C>& pipe, const Descriptor& task, Part (&parts)[Count],
                         Load load) {
-  const auto try_once = [&](bool fired) MPK_INLINED {
+  poll<Polls>(pipe, task.overlaps != 0, [&](bool fired) MPK_INLINED {
 #pragma unroll
     for (int i = 0; i < Count; ++i) parts[i] = load(i);
     u32 zeros = 0;  // Zero times a NaN is not.
@@ -66,12 +70,7 @@ MPK_DEVICE void receive(const Pipeline<C>& pipe, const Descriptor& task, Part (&
       }
     }
     return !Polls || __all_sync(kAllLanes, fired || zeros == 0) != 0;
-  };
-  if constexpr (Polls) {
-    poll(pipe, task.overlaps != 0, try_once);
-  } else {
-    try_once(true);
-  }
+  });
 }
 
 }  // namespace mpk

@@ -79,15 +79,10 @@ struct Task : ItemTask<C, V.product> {
   static MPK_DEVICE int choose(const Loader<C>& loader, const Descriptor& task, const char* words,
                                bool awaits) {
     route::Logits<V.choice(), V.product.polls != 0> logits;
-    const auto try_once = [&](bool fired) MPK_INLINED {
+    poll<V.product.polls != 0>(loader, !awaits || task.overlaps != 0, [&](bool fired) MPK_INLINED {
       logits = {words, lane_index()};
       return !V.product.polls || __all_sync(kAllLanes, fired || !awaits || !logits.has_nan()) != 0;
-    };
-    if constexpr (V.product.polls) {
-      poll(loader, !awaits || task.overlaps != 0, try_once);
-    } else {
-      try_once(true);
-    }
+    });
     return logits.top_k();
   }
 

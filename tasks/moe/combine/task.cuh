@@ -16,18 +16,13 @@ struct Task : MathOnly<C> {
         if (row % V.group_rows >= load_integer(task.operands[kCounts], row / V.group_rows)) return;
       }
       Eight sum;
-      const auto try_once = [&](bool fired) MPK_INLINED {
+      poll<V.polls != 0>(pipe, true, [&](bool fired) MPK_INLINED {
         sum = sum_eight(task, row, column, count);
         bool has_nan = false;
 #pragma unroll
         for (const float value : sum.at) has_nan |= isnan(value);
         return fired || !has_nan;
-      };
-      if constexpr (V.polls) {
-        poll(pipe, true, try_once);
-      } else {
-        try_once(true);
-      }
+      });
       sum.store<V.output, V.unaligned>(task.operands[kOutput].row(row), column, count);
       if constexpr (V.exact_output)
         sum.store<DType::f32, V.unaligned>(task.operands[kExactOutput].row(row), column, count);
