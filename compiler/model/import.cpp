@@ -196,18 +196,19 @@ ImportedModel import_model(const fs::path& folder, const CompileOptions& options
   set_window_cache(options.dims, window, graph["dims"]);
   if (lossless) declare_lossless(graph["weights"]);
 
+  std::optional<Checkpoint> checkpoint;
   if (has_weights(base) || claims_quantisation(base)) {
-    const Checkpoint checkpoint = open_checkpoint(folder, options.base, loading);
-    check_quantisation(base, checkpoint.is_quantised());
-    if (checkpoint.is_quantised() && !options.quantize.empty())
+    checkpoint = open_checkpoint(folder, options.base, loading);
+    check_quantisation(base, checkpoint->is_quantised());
+    if (checkpoint->is_quantised() && !options.quantize.empty())
       fail("{} is quantised already", base.string());
-    consult_weights(checkpoint, graph);
-    if (lossless) keep_bad_matrices_plain(checkpoint, graph);
+    consult_weights(*checkpoint, graph);
   }
   if (!options.quantize.empty()) declare_quantised(options.quantize, graph);
   if (!options.kv_cache_dtype.empty())
     in_context(base.string(), [&] { declare_fp8_caches(base, loading, graph); });
   if (!options.dtype.empty()) graph["dtype"] = options.dtype;
+  if (lossless && checkpoint) keep_bad_matrices_plain(*checkpoint, graph);
   ImportedModel imported{to_text(graph), settings};
   imported.drafter = choose_drafter(family, folder, base, options.draft, imported.graph);
   if (imported.drafter) {

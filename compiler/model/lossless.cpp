@@ -67,6 +67,8 @@ void keep_bad_matrices_plain(const Checkpoint& checkpoint, Json& graph) {
     const std::string pattern = pattern_of(name, weights, graph["dims"]["layers"]);
     if (!is_float(tensor.info.dtype) || tensor.info.shape.size() < 2 || !weights.contains(pattern))
       continue;
+    const Json& declared = weights[weights.contains(name) ? name : pattern];
+    if (declared.value("dtype", graph.value("dtype", Json("bf16"))) != "bf16") continue;
     Value value{tensor.info};
     value.dtype = DType::bf16;
     value.lossless = true;
