@@ -115,10 +115,14 @@ TEST_CASE_METHOD(Counting, "drafts of every accepted length leave the reply as i
   };
 
   // The reply crosses two page edges.
-  const Request count{.prompt = flawed_count(100, {3, 4, 5, 6, 7, 8, 9, 10, 30}),
+  const Request count{.prompt = flawed_count(100, {3, 3, 4, 5, 6, 7, 8, 9, 10, 26}),
                       .max_new = 104,
                       .keep_logits = true};
+  CHECK(both(count).accepted.contains(kLookupDrafts));
+  // Where rounds start, and so how long they get, would otherwise follow from the GPU's size.
+  drafting.set_drafting(Drafting::Mode::always);
   const Heard greedy = both(count);
+  drafting.set_drafting(Drafting::Mode::where_it_pays);
   CHECK(greedy.reply.tokens.back() == 205);
   for (int length = 0; length <= kLookupDrafts; ++length) {
     CAPTURE(length);
