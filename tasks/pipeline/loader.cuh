@@ -53,8 +53,8 @@ class Loader : public Pipeline<C> {
 
   /// Takes the next `stage_bytes` of the ring and starts to fill them with `Pieces` runs of
   /// `piece_bytes`. Run i comes from `source(i)`, called in order, and lands `i * Spacing` bytes
-  /// into the stage.
-  template <int Pieces, u32 Spacing, class Source>
+  /// into the stage. `Shared` bytes are read by other SMs at about the same time, so L2 keeps them.
+  template <int Pieces, u32 Spacing, bool Shared = false, class Source>
   MPK_DEVICE Stage fill(u32 stage_bytes, u32 piece_bytes, Source source) {
     const char* sources[Pieces];
 #pragma unroll
@@ -67,7 +67,7 @@ class Loader : public Pipeline<C> {
         ptx::arrive_expecting(loaded, Pieces * piece_bytes);
 #pragma unroll
         for (int i = 0; i < Pieces; ++i) {
-          if constexpr (C.wide) {  // Other SMs read the same bytes at about the same time.
+          if constexpr (Shared || C.wide) {
             ptx::bulk_copy(stage.address + i * Spacing, sources[i], piece_bytes, loaded);
           } else {
             ptx::bulk_copy(stage.address + i * Spacing, sources[i], piece_bytes, loaded, policy);

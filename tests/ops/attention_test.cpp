@@ -27,6 +27,8 @@ TEST_CASE("attention matches the reference in every layout", "[attention]") {
            {80, 1, 3, 1, 40, 3, 0, true, "f16"},
            {100, 3, 2, 2, 1, 12},
            {132, 2, 1, 1, 33, 2, 0, false},
+           {128, 4, 2, 2, 8, 40},  // Two sets of queries, and a last item that lacks some.
+           {96, 5, 3, 1, 4, 9, 200},
        }) {
     cases.push_back(attention_case(shape));
   }
@@ -38,6 +40,7 @@ TEST_CASE("attention matches the reference over ragged rows", "[attention]") {
   for (AttentionShape shape : std::vector<AttentionShape>{
            {64, 3, 2, 5, 1, 6},
            {128, 4, 2, 4, 32, 9},
+           {128, 4, 1, 2, 4, 9},
            {96, 1, 3, 40, 3, 3, 50, true, "f16"},
            {128, 2, 1, 2, 70, 40, 0, false, "bf16", 7},
        }) {

@@ -72,6 +72,7 @@ struct ItemLoader {
   /// stager may not wait for a stage that is far ahead of the loader.
   static MPK_DEVICE void stream(Loader<C>& loader, const Descriptor& task, const Item& item) {
     constexpr int kLaneKeys = 32 * kPageTokens;
+    constexpr bool kShared = V.query_blocks() > 1;
     const int end = item.first_key + item.old_keys;
     const auto load_pages = [&](int key) {
       const int own = key + lane_index() * kPageTokens;
@@ -94,7 +95,7 @@ struct ItemLoader {
       for (int key = first; key < lesser(end, first + kLaneKeys); key += V.stage_tokens()) {
         const int page = __shfl_sync(kAllLanes, checked, (key - first) / kPageTokens);
         const u32 offset = (page * kPageTokens + key % kPageTokens) * linear::kLineBytes;
-        const Stage stage = loader.template fill<V.caches() * V.blocks(), V.block_bytes()>(
+        const Stage stage = loader.template fill<V.caches() * V.blocks(), V.block_bytes(), kShared>(
             V.stage_bytes(), lesser(V.stage_tokens(), end - key) * linear::kLineBytes, [&](int i) {
               return (i < V.blocks() ? keys : values).row(first_block + i % V.blocks()) + offset;
             });

@@ -21,8 +21,7 @@ class Math {
     const auto keys = pipe.template take_stages<V.stage_bytes()>(count);
     Softmax<V> softmax(item, own_query, task.scalars[kWindow], me);
     if constexpr (V.sinks != kAbsent) {
-      if (item.split == 0 && (kSumsAlone || me.warp < V.sum_slices()))
-        softmax.start_from_sinks(task, own_query);
+      if (item.split == 0 && me.warp < V.shares()) softmax.start_from_sinks(task, own_query);
     }
     for (int i = 0; i < query_count; ++i) {
       Pipe::await_stage(queries[i]);
@@ -37,7 +36,7 @@ class Math {
                                     : own.first_key + (i - new_count) * V.stage_tokens();
       const int end =
           i < new_count ? own.position + own.new_keys(constant<V>()) : own.first_key + own.old_keys;
-      const bool has_queries = !V.wide() || own_query < own.queries(constant<V>());
+      const bool has_queries = V.query_sets() == 1 || own_query < own.queries(constant<V>());
       const Stage stage = keys[i];
       Pipe::await_stage(stage);
       if constexpr (V.sliced()) {
@@ -46,7 +45,7 @@ class Math {
       } else {
 #pragma unroll 1
         for (int tile = 0; tile < (V.wide() ? kStageTiles : 1); ++tile) {
-          const int line = (V.wide() ? tile : me.warp % kTeamWarps / V.sum_slices()) * kWarpKeys;
+          const int line = (V.wide() ? tile : me.warp % kTeamWarps / V.shares()) * kWarpKeys;
           if (has_queries && key + line < end)
             softmax.add(stage.address, line, key + line, end - key - line, slice(me));
         }
@@ -71,11 +70,11 @@ class Math {
   static constexpr bool kSumsAlone = V.wide() || V.sliced();
   /// Warps that share their queries form teams, which take the stages in turn, a slice of a tile
   /// for each warp.
-  static constexpr int kTeamWarps = kSumsAlone ? kMathWarps : kStageTiles * V.sum_slices();
+  static constexpr int kTeamWarps = kSumsAlone ? kMathWarps : kStageTiles * V.shares();
   static constexpr int kTeams = kMathWarps / kTeamWarps;
 
   static MPK_DEVICE int first_query(Thread me) {
-    return V.wide() ? me.warp / V.sum_slices() * kWarpQueries : 0;
+    return me.warp % V.shares() / V.sum_slices() * kWarpQueries;
   }
   static MPK_DEVICE int slice(Thread me) { return me.warp % V.sum_slices(); }
 
@@ -129,7 +128,7 @@ class Math {
     const int column = me.index() % kThreads;
     const bool finishes = query < Item::of(task).queries(constant<V>());
     const Result<V> result(task, query);
-    constexpr int kParts = kMathWarps / V.sum_slices();
+    constexpr int kParts = kMathWarps / V.shares();
     float factors[kParts] = {};
     float weight = 0;
 #pragma unroll
@@ -151,7 +150,8 @@ class Math {
       Pipe::sync_math();
       if (!finishes) continue;
       const auto theirs = [&](int part) {
-        return shared(part * V.sum_slices() + own_slice, query);
+        if constexpr (V.query_sets() == 1) return shared(part * V.shares() + own_slice, query);
+        return shared(part * V.shares() + query / kWarpQueries, query % kWarpQueries);
       };
       if (first == 0) {
         float largest = kNoScore;

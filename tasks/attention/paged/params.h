@@ -139,7 +139,7 @@ struct Variant {
   }
 
   /// With many queries each warp takes eight of them, and all keys. With few, the warps share
-  /// eight and take the keys in turn. A sequence's query j is row j / group, head j % group.
+  /// them and take the keys in turn. A sequence's query j is row j / group, head j % group.
   [[nodiscard]] MPK_HOST_DEVICE constexpr bool wide() const {
     return has_many_queries() && !sliced();
   }
@@ -147,8 +147,16 @@ struct Variant {
   [[nodiscard]] MPK_HOST_DEVICE constexpr int sum_slices() const {
     return sliced() ? kMathWarps : width() > 128 ? 2 : 1;
   }
+  /// An item's sets of eight queries. Each item reads its keys for itself, so a second set halves
+  /// what a round of drafts reads. A small head loses more by the longer item than it gains.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int query_sets() const {
+    if (wide()) return kMathWarps / sum_slices();
+    return sequence_rows * group > 2 * kWarpQueries && width() > 64 && sum_slices() == 1 ? 2 : 1;
+  }
+  /// Of this many warps in a row, each has its own set of queries and slice.
+  [[nodiscard]] MPK_HOST_DEVICE constexpr int shares() const { return query_sets() * sum_slices(); }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int item_queries() const {
-    return kWarpQueries * (wide() ? kMathWarps / sum_slices() : 1);
+    return kWarpQueries * query_sets();
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int query_blocks() const {
     return ceil_div(sequence_rows * group, item_queries());
@@ -196,14 +204,13 @@ struct Variant {
   [[nodiscard]] MPK_HOST_DEVICE constexpr int round_size() const {
     const int own = width() / sum_slices();
     int size = own;
-    while (size * sum_slices() * shared_queries() > thread_columns() * kMathThreads ||
-           own % size != 0)
+    while (size * shares() * shared_queries() > thread_columns() * kMathThreads || own % size != 0)
       size -= 16;
     return size;
   }
   /// That a thread finishes in each such round.
   [[nodiscard]] MPK_HOST_DEVICE constexpr int thread_columns() const {
-    return width() * shared_queries() > 2 * kMathThreads ? 2 : 1;
+    return query_sets() * (width() * shared_queries() > 2 * kMathThreads ? 2 : 1);
   }
   [[nodiscard]] MPK_HOST_DEVICE constexpr int scratch_bytes() const {
     if (sliced()) return 2 * kMathThreads * 2 * 4;
@@ -336,7 +343,7 @@ struct Item {
     return lesser(v.item_queries(), rows * v.group - first_query);
   }
   [[nodiscard]] MPK_HOST_DEVICE int query_stages(const Variant& v) const {
-    return v.wide() ? ceil_div(queries(v), kWarpQueries) : 1;
+    return v.query_sets() > 1 ? ceil_div(queries(v), kWarpQueries) : 1;
   }
   [[nodiscard]] MPK_HOST_DEVICE int new_keys(const Variant& v) const {
     if (v.cache_only || first_key + old_keys != position) return 0;

@@ -83,6 +83,7 @@ std::vector<GraphCase> attention_option_cases(bool wide) {
           with_options({64, 8, 2, 2, 1, 12}, kSinks),
           with_options({64, 3, 2, 2, 20, 6, 100}, kSinks | kWithScale | kWithReader, 16),
           with_options({128, 2, 1, 2, 2, 3}, kWithSinks),
+          with_options({100, 7, 1, 2, 4, 6}, kSinks | kWithFp8Cache),
           with_options({256, 6, 1, 2, 1, 3}, kWithPlusOne, 64),
           with_options({96, 1, 3, 2, 2, 3}, kWithValueNorm, 48),
           with_options({80, 2, 1, 2, 1, 2}, kWithPlusOne | kWithValueNorm),
