@@ -22,6 +22,8 @@ constexpr double kSharedBytesPerNs = 220;
 /// An SM's clock, and a wait on a barrier that is already done.
 constexpr double kCycleNs = 0.57;
 constexpr double kBarrierNs = 50;
+/// Each row's part in starting and ending a stage on mma.sync, if both warpgroups have that stage.
+constexpr double kStageRowNs = 4;
 /// Preparing narrow weights for a warpgroup's MMA, and each 8 rows of inputs that they then meet.
 constexpr double kWidenNs = 14;
 constexpr double kMmaNs = 1.6;

@@ -13,11 +13,18 @@ namespace {
 /// The most input lines in a stage: more would keep a stager warp from its next one.
 constexpr int kStagerLines = 64;
 
+/// The stages that the ring must hold. A tile that widens holds only one at a time, and with many
+/// rows its math lasts until the next has landed.
+int stages_in_ring(const linear::Variant& v, TaskSet set) {
+  if (!v.widens()) return least_stages(set);
+  return v.splits_k() ? kStreamingStages : least_stages(set) - 1;
+}
+
 /// Sets the stage's length, or returns false if even the shortest does not fit.
 bool size_stage(linear::Variant& v, int depth, bool norm, const Machine& machine) {
   const Rung& rung = machine.rung;
   const int most_bytes = (rung.shared_bytes - kReservedBytes - machine.more_scratch) /
-                         (v.widens() ? kStreamingStages : least_stages(rung.task_set));
+                         stages_in_ring(v, rung.task_set);
   // The stages of narrow weights come in larger steps, and the loader could not keep up with those
   // that fall far short.
   const int most_codes = rung.stage_weight_bytes + (v.widens() ? rung.stage_weight_bytes / 4 : 0);
@@ -51,15 +58,17 @@ bool fits(const linear::Variant& v) {
 }
 
 /// The time that a worker's math takes for a task of this many blocks.
-double product_ns(const linear::Variant& v, int blocks) {
+double product_ns(const linear::Variant& v, int blocks, TaskSet set) {
   const linear::Format format = v.format();
+  const int stages = blocks / v.stage_blocks;
   if (format.codes == kAbsent) {
     const double warpgroups = v.splits_k() ? 1 : 2;
     // Each warpgroup reads both operands of each of its MMAs from shared memory.
     const double lines = v.mma_tiles() * (linear::kMmaRows + 8.0 * v.mma_blocks());
-    return warpgroups * blocks / v.fold() * lines * linear::kLineBytes / cost::kSharedBytesPerNs;
+    const bool is_exposed = set == TaskSet::ampere && !v.splits_k();
+    return warpgroups * blocks / v.fold() * lines * linear::kLineBytes / cost::kSharedBytesPerNs +
+           (is_exposed ? stages * v.batch_tile * cost::kStageRowNs : 0);
   }
-  const int stages = blocks / v.stage_blocks;
   const double stage_ns =
       cost::kWidenedStageNs + v.steps() * v.mma_tiles() * format.sections() * 4 *
                                   (cost::kWidenNs + cost::kMmaNs * v.mma_blocks());
@@ -92,16 +101,15 @@ double estimate(LinearTiling& tiling, const LinearProblem& problem, const Machin
       std::max(weight_bytes / row_tiles / (share * cost::kBandwidthHeadroom),
                std::max(blocks * cost::kCopyNs,
                         v.widens() ? cost::kLoadStageNs * blocks / v.stage_blocks : 0));
+  const double mma_ns = product_ns(v, blocks, machine.rung.task_set);
   const double math_ns =
-      cost::kTaskNs +
-      std::max(product_ns(v, blocks),
-               (weight_bytes + input_bytes) / std::max(cost::kStagedBytesPerNs, 1.5 * share));
+      cost::kTaskNs + std::max(mma_ns, (weight_bytes + input_bytes) /
+                                           std::max(cost::kStagedBytesPerNs, 1.5 * share));
   tiling.task_ns = std::max(stream_ns, math_ns);
 
-  double total =
-      std::max(rounds * tiling.task_ns,
-               lines * problem.blocks * v.format().line_bytes() / bandwidth) +
-      cost::kExposedShare * rounds * (math_ns + (v.widens() ? product_ns(v, blocks) : 0));
+  double total = std::max(rounds * tiling.task_ns,
+                          lines * problem.blocks * v.format().line_bytes() / bandwidth) +
+                 cost::kExposedShare * rounds * (math_ns + (v.widens() ? mma_ns : 0));
   if (v.widens()) total += cost::kFirstLineNs * v.section_offset(v.steps(), 0) / linear::kLineBytes;
   if (tasks * row_tiles + problem.eager_readers > machine.workers && problem.eager_readers > 0)
     total += cost::kLateReaderNs;
