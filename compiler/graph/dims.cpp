@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/graph/graph.h"
 #include "runtime/io/fail.h"
 #include "runtime/io/tensor.h"
 
@@ -84,6 +85,27 @@ bool Dims::allow(const Json& object) const {
   };
   return (!object.contains("if") || holds("if")) &&
          (!object.contains("unless") || !holds("unless"));
+}
+
+i64 Dims::count_layers(const Json& layers, const std::string& path) const {
+  i64 count = 0;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const Json& layer = layers[i];
+    const std::string here = fmt::format("{}[{}]", path, i);
+    if (as_object(layer, here).contains("repeat") || layer.contains("layers")) {
+      const i64 times = in_context(here, [&] {
+        allow_keys(layer, {"repeat", "layers"});
+        as_list(require(layer, "layers"), "\"layers\"");
+        return size(require(layer, "repeat"), "\"repeat\"");
+      });
+      count += times * count_layers(layer["layers"], here + ".layers");
+    } else {
+      ++count;
+    }
+    if (count > kMaxLayers)
+      fail("{}: the graph expands past the limit of {} layers", here, kMaxLayers);
+  }
+  return count;
 }
 
 }  // namespace mpk

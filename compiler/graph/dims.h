@@ -29,6 +29,9 @@ class Dims {
   /// Whether the value names a dim that is null, which leaves an optional field out.
   [[nodiscard]] bool is_unset(const Json& value) const;
 
+  /// Checks the repeats, and refuses too many layers before any is made.
+  i64 count_layers(const Json& layers, const std::string& path) const;
+
   /// Of the innermost repeat. A dim that is a list stands for this entry.
   std::optional<i64> index;
 

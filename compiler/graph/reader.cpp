@@ -29,7 +29,7 @@ class Reader {
     choose_axes(axes_, dims_, graph_);
     if (root_.contains("ops")) read_ops(as_object(root_["ops"], "\"ops\""));
     const Json& layers = as_list(require(root_, "layers"), "\"layers\"");
-    count_layers(layers, "layers");
+    dims_.count_layers(layers, "layers");
     read_layers(layers, "layers");
     // A graph with state has an effect without any output.
     const Json& outputs = require(root_, "outputs");
@@ -51,28 +51,6 @@ class Reader {
             static_cast<int>(graph_.custom_ops.size()), entry.key(), entry.value(), dims_));
       });
     }
-  }
-
-  /// Checks the repeats, and refuses too many layers before any is made.
-  i64 count_layers(const Json& layers, const std::string& path) const {
-    i64 count = 0;
-    for (size_t i = 0; i < layers.size(); ++i) {
-      const Json& layer = layers[i];
-      const std::string here = fmt::format("{}[{}]", path, i);
-      if (as_object(layer, here).contains("repeat") || layer.contains("layers")) {
-        const i64 times = in_context(here, [&] {
-          allow_keys(layer, {"repeat", "layers"});
-          as_list(require(layer, "layers"), "\"layers\"");
-          return dims_.size(require(layer, "repeat"), "\"repeat\"");
-        });
-        count += times * count_layers(layer["layers"], here + ".layers");
-      } else {
-        ++count;
-      }
-      if (count > kMaxLayers)
-        fail("{}: the graph expands past the limit of {} layers", here, kMaxLayers);
-    }
-    return count;
   }
 
   void read_layers(const Json& layers, const std::string& path) {

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "compiler/graph/dims.h"
-#include "compiler/graph/graph.h"
 #include "runtime/io/fail.h"
 
 namespace mpk {
@@ -28,10 +27,10 @@ PassesByName find_uses(const Json& layers, Dims dims) {
       note(layer);
       continue;
     }
-    const i64 passes = std::min(dims.size(layer["repeat"], "\"repeat\""), kMaxLayers);
+    const i64 passes = dims.size(layer["repeat"], "\"repeat\"");
     for (i64 pass = 0; pass < passes; ++pass) {
       dims.index = pass;
-      for (const Json& inner : as_list(require(layer, "layers"), "\"layers\"")) note(inner);
+      for (const Json& inner : layer["layers"]) note(inner);
     }
   }
   return uses;
@@ -67,6 +66,7 @@ std::string pattern_of(const std::string& name, const Json& weights, i64 layers)
 
 void declare_layer_tensors(Json& graph) {
   Dims dims(graph["dims"], {});
+  dims.count_layers(graph["layers"], "layers");
   PassesByName uses = find_uses(graph["layers"], dims);
   const auto varies = [&](const Json& size) { return names_a_list(size, graph["dims"]); };
   for (const std::string section : {"weights", "state"}) {

@@ -161,6 +161,10 @@ TEST_CASE("a bad family file is refused with its cause") {
            {R"({"layers": [{"block": "nrom"}]})", R"(layers[0]: unknown block "nrom")"},
            {R"({"layers": [{"block": "norm"}]})", R"("name" must be a name)"},
            {R"({"layers": [{"block": "mlp", "inptu": "x"}]})", R"(did you mean "input")"},
+           // The count is refused before any pass has looked at its layers.
+           {R"({"layers": [{"repeat": "layers", "layers": [{"op": "silu", "if": "x"}]},
+                           {"repeat": 100000, "layers": [{"op": "silu"}]}]})",
+            "past the limit of 100000 layers"},
            {R"({"weights": {"model.norm.weight": {"shape": "hidden"}}})", R"("shape" must be)"},
            {R"({"tensors": [{"rename": "a*", "to": "b"}]})", "as many *"},
            {R"({"tensors": [{"split": "a", "to": ["b", "c"], "rows": [1]}]})", "for each part"},
