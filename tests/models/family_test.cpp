@@ -146,6 +146,15 @@ TEST_CASE("a family's own head must give f32") {
             R"(family.json: its "logits" are bf16)");
 }
 
+TEST_CASE("a repeat past the limit is refused before any of its passes is read") {
+  const Model model;
+  Json family = shipped_family("qwen3");
+  family["layers"][1]["repeat"] = 1 << 23;
+  family["layers"][1]["layers"].push_back({{"op", "silu"}, {"if", "no such dim"}});
+  check_has(error_of([&] { import_model(model.folder(), with_family(model, family)); }),
+            "past the limit of 100000 layers");
+}
+
 TEST_CASE("a bad family file is refused with its cause") {
   const Model model;
   for (const auto& [change, message] : std::vector<std::pair<const char*, const char*>>{
@@ -161,10 +170,6 @@ TEST_CASE("a bad family file is refused with its cause") {
            {R"({"layers": [{"block": "nrom"}]})", R"(layers[0]: unknown block "nrom")"},
            {R"({"layers": [{"block": "norm"}]})", R"("name" must be a name)"},
            {R"({"layers": [{"block": "mlp", "inptu": "x"}]})", R"(did you mean "input")"},
-           // The count is refused before any pass has looked at its layers.
-           {R"({"layers": [{"repeat": "layers", "layers": [{"op": "silu", "if": "x"}]},
-                           {"repeat": 100000, "layers": [{"op": "silu"}]}]})",
-            "past the limit of 100000 layers"},
            {R"({"weights": {"model.norm.weight": {"shape": "hidden"}}})", R"("shape" must be)"},
            {R"({"tensors": [{"rename": "a*", "to": "b"}]})", "as many *"},
            {R"({"tensors": [{"split": "a", "to": ["b", "c"], "rows": [1]}]})", "for each part"},
