@@ -230,9 +230,6 @@ def routing(replicas, key):
 
 
 def test_a_router_keeps_a_conversation_on_its_cache_and_outlives_a_replica():
-    topics = ["You teach the history of Rome. ", "Answer as a ship's cook would. "]
-    talks = [[{"role": "system", "content": topic * 20}] for topic in topics]
-
     def turn(talk):
         talk.append({"role": "user", "content": "Tell me more."})
         response = router.chat(talk, max_tokens=4)
@@ -242,6 +239,18 @@ def test_a_router_keeps_a_conversation_on_its_cache_and_outlives_a_replica():
     def answered():
         return [replica.metric('requests_total{status="200"}') for replica in (first, second)]
 
+    def one_talk_on_each():
+        """The router may give a new conversation to either replica."""
+        talks = {}
+        for number in range(20):
+            talk = [{"role": "system", "content": f"{number}: you teach history. " * 25}]
+            before = answered()
+            assert turn(talk) == 0
+            talks[answered()[0] > before[0]] = talk
+            if len(talks) == 2:
+                return list(talks.values())
+        pytest.fail("one replica got every conversation")
+
     with (
         serving(MODEL, *SIZES, key="secret") as first,
         serving(MODEL, *SIZES, key="secret") as second,
@@ -249,10 +258,11 @@ def test_a_router_keeps_a_conversation_on_its_cache_and_outlives_a_replica():
     ):
         with pytest.raises(openai.AuthenticationError):
             Server(None, router.port, "wrong").chat()
-        assert [turn(talk) for talk in talks] == [0, 0]
+        talks = one_talk_on_each()
+        before = answered()
         # In this order, taking the replicas in turn would miss the cache.
         assert all(turn(talks[index]) >= 128 for index in (1, 1, 0, 0))
-        assert answered() == [3, 3]
+        assert answered() == [count + 2 for count in before]
         extra = {"structured_outputs": {"choice": ["Lima"]}, "repeatable": True}
         chunks = router.chat(CAPITAL, extra, stream=True)
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "Lima"
